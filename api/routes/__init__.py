@@ -1,0 +1,1 @@
+"""The JSON and tile routes."""

@@ -1,0 +1,1 @@
+"""The `kiledger` commands: parse, call, print."""

@@ -1,0 +1,17 @@
+"""What can go wrong with a key or a signature. Callers add the place."""
+
+
+class FormatError(ValueError):
+    """The bytes are not a key, envelope or note at all."""
+
+
+class SignatureError(ValueError):
+    """Well formed, but not signed by the expected key."""
+
+
+class UnknownKeyError(SignatureError):
+    """The note carries no signature that even claims to be from the expected key."""
+
+
+class PassphraseError(FormatError):
+    """The key file is encrypted, and the passphrase is missing or wrong."""

@@ -1,0 +1,79 @@
+"""C2SP signed notes: text, an empty line, then one line per signature."""
+
+import re
+from hashlib import sha256
+from typing import Final, Self
+
+import msgspec
+
+from keys import ed25519
+from keys.encoding import from_base64, to_base64
+from keys.errors import FormatError, UnknownKeyError
+
+MAX_SIGNATURES: Final = 100
+_ED25519: Final = b"\x01"
+_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]+"
+_SIGNATURE_LINE = re.compile(rf"— ({_NAME}) (\S+)")
+_FORBIDDEN = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
+
+
+class VerifierKey(msgspec.Struct, frozen=True):
+    """A named public key. Its text form, `name+hash+key`, is what a reader pins."""
+
+    name: str
+    public: bytes
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(_NAME, self.name):
+            raise FormatError("needs a name that is not empty and has no space or '+'")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = text.split("+", 2)  # the base64 may hold more
+        if len(parts) != 3:
+            raise FormatError("is not a verifier key, which reads origin+hash+key")
+        material = from_base64(parts[2])
+        if material[:1] != _ED25519 or len(material) != 1 + ed25519.KEY_BYTES:
+            raise FormatError("is not an Ed25519 verifier key")
+        key = cls(parts[0], material[1:])
+        if key.hint.hex() != parts[1]:
+            raise FormatError("has a hash that does not fit its name and key; it may be mistyped")
+        return key
+
+    @property
+    def hint(self) -> bytes:
+        """Selects this key's line in a note, and proves nothing."""
+        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.hint.hex()}+{to_base64(_ED25519 + self.public)}"
+
+
+def sign_note(text: str, *, name: str, key: ed25519.PrivateKey) -> str:
+    signature = VerifierKey(name, key.public).hint + key.sign(text.encode())
+    return f"{text}\n— {name} {to_base64(signature)}\n"
+
+
+def open_note(note: str, key: VerifierKey) -> str:
+    """Return the text that `key` signed. Signatures by other keys are skipped."""
+    if _FORBIDDEN.search(note):
+        raise FormatError("holds a control character")
+    text, separator, block = note.rpartition("\n\n")
+    if not separator or not block.endswith("\n"):
+        raise FormatError("has no signature lines after an empty line")
+    text += "\n"
+    lines = block[:-1].split("\n")
+    if len(lines) > MAX_SIGNATURES:
+        raise FormatError(f"has more than {MAX_SIGNATURES} signatures")
+    signed = False
+    for number, line in enumerate(lines, 1):
+        parts = _SIGNATURE_LINE.fullmatch(line)
+        if parts is None:
+            raise FormatError(f"has a malformed signature line {number}")
+        signature = from_base64(parts[2])
+        if parts[1] == key.name and signature[:4] == key.hint:
+            ed25519.verify(text.encode(), signature=signature[4:], public=key.public)
+            signed = True
+    if not signed:
+        raise UnknownKeyError(f"has no signature from {key.name}+{key.hint.hex()}")
+    return text

@@ -1,0 +1,1 @@
+"""Manifests, events, the Merkle log and the store that keeps it."""

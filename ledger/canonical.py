@@ -1,0 +1,58 @@
+"""RFC 8785 canonical JSON. The `rfc8785` package defines it; msgspec stands in where they provably agree."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from keys.encoding import sha256_name
+from ledger.limits import SAFE_INTEGER
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def canonical_json(value: Any) -> bytes:
+    if _spelt_alike((value,)):
+        return _encode_sorted(value)
+    import rfc8785  # few values get here, and `kiledger digest` counts its imports
+
+    return rfc8785.dumps(_with_doubles(value))
+
+
+def digest_of(value: Any) -> str:
+    return sha256_name(canonical_json(value))
+
+
+def exact(number: float) -> Decimal:
+    """The decimal that RFC 8785 spells for this number: 0.05 is five hundredths, not the nearest double."""
+    return Decimal(repr(number))
+
+
+def _spelt_alike(values: Any) -> bool:
+    """msgspec differs on exponents, on `1.0`, and on the order of keys outside ASCII."""
+    for value in values:
+        kind = type(value)
+        if kind is str or kind is bool or value is None:
+            continue
+        if kind is int:
+            alike = -SAFE_INTEGER <= value <= SAFE_INTEGER
+        elif kind is dict:
+            alike = "".join(value).isascii() and _spelt_alike(value.values())
+        elif kind is float:
+            alike = 1e-5 <= abs(value) < 1e15 and not value.is_integer()
+        else:
+            alike = (kind is list or kind is tuple) and _spelt_alike(value)
+        if not alike:
+            return False
+    return True
+
+
+def _with_doubles(value: Any) -> Any:
+    """1e16 is spelt as bare digits, which read back as an int; that must canonicalise the same way again."""
+    if isinstance(value, dict):
+        return {key: _with_doubles(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_doubles(member) for member in value]
+    if type(value) is int and SAFE_INTEGER < abs(value) < 10**21 and exact(float(value)) == value:
+        return float(value)
+    return value

@@ -1,0 +1,80 @@
+"""Every failure has a stable code, a place and a reason.
+
+The classes keep bad input, evidence of tampering and outages apart. The API turns them into HTTP
+statuses and the command line into exit codes, each in one place.
+"""
+
+from typing import Any, Self
+
+
+class LedgerError(Exception):
+    def __init__(self, code: str, where: str, why: str) -> None:
+        super().__init__(code, where, why)
+        self.code, self.where, self.why = code, where, why
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.why} [{self.code}]"
+
+    def within(self, place: str) -> Self:
+        """The same error, placed inside a file or another container."""
+        self.where = f"{place}: {self.where}" if self.where else place
+        self.args = (self.code, self.where, self.why)
+        return self
+
+
+class Refusal(LedgerError):
+    """The ledger understood, said no, and changed nothing."""
+
+
+class Malformed(Refusal):
+    """Not parseable, or badly signed."""
+
+
+class Forbidden(Refusal):
+    """The signer lacks the authority."""
+
+
+class NotFound(Refusal):
+    """Names something that the ledger does not hold."""
+
+
+class Conflict(Refusal):
+    """Clashes with what the log already says."""
+
+
+class TooLarge(Refusal):
+    """Passes one of the bounds in `ledger.limits`."""
+
+
+class Invalid(Refusal):
+    """Parseable, but breaks a rule."""
+
+
+class RateLimited(Refusal):
+    def __init__(self, code: str, where: str, why: str, retry_after_s: int = 60) -> None:
+        super().__init__(code, where, why)
+        self.retry_after_s = retry_after_s
+
+
+class Unreadable(LedgerError):
+    """A file or an argument that cannot be used."""
+
+
+class NeedsUpgrade(LedgerError):
+    """The data is newer than this program. That is no evidence against it."""
+
+
+class Unavailable(LedgerError):
+    """A server or database cannot answer now. Sending the same event again is always safe."""
+
+
+class Tampering(LedgerError):
+    """A proof, a signature or a rule does not hold for something that the log vouched for."""
+
+    def __init__(self, code: str, where: str, why: str, evidence: dict[str, Any] | None = None) -> None:
+        super().__init__(code, where, why)
+        self.evidence = evidence or {}
+
+
+def at_event(index: int) -> str:
+    return f"event {index}"

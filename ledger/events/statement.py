@@ -1,0 +1,177 @@
+"""Signing an event, and every check on one that needs no knowledge of the log."""
+
+from datetime import datetime
+from typing import Any, Final
+
+import msgspec
+
+from keys import ed25519
+from keys.dsse import Envelope
+from keys.encoding import sha256_name, to_base64
+from keys.errors import FormatError, SignatureError
+from ledger import limits
+from ledger.errors import Invalid, Malformed, TooLarge
+from ledger.events import predicates as p
+from ledger.events.authority import required_role
+from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
+from ledger.manifests.manifest import Manifest, parse_manifest
+from ledger.shapes import convert
+from ledger.strict_json import check_values, parse_json
+from ledger.times import format_time
+
+PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
+STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
+PREDICATE_PREFIX: Final = "https://kernelindex.dev/ledger/v1/"
+_SHAPES: Final = {PREDICATE_PREFIX + name: shape for name, shape in p.PREDICATES.items()}
+_HEX: Final = "0123456789abcdef"
+
+
+class Event(msgspec.Struct, gc=False):
+    """An event whose signature and shape were checked, or the leaf fields of one that was erased.
+
+    Whether its signer had the authority is for the policy to say.
+    """
+
+    id: str
+    type: str
+    subject: str
+    signer: str
+    signature: bytes
+    payload: bytes | None = None
+    predicate: p.Predicate | None = None
+    # An ingestion's manifest, or a rerun's run and environment.
+    manifests: tuple[Manifest, ...] = ()
+
+    @property
+    def open_to_anyone(self) -> bool:
+        return required_role(self.type, signer=self.signer, subject=self.subject) is None
+
+
+def sign_event(
+    predicate: p.Predicate, *, subject: str, origin: str, key: ed25519.PrivateKey, issued_at: datetime
+) -> Envelope:
+    common = {"origin": origin, "public_key": to_base64(key.public), "issued_at": format_time(issued_at)}
+    statement = {
+        "_type": STATEMENT_TYPE,
+        "subject": [{"digest": {"sha256": subject.removeprefix("sha256:")}}],
+        "predicateType": PREDICATE_PREFIX + predicate.TYPE,
+        "predicate": msgspec.structs.replace(predicate, **common),
+    }
+    try:
+        return Envelope.sign(PAYLOAD_TYPE, msgspec.json.encode(statement), key)
+    except UnicodeEncodeError:
+        raise Invalid("INVALID_FIELD", "predicate", "holds text that is not valid Unicode") from None
+
+
+def open_envelope(body: bytes, origin: str) -> Event:
+    """Check an envelope as it arrives."""
+    if len(body) > limits.ENVELOPE_BYTES:
+        raise envelope_too_large()
+    document = parse_json(body, "envelope")
+    try:
+        envelope = Envelope.from_json(document)
+    except FormatError as cause:
+        raise Malformed("MALFORMED_ENVELOPE", "envelope", str(cause)) from None
+    if envelope.payload_type != PAYLOAD_TYPE:
+        raise Malformed("MALFORMED_ENVELOPE", "envelope.payloadType", f"must be {PAYLOAD_TYPE}")
+    event = open_event(envelope.payload, signature=envelope.signature, origin=origin)
+    signature = document["signatures"][0]
+    if len(document) > 3 or len(signature) > 1 + (type(signature.get("keyid")) is str):
+        check_values(document, "envelope", allow_null=True)
+        if len(document) > 3 or signature.keys() - {"sig", "keyid"}:
+            _refuse_extras_if_permanent(event, "envelope")
+    return event
+
+
+def envelope_too_large() -> TooLarge:
+    why = f"is larger than {limits.describe_bytes(limits.ENVELOPE_BYTES)}"
+    return TooLarge("ENVELOPE_TOO_LARGE", "envelope", why)
+
+
+def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
+    """Check a payload and its signature, as the server does on arrival and an auditor does later."""
+    statement = parse_json(payload, "payload")
+    members = statement.get("predicate") if type(statement) is dict else None
+    if type(members) is not dict:
+        raise Malformed("MALFORMED_STATEMENT", "payload", "must be an in-toto Statement with a predicate object")
+    signer = _verify(Envelope(PAYLOAD_TYPE, payload, signature), members.get("publicKey"))
+    shape, (subject, has_extras) = _shape_of(statement), _subject_of(statement)
+    event = Event(sha256_name(payload), shape.TYPE, subject, signer, signature, payload)
+    if len(payload) > limits.COMMUNITY_PAYLOAD_BYTES and event.open_to_anyone:
+        why = f"is larger than {limits.describe_bytes(limits.COMMUNITY_PAYLOAD_BYTES)}"
+        raise TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
+    if has_extras:
+        check_values(statement, "", allow_null=True)
+        _refuse_extras_if_permanent(event, "payload")
+    check_values(members, "predicate", depth=2)
+    predicate = event.predicate = convert(members, shape, "predicate")
+    if not predicate.issued_at:
+        raise Invalid("INVALID_FIELD", "predicate", "is missing the required field `issuedAt`")
+    if predicate.origin != origin:
+        raise Invalid("WRONG_ORIGIN", "predicate.origin", f"must be this ledger's origin, {origin}")
+    event.manifests = _manifests_of(predicate, subject)
+    return event
+
+
+def read_predicate(payload: bytes) -> p.Predicate:
+    """A view of a payload that is already in the log. Checks no signature."""
+    statement = parse_json(payload, "payload")
+    check_values(statement["predicate"], "predicate")
+    return convert(statement["predicate"], _shape_of(statement), "predicate")
+
+
+def _verify(envelope: Envelope, public_key: Any) -> str:
+    if type(public_key) is not str:
+        raise Malformed("MALFORMED_STATEMENT", "predicate.publicKey", "must be the signer's key in base64")
+    try:
+        public = ed25519.parse_public_key(public_key)
+        envelope.verify(public)
+    except FormatError as cause:
+        raise Malformed("MALFORMED_STATEMENT", "predicate.publicKey", str(cause)) from None
+    except SignatureError as cause:
+        raise Malformed("BAD_SIGNATURE", "signatures[0].sig", str(cause)) from None
+    return ed25519.key_id(public)
+
+
+def _shape_of(statement: dict[str, Any]) -> type[p.Predicate]:
+    if statement.get("_type") != STATEMENT_TYPE:
+        raise Malformed("MALFORMED_STATEMENT", "_type", f"must be {STATEMENT_TYPE}")
+    name = statement.get("predicateType")
+    if type(name) is not str or name not in _SHAPES:
+        why = f"must be {PREDICATE_PREFIX} followed by one of {', '.join(p.PREDICATES)}"
+        raise Invalid("UNKNOWN_EVENT_TYPE", "predicateType", why)
+    return _SHAPES[name]
+
+
+def _subject_of(statement: dict[str, Any]) -> tuple[str, bool]:
+    """The subject's digest, and whether the statement has members beyond those the ledger reads."""
+    try:
+        (subject,) = statement["subject"]
+        digest = subject["digest"]["sha256"]
+    except (KeyError, TypeError, ValueError):
+        digest = None
+    if type(digest) is not str or len(digest) != 64 or digest.strip(_HEX):
+        why = 'must be exactly [{"digest": {"sha256": "<64 lowercase hex digits>"}}]'
+        raise Malformed("MALFORMED_STATEMENT", "subject", why)
+    return "sha256:" + digest, len(statement) > 4 or len(subject) > 1 or len(subject["digest"]) > 1
+
+
+def _refuse_extras_if_permanent(event: Event, where: str) -> None:
+    if event.open_to_anyone and event.type in (p.AttestationWithdrawn.TYPE, p.KeyRevoked.TYPE):
+        why = f"may have no unknown member, because {event.type} can never be erased"
+        raise Invalid("UNKNOWN_FIELD", where, why)
+
+
+def _manifests_of(predicate: p.Predicate, subject: str) -> tuple[Manifest, ...]:
+    if isinstance(predicate, p.ManifestIngested):
+        manifest = parse_manifest(predicate.manifest, "predicate.manifest")
+        if manifest.digest != subject:
+            raise Invalid("DIGEST_MISMATCH", "subject", f"must be the manifest's digest, {manifest.digest}")
+        return (manifest,)
+    if isinstance(predicate, p.RerunCompleted):
+        run = parse_manifest(predicate.run, "predicate.run")
+        environment = parse_manifest(predicate.environment, "predicate.environment")
+        run.spec_as(BenchmarkRun, "predicate.run")
+        environment.spec_as(ExecutionEnvironment, "predicate.environment")
+        return run, environment
+    return ()

@@ -1,0 +1,92 @@
+"""Finds the JSON or YAML documents in a text, and keeps the prose around them apart."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from ledger.errors import Malformed, Unreadable
+from ledger.strict_json import parse_json, too_deep
+
+BUNDLE_MEMBERS = ("run", "protocol", "environment")
+SUBMISSION_MEMBERS = ("projects", "operations", "workloads", "implementations", "runs")
+_TOP_KEY = "|".join(("apiVersion", "kind", "metadata", "spec", *BUNDLE_MEMBERS, *SUBMISSION_MEMBERS))
+
+_JSON_START = re.compile(rf'(?:\[\s*)?\{{\s*"(?:{_TOP_KEY})"\s*:')
+_YAML_MARK = re.compile(r"(?:^|[{,])[ \t-]*apiVersion[ \t]*:", re.MULTILINE)
+_YAML_START = re.compile(rf"^(?:- +)?(?:{_TOP_KEY})[ \t]*:", re.MULTILINE)
+_YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?: |$)", re.MULTILINE)
+_PROSE_LINE = re.compile(r"^(?![\s#%\]}]|- |---|\.\.\.|[\"']?[a-z]\w*[\"']?[ \t]*:(?: |$)).", re.MULTILINE)
+# Browsers indent with no-break spaces. No JSON string spans lines, so these are outside all strings.
+_WEB_INDENT = re.compile(r"^[ \t]*\xa0[ \t\xa0]*", re.MULTILINE)
+
+
+class Documents(msgspec.Struct):
+    values: list[tuple[int, Any]]  # each with its first line
+    prose: str = ""
+
+
+def find_documents(text: str) -> Documents:
+    text = _WEB_INDENT.sub(lambda indent: " " * len(indent[0]), text)
+    looks_like_json = text.lstrip().startswith(("{", "["))
+    if looks_like_json:
+        try:
+            return Documents([(1, parse_json(text.encode(), ""))])
+        except Malformed:
+            if not _JSON_START.search(text) and not _YAML_MARK.search(text):
+                raise
+    if _JSON_START.search(text) and not _YAML_MARK.search(text):
+        return _embedded_json(text)
+    if not re.search(_TOP_KEY, text):
+        return Documents([], text)
+    from ledger.files.yaml_documents import parse_yaml  # slow to import
+
+    body, prose = (text, "") if looks_like_json else _split_yaml(text)
+    return Documents(parse_yaml(body), prose)
+
+
+def _embedded_json(text: str) -> Documents:
+    # Only finds where each value ends; the strict parser then reads it.
+    scanner = json.JSONDecoder(parse_int=str)
+    found, prose, position, line = [], [], 0, 1
+    while start := _JSON_START.search(text, position):
+        prose.append(text[position : start.start()])
+        line += prose[-1].count("\n")
+        if opened := re.search(r'\{\s*"[^"\n]*"\s*:', prose[-1]):  # we would be starting inside that object
+            line -= prose[-1].count("\n", opened.start())
+            prose[-1] = prose[-1][: opened.start()]
+        begin = position + len(prose[-1])
+        try:
+            position = scanner.raw_decode(text, begin)[1]
+        except json.JSONDecodeError as cause:
+            raise Unreadable("MALFORMED_JSON", f"line {cause.lineno}", _explain(cause)) from None
+        except RecursionError:
+            raise too_deep(f"line {line}") from None
+        found.append((line, parse_json(text[begin:position].encode(), f"the JSON from line {line}")))
+        line += text.count("\n", begin, position)
+    return Documents(found, "\n".join([*prose, text[position:]]).strip())
+
+
+def _explain(cause: json.JSONDecodeError) -> str:
+    before, after = cause.doc[max(0, cause.pos - 40) : cause.pos], cause.doc[cause.pos : cause.pos + 40]
+    if not after.strip():
+        return "the JSON stops before its end; copy the whole manifest"
+    if re.search(r"\d,$", before) and after[:1].isdigit():
+        return "a number has a comma in it; write it with a decimal point and no thousands separator"
+    if after[0] in "“”":
+        return "has a curly quote where JSON needs a straight one"
+    return f"is not valid JSON: {cause.msg.lower()} at column {cause.colno}"
+
+
+def _split_yaml(text: str) -> tuple[str, str]:
+    """Blank out text before and after the YAML, unless it might itself hold fields. Line numbers are kept."""
+    start = _YAML_START.search(text)
+    if start is None:
+        return text, ""
+    before = text[: start.start()]
+    if _YAML_KEY_LINE.search(before):
+        before = ""
+    end = _PROSE_LINE.search(text, start.end())
+    after = text[end.start() :] if end and not _YAML_KEY_LINE.search(text, end.start()) else ""
+    return "\n" * before.count("\n") + text[len(before) : len(text) - len(after)], before + after

@@ -1,0 +1,33 @@
+"""Bounds on everything that comes from outside."""
+
+from typing import Final
+
+KIB: Final = 1024
+MIB: Final = 1024 * KIB
+
+MANIFEST_BYTES: Final = 1 * MIB
+COMMUNITY_PAYLOAD_BYTES: Final = 32 * KIB
+ENVELOPE_BYTES: Final = 2 * MIB
+BATCH_BYTES: Final = 32 * MIB
+BATCH_EVENTS: Final = 1000
+NESTING: Final = 64
+SAFE_INTEGER: Final = 2**53 - 1
+PAGE_ITEMS: Final = 1000
+PROOF_HASHES: Final = 64
+
+# A file that is parsed whole. Catalogues and exports are read line by line instead.
+DOCUMENT_BYTES: Final = 32 * MIB
+YAML_BYTES: Final = 4 * MIB
+YAML_VALUES: Final = 500_000
+LINE_BYTES: Final = 4 * MIB
+CATALOGUE_BYTES: Final = 1024 * MIB
+DOSSIER_BYTES: Final = 512 * MIB
+# Real catalogues shrink about 16 times and exports about 5 times.
+COMPRESSION_RATIO: Final = 200
+
+EVENTS_PER_KEY_PER_DAY: Final = 1000
+EVENTS_PER_ADDRESS_PER_MINUTE: Final = 600
+
+
+def describe_bytes(count: int) -> str:
+    return f"{count // MIB} MiB" if count >= MIB else f"{count // KIB} KiB"

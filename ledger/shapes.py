@@ -1,0 +1,94 @@
+"""Strict structs from parsed JSON, with errors that name the field and suggest the fix."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from ledger.errors import Invalid
+
+T = TypeVar("T")
+
+_PATTERN_MEANINGS: dict[str, str] = {}
+_UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_LOCATION = re.compile(r"(.*) - at `(key` in `)?\$(.*)`", re.DOTALL)
+_STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
+
+
+class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """Base of every struct read from outside. Unknown fields are refused at each level that inherits it."""
+
+
+def pattern(regex: str, meaning: str, *, max_length: int | None = None) -> msgspec.Meta:
+    """A whole-string pattern, and the words in which an error explains it."""
+    anchored = rf"^{regex}\Z"  # `$` would let a final newline through
+    _PATTERN_MEANINGS[repr(anchored)] = meaning
+    return msgspec.Meta(pattern=anchored, max_length=max_length)
+
+
+def convert(document: Any, shape: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as cause:
+        raise _explain(str(cause), document, shape, where) from None
+
+
+def _explain(message: str, document: Any, shape: Any, where: str) -> Invalid:
+    located = _LOCATION.fullmatch(message)
+    why, in_key, path = located.groups() if located else (message, None, "")
+    place = (where + path).lstrip(".") or "top level"
+    if unknown := _UNKNOWN_FIELD.fullmatch(why):
+        name = unknown[1][:80]
+        return Invalid("UNKNOWN_FIELD", f"{where}{path}.{name}".lstrip("."), _suggest_field(name, shape, path))
+    value = _value_at(document, path)
+    if meaning := _PATTERN_MEANINGS.get(why.partition("matching regex ")[2]):
+        why = f"{'every key ' if in_key else ''}must be {meaning}"
+    elif why.startswith("Invalid enum value") and (choices := getattr(_type_at(shape, path), "values", None)):
+        why = f"must be one of {', '.join(choices)}"
+    else:
+        why = why[:1].lower() + why[1:200].replace(" | null", "")
+    if isinstance(value, str) and re.fullmatch(r"-?[\d.]+,\d+.*", value):
+        why += "; write numbers with a decimal point and no thousands separator"
+    elif isinstance(value, str) and "got `str`" in why and re.fullmatch(r"[-+.\deE]+|true|false", value):
+        why += "; remove the quotes"
+    elif isinstance(value, int | float) and why.startswith("expected `str`"):
+        why += "; put it in quotes"
+    if isinstance(value, str) and len(value) <= 80:
+        why += f" (found {value!r})"
+    return Invalid("INVALID_FIELD", place, why)
+
+
+def _suggest_field(name: str, shape: Any, path: str) -> str:
+    from difflib import get_close_matches
+
+    known = {field.encode_name.lower(): field.encode_name for field in getattr(_type_at(shape, path), "fields", ())}
+    if close := get_close_matches(name.lower(), known, n=1):
+        return f"is not a known field; did you mean `{known[close[0]]}`?"
+    return f"is not a known field; remove it (known here: {', '.join(known.values())})"
+
+
+def _value_at(value: Any, path: str) -> Any:
+    try:
+        for name, position in _STEP.findall(path):
+            value = value[name or int(position)]
+    except (LookupError, TypeError, ValueError):  # msgspec does not say which key of a map it means
+        return None
+    return value
+
+
+def _type_at(shape: Any, path: str) -> Any:
+    from msgspec import inspect
+
+    def bare(info: Any) -> Any:
+        while isinstance(info, inspect.UnionType | inspect.Metadata):
+            info = info.types[0] if isinstance(info, inspect.UnionType) else info.type
+        return info
+
+    info = bare(inspect.type_info(shape))
+    for name, _ in _STEP.findall(path):
+        if name:
+            info = next((field.type for field in getattr(info, "fields", ()) if field.encode_name == name), None)
+        else:
+            info = getattr(info, "item_type", None) or getattr(info, "value_type", None)
+        info = bare(info)
+    return info

@@ -1,0 +1,184 @@
+"""Connections and transactions. Every driver error leaves here as `Unavailable` or as our own bug."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, Self
+
+import sqlalchemy as sa
+
+from ledger.errors import Unavailable, Unreadable
+from ledger.store.sql import Query, Session
+
+LOCK_WAIT_S: Final = 10
+_SCRUB_WAIT_MS: Final = 100
+
+_SQLITE_SETTINGS: Final = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "secure_delete = ON",  # or erased text would stay in free pages
+    "recursive_triggers = ON",
+    "cache_size = -32768",
+)
+_POSTGRES_SETTINGS: Final = (
+    f"SET lock_timeout = '{LOCK_WAIT_S}s'",
+    # Every query has an index. A prepared plan made while a table was empty must not scan it for ever after.
+    "SET enable_seqscan = off",
+    "SET jit = off",
+    # A receipt promises durability, whatever the server's default is.
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+)
+_POSTGRES_DEFAULTS: Final = {
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+    "application_name": "kiledger",
+    "client_encoding": "utf8",
+}
+# Read committed: a snapshot taken before the lock would be stale once the lock is held. The timeout frees
+# the lock if this node freezes while holding it.
+_POSTGRES_WRITE: Final = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{idle_s}s'"
+)
+
+_TABLE_NAMES: Final = {
+    True: Query(sa.text("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")),
+    False: Query(sa.text("SELECT name FROM sqlite_master WHERE type = 'table'")),
+}
+
+sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = _parse_url(url)
+        self.postgres: Final = parsed.get_backend_name() == "postgresql"
+        self.file: Final = None if self.postgres else Path(parsed.database or "")
+        self.name: Final = str(self.file or parsed.set(drivername="postgresql", query={}).render_as_string())
+        if self.postgres:
+            arguments = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in parsed.query}
+        else:
+            arguments = {"timeout": LOCK_WAIT_S, "detect_types": sqlite3.PARSE_DECLTYPES, "cached_statements": 512}
+        # Transactions are begun by hand below, so the driver must begin none.
+        self.engine: Final = sa.create_engine(
+            parsed,
+            connect_args=arguments,
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,
+            pool_size=10,
+            max_overflow=10,
+            pool_timeout=LOCK_WAIT_S,
+            pool_use_lifo=True,
+        )
+        sa.event.listen(self.engine, "connect", self._configure)
+        driver: Any = self.engine.dialect.loaded_dbapi
+        self._driver_error: type[Exception] = driver.Error
+        self._our_mistakes = (driver.IntegrityError, driver.DataError)
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """No transaction. Rows are only ever added, so reads bounded by one log size agree without one."""
+        connection = None
+        try:
+            connection = self.engine.raw_connection()
+            if "session" not in connection.info:
+                connection.info["session"] = Session(connection.dbapi_connection, postgres=self.postgres)
+            yield connection.info["session"]
+        except self._our_mistakes:
+            raise
+        except (self._driver_error, sa.exc.DBAPIError, sa.exc.TimeoutError) as cause:
+            if connection is not None:
+                lost = getattr(connection.dbapi_connection, "broken", False)
+                connection.invalidate()
+                if lost:
+                    self.engine.dispose()  # the server went away, so the idle connections are dead too
+            raise self._outage(cause) from cause
+        finally:
+            if connection is not None:
+                connection.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Session]:
+        """One unchanging view, for reads that must not meet an erasure without its redaction."""
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.postgres else "BEGIN"
+        with self.read() as session, _transaction(session, begin):
+            yield session
+
+    @contextmanager
+    def write(self, *, long: bool = False) -> Iterator[Session]:
+        """Commits on leaving. If that raises, the outcome is unknown."""
+        begin = _POSTGRES_WRITE.format(idle_s=0 if long else 30) if self.postgres else "BEGIN IMMEDIATE"
+        with self.read() as session, _transaction(session, begin):
+            yield session
+
+    @contextmanager
+    def change_schema(self) -> Iterator[sa.Connection]:
+        """A SQLAlchemy connection in a transaction that excludes other schema changes."""
+        try:
+            with self.engine.connect() as connection:
+                session = Session(connection.connection.dbapi_connection, postgres=self.postgres)
+                begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else "BEGIN IMMEDIATE"
+                with _transaction(session, begin):
+                    yield connection
+        except (self._driver_error, sa.exc.DBAPIError) as cause:
+            raise self._outage(cause) from cause
+
+    def scrub(self) -> bool:
+        """Drop the old pages that SQLite's write-ahead log holds. False if a reader still needs them."""
+        if self.postgres:
+            return True
+        with self.read() as session:
+            session.run_sql(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")  # writers wait as long as we do
+            try:
+                busy = session.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                session.run_sql(f"PRAGMA busy_timeout = {LOCK_WAIT_S * 1000}")
+        return not busy
+
+    def table_names(self) -> set[str]:
+        with self.read() as session:
+            return {name for (name,) in session.rows(_TABLE_NAMES[self.postgres])}
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _configure(self, connection: Any, _: object) -> None:
+        for setting in _POSTGRES_SETTINGS if self.postgres else [f"PRAGMA {each}" for each in _SQLITE_SETTINGS]:
+            connection.execute(setting)
+
+    def _outage(self, cause: BaseException) -> Unavailable:
+        reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
+        return Unavailable("DATABASE_UNAVAILABLE", f"database {self.name}", reason)
+
+
+@contextmanager
+def _transaction(session: Session, begin: str) -> Iterator[None]:
+    session.run_sql(begin)
+    try:
+        yield
+        session.run_sql("COMMIT")
+    except BaseException:
+        with suppress(Exception):  # on a lost connection there is nothing left to roll back
+            session.run_sql("ROLLBACK")
+        raise
+
+
+def _parse_url(url: str) -> sa.URL:
+    advice = "must be postgresql://USER@HOST/NAME or sqlite:///PATH"
+    try:
+        parsed = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise Unreadable("BAD_DATABASE_URL", "--database-url", advice) from None
+    if parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
+        raise Unreadable("BAD_DATABASE_URL", "--database-url", advice)
+    return parsed.set(drivername="sqlite")

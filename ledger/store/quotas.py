@@ -1,0 +1,55 @@
+"""Rate limits on community events. The counters live in the database, so they hold across nodes."""
+
+from collections.abc import Iterable
+from typing import Final
+
+import msgspec
+import sqlalchemy as sa
+
+from ledger import limits
+from ledger.errors import RateLimited
+from ledger.store.schema import quotas
+from ledger.store.sql import Query, Session, among
+
+_DAY_S: Final = 24 * 3600
+_LOAD = Query(sa.select(quotas).where(among(quotas.c.bucket, "buckets")))
+_PRUNE = Query(sa.delete(quotas).where(quotas.c.resets_at <= sa.bindparam("now")))
+
+
+class RateLimits(msgspec.Struct, frozen=True):
+    per_key_per_day: int = limits.EVENTS_PER_KEY_PER_DAY
+    per_address_per_minute: int = limits.EVENTS_PER_ADDRESS_PER_MINUTE
+
+
+class Quotas:
+    """The counters for one transaction. A window opens with its first event. Only appended events count."""
+
+    def __init__(self, session: Session, rates: RateLimits, buckets: Iterable[str], now_s: int) -> None:
+        self._session, self._rates, self._now = session, rates, now_s
+        rows = session.rows(_LOAD, buckets=set(buckets))
+        self._windows = {bucket: (resets_at, used) for bucket, resets_at, used in rows if resets_at > now_s}
+        self._changed: set[str] = set()
+
+    def check(self, signer: str, address: str) -> None:
+        for bucket, allowed, where, period in (
+            (signer, self._rates.per_key_per_day, "predicate.publicKey", "day"),
+            (address, self._rates.per_address_per_minute, "client address", "minute"),
+        ):
+            resets_at, used = self._windows.get(bucket, (0, 0))
+            if used >= allowed:
+                wait = max(1, resets_at - self._now)
+                why = f"has reached its {allowed:,} community events a {period}; try again in {wait} s"
+                raise RateLimited("RATE_LIMITED", where, why, wait)
+
+    def count(self, signer: str, address: str) -> None:
+        for bucket, window_s in ((signer, _DAY_S), (address, 60)):
+            resets_at, used = self._windows.get(bucket, (self._now + window_s, 0))
+            self._windows[bucket] = (resets_at, used + 1)
+            self._changed.add(bucket)
+
+    def save(self) -> None:
+        self._session.insert(quotas, [(bucket, *self._windows[bucket]) for bucket in self._changed], replace=True)
+
+
+def prune(session: Session, now_s: int) -> None:
+    session.run(_PRUNE, now=now_s)

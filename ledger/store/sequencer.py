@@ -1,0 +1,208 @@
+"""The only code that appends to the log.
+
+Each call is one transaction under the head lock: events, tree, projection rows and checkpoint commit together.
+Nothing is carried from one call to the next but the fork guard's memory, so after a commit of unknown outcome
+the next call starts from whatever the database holds.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Final, Protocol
+
+import msgspec
+import sqlalchemy as sa
+
+from keys.ed25519 import PrivateKey
+from ledger import merkle
+from ledger.checkpoint import Checkpoint, sign_checkpoint
+from ledger.errors import Refusal
+from ledger.events.leaf import encode_leaf
+from ledger.events.statement import Event
+from ledger.receipt import Receipt, format_proof
+from ledger.store import quotas, schema
+from ledger.store.database import Database
+from ledger.store.guard import ForkGuard
+from ledger.store.log import Log
+from ledger.store.sql import Query, Record, Session
+from ledger.times import format_time, now
+
+_PRUNE_EVERY_S: Final = 600
+_ERASE = Query(
+    sa.update(schema.events)
+    .where(schema.events.c.log_index == sa.bindparam("target"))
+    .values(payload=sa.null(), erased_by=sa.bindparam("redaction"))
+)
+_MOVE_HEAD = Query(
+    sa.update(schema.head)
+    .where(schema.head.c.id == 1)
+    .values({name: sa.bindparam(f"new_{name}") for name in ("size", "recorded_at", "checkpoint", "frontier")})
+)
+
+
+class Projection(Protocol):
+    """The policy's view of one transaction. It sees the events admitted earlier in the same one."""
+
+    def is_granted(self, key_id: str) -> bool: ...
+
+    def admit(self, event: Event, index: int, recorded_at: datetime) -> int | None:
+        """Apply the event, or raise `Refusal` with no effect. Returns the index of a payload to erase."""
+
+    def flush(self) -> None:
+        """Write the rows of everything admitted."""
+
+
+Projector = Callable[[Session, Sequence[Event]], Projection]
+
+
+class Submission(msgspec.Struct, gc=False):
+    event: Event
+    # The rate-limit bucket of the sender's address. None for the operator's own commands, which have no limit.
+    address: str | None = None
+
+
+class Accepted(msgspec.Struct, gc=False):
+    receipt: Receipt
+    new: bool
+
+
+class Sequencer:
+    def __init__(
+        self,
+        database: Database,
+        projector: Projector,
+        *,
+        origin: str,
+        key: PrivateKey,
+        guard: ForkGuard,
+        rates: quotas.RateLimits | None = None,
+        clock: Callable[[], datetime] = now,
+    ) -> None:
+        self._database, self._projector, self._guard = database, projector, guard
+        self._origin, self._key, self._rates, self._clock = origin, key, rates, clock
+        self._pruned_at = 0
+        # True at first, because a crash may have come between an erasure and its scrub.
+        self._scrub_due = True
+
+    def append(self, submissions: Sequence[Submission]) -> list[Accepted | Refusal]:
+        """Apply the events in order. A refusal affects no neighbour; an outage raises `Unavailable`."""
+        with self._database.write() as session:
+            log = Log(session)
+            head, checkpoint = self._guard.checked_head(log, lock=True)
+            tree = Growth(merkle.Frontier(head.size, merkle.split_hashes(head.frontier)))
+            recorded_at = max(format_time(self._clock()), head.recorded_at)
+            placed = log.leaves_by_id({each.event.id for each in submissions})
+            verdicts = self._admit(session, submissions, placed, tree, recorded_at)
+            if tree.rows:
+                checkpoint = sign_checkpoint(tree.size, tree.frontier.root(), origin=self._origin, key=self._key)
+                self._scrub_due |= bool(tree.erasures)
+                tree.store(session)
+                move_head(session, tree.frontier, checkpoint, recorded_at)
+            repeats = [index for index, _ in placed.values() if index < head.size]
+            proofs = dict(zip(repeats, merkle.prove_inclusions(repeats, tree.size, log.nodes), strict=True))
+        # Committed. Only from here on may the new checkpoint be seen by anyone.
+        self._guard.remember(checkpoint)
+        if tree.erasures:
+            self.scrub()
+        proofs |= tree.proofs()
+        outcomes: list[Accepted | Refusal] = []
+        for submission, verdict in zip(submissions, verdicts, strict=True):
+            if isinstance(verdict, Refusal):
+                outcomes.append(verdict)
+            else:
+                index, leaf = placed[submission.event.id]
+                proof = format_proof(index, proofs[index], checkpoint.text)
+                outcomes.append(Accepted(Receipt(submission.event.id, index, leaf, proof), verdict))
+        return outcomes
+
+    def scrub(self) -> None:
+        """Finish an erasure. A long read can hold it up, so a server calls this again from time to time."""
+        if self._scrub_due:
+            self._scrub_due = not self._database.scrub()
+
+    def _admit(
+        self,
+        session: Session,
+        submissions: Sequence[Submission],
+        placed: dict[str, tuple[int, bytes]],
+        tree: "Growth",
+        recorded_at: str,
+    ) -> list[bool | Refusal]:
+        """For each submission a refusal, or whether it is new. Adds the new ones to `placed` and `tree`."""
+        moment = datetime.fromisoformat(recorded_at)
+        fresh = [each for each in submissions if each.event.id not in placed]
+        projection = self._projector(session, [each.event for each in fresh])
+        counters = self._counters(session, fresh, int(moment.timestamp()))
+        verdicts: list[bool | Refusal] = []
+        for submission in submissions:
+            event, address, index = submission.event, submission.address, tree.size
+            if event.id in placed:
+                verdicts.append(False)
+                continue
+            limit = None if counters is None or projection.is_granted(event.signer) else counters
+            try:
+                if limit and address:
+                    limit.check(event.signer, address)
+                erases = projection.admit(event, index, moment)
+            except Refusal as refusal:
+                verdicts.append(refusal)
+                continue
+            if limit and address:
+                limit.count(event.signer, address)
+            placed[event.id] = index, encode_leaf(event, index, recorded_at)
+            tree.add(event.id, placed[event.id][1], event.payload, erases=erases)
+            verdicts.append(True)
+        projection.flush()
+        if counters:
+            counters.save()
+        return verdicts
+
+    def _counters(self, session: Session, fresh: Sequence[Submission], now_s: int) -> quotas.Quotas | None:
+        if self._rates is None:
+            return None
+        if now_s - self._pruned_at > _PRUNE_EVERY_S:
+            quotas.prune(session, now_s)
+            self._pruned_at = now_s
+        buckets = (name for each in fresh if each.address for name in (each.event.signer, each.address))
+        return quotas.Quotas(session, self._rates, buckets, now_s)
+
+
+class Growth:
+    """Events on their way into the tree. The old frontier and the new nodes hold all that their proofs need."""
+
+    def __init__(self, frontier: merkle.Frontier) -> None:
+        self.frontier: Final = frontier
+        self.rows: list[Record] = []
+        self.erasures: list[tuple[int, int]] = []
+        self._nodes = frontier.nodes()
+
+    @property
+    def size(self) -> int:
+        return self.frontier.size
+
+    def add(self, event_id: str, leaf: bytes, payload: bytes | None, *, erases: int | None) -> None:
+        index = self.frontier.size
+        completed = self.frontier.append(merkle.leaf_hash(leaf))
+        for level, node in enumerate(completed):
+            self._nodes[level, index >> level] = node
+        self.rows.append((index, b"".join(completed), event_id, None, leaf, payload))
+        if erases is not None:
+            self.erasures.append((erases, index))
+
+    def store(self, session: Session) -> None:
+        session.insert(schema.events, self.rows)
+        for target, redaction in self.erasures:
+            session.run(_ERASE, target=target, redaction=redaction)
+
+    def proofs(self) -> dict[int, list[bytes]]:
+        indexes = range(self.size - len(self.rows), self.size)
+        return dict(zip(indexes, merkle.prove_inclusions(indexes, self.size, lambda _: self._nodes), strict=True))
+
+
+def move_head(session: Session, frontier: merkle.Frontier, checkpoint: Checkpoint, recorded_at: str) -> None:
+    session.run(
+        _MOVE_HEAD,
+        new_size=frontier.size,
+        new_recorded_at=recorded_at,
+        new_checkpoint=checkpoint.text,
+        new_frontier=b"".join(frontier.hashes),
+    )

@@ -1,0 +1,163 @@
+"""Statements written once in SQLAlchemy Core, compiled once per database, and run on the driver's cursor.
+
+Executing through SQLAlchemy costs more than a typical query here does, which is why this thin layer exists.
+"""
+
+from collections.abc import Collection, Generator, Sequence
+from itertools import chain, count
+from typing import Any, Final
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+# A row as the driver gives it: a tuple of the columns selected.
+Record = Any
+
+_DIALECTS: Final[dict[bool, sa.Dialect]] = {
+    True: postgresql.psycopg.dialect(paramstyle="pyformat"),  # type: ignore[no-untyped-call]
+    False: sqlite.pysqlite.dialect(paramstyle="named"),
+}
+_STREAM_ROWS: Final = 256
+_SQLITE_INSERT_ROWS: Final = 128
+_cursor_numbers = count()
+
+
+class _Among(FunctionElement[bool]):
+    inherit_cache = True
+
+
+@compiles(_Among, "sqlite")
+def _among_sqlite(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} IN (SELECT value FROM json_each({values}))"
+
+
+@compiles(_Among, "postgresql")
+def _among_postgresql(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    kind = "bigint" if isinstance(next(iter(element.clauses)).type, sa.Integer) else "text"
+    return f"{column} = ANY({values}::{kind}[])"
+
+
+def among(column: sa.ColumnElement[Any], name: str) -> sa.ColumnElement[bool]:
+    """`column IN` a list of any length, bound as one parameter so that the statement can stay prepared."""
+    return _Among(column, sa.bindparam(name, type_=sa.types.NullType()))
+
+
+class _EachOf(FunctionElement[str]):
+    inherit_cache = True
+    name = "wanted"
+
+
+@compiles(_EachOf, "sqlite")
+def _each_of_sqlite(element: _EachOf, compiler: SQLCompiler, **options: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **options)})"
+
+
+@compiles(_EachOf, "postgresql")
+def _each_of_postgresql(element: _EachOf, compiler: SQLCompiler, **options: Any) -> str:
+    return f"(SELECT unnest({compiler.process(element.clauses, **options)}::text[]) AS value)"
+
+
+def each_of(name: str) -> sa.TableValuedAlias:
+    """A list of strings, bound as one parameter, as a table with the column `value`."""
+    return _EachOf(sa.bindparam(name, type_=sa.types.NullType())).table_valued("value")
+
+
+def has_prefix(column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+    """A prefix match that uses an index on both databases."""
+    prefix = sa.bindparam(name, type_=sa.Text())
+    return sa.and_(column >= prefix, column < prefix.concat(sa.literal_column("'\U0010ffff'")))
+
+
+class Query:
+    def __init__(self, statement: sa.ClauseElement) -> None:
+        self._statement = statement
+        self._compiled: dict[bool, tuple[str, dict[str, Any]]] = {}
+
+    def compiled(self, postgres: bool) -> tuple[str, dict[str, Any]]:
+        """The SQL text, and the constants that it binds."""
+        if postgres not in self._compiled:
+            compiled = self._statement.compile(dialect=_DIALECTS[postgres])
+            constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+            self._compiled[postgres] = str(compiled), constants
+        return self._compiled[postgres]
+
+
+class Session:
+    """One connection, for one thread."""
+
+    def __init__(self, connection: Any, *, postgres: bool) -> None:
+        self.postgres: Final = postgres
+        self.connection: Final = connection
+        self._cursor = connection.cursor(binary=True) if postgres else connection.cursor()
+
+    def rows(self, query: Query, **parameters: Any) -> list[Record]:
+        rows: list[Record] = self._cursor.execute(*self._bind(query, parameters)).fetchall()
+        return rows
+
+    def first(self, query: Query, **parameters: Any) -> Record | None:
+        rows = self.rows(query, **parameters)
+        return rows[0] if rows else None
+
+    def run(self, query: Query, **parameters: Any) -> None:
+        self._cursor.execute(*self._bind(query, parameters))
+
+    def run_sql(self, text: str) -> None:
+        self._cursor.execute(text)
+
+    def stream(self, query: Query, **parameters: Any) -> Generator[Record, None, None]:
+        """Rows of a result too large to hold. Needs a transaction, and must be closed before that ends."""
+        if self.postgres:
+            cursor = self.connection.cursor(f"stream_{next(_cursor_numbers)}", binary=True)
+        else:
+            cursor = self.connection.cursor()
+        try:
+            cursor.execute(*self._bind(query, parameters))
+            while rows := cursor.fetchmany(_STREAM_ROWS):
+                yield from rows
+        finally:
+            cursor.close()
+
+    def insert(self, table: sa.Table, rows: Sequence[Record], *, replace: bool = False) -> None:
+        """Insert whole rows in as few driver calls as possible; each call gives up the GIL and waits for it."""
+        if not rows:
+            return
+        names = table.columns.keys()
+        into = f"INSERT INTO {table.name} ({', '.join(names)})"
+        conflict = ""
+        if replace:
+            updates = ", ".join(f"{name} = excluded.{name}" for name in names)
+            conflict = (
+                f" ON CONFLICT ({', '.join(column.name for column in table.primary_key)}) DO UPDATE SET {updates}"
+            )
+        if self.postgres:
+            arrays = ", ".join(f"%b::{_postgres_type(column)}[]" for column in table.columns)
+            self._cursor.execute(
+                f"{into} SELECT * FROM unnest({arrays}){conflict}", list(map(list, zip(*rows, strict=True)))
+            )
+            return
+        marks = f"({','.join('?' * len(names))})"
+        for start in range(0, len(rows), _SQLITE_INSERT_ROWS):
+            part = rows[start : start + _SQLITE_INSERT_ROWS]
+            self._cursor.execute(f"{into} VALUES {','.join([marks] * len(part))}{conflict}", list(chain(*part)))
+
+    def _bind(self, query: Query, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        text, constants = query.compiled(self.postgres)
+        for name, value in parameters.items():
+            if type(value) in (list, set):
+                parameters[name] = self._array(value)
+        return text, constants | parameters
+
+    def _array(self, values: Collection[str | int]) -> str:
+        # Lists hold digests and indexes only, whose JSON spelling is also PostgreSQL's array spelling.
+        spelt = msgspec.json.encode(values).decode()
+        return "{" + spelt[1:-1] + "}" if self.postgres else spelt
+
+
+def _postgres_type(column: sa.Column[Any]) -> str:
+    return {int: "bigint", str: "text", bytes: "bytea", bool: "boolean", float: "float8"}[column.type.python_type]

@@ -1,0 +1,127 @@
+"""Manifests entering the ledger."""
+
+from typing import Any
+
+import msgspec
+
+from ledger.canonical import canonical_json
+from ledger.errors import Conflict, Invalid
+from ledger.events import predicates as p
+from ledger.manifests import comparison
+from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
+from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from ledger.manifests.serving import ServingRun
+from ledger.manifests.software import ImplementationRevision
+from ledger.times import sortable_instant
+from projections.rows import CohortRow, HistoryRow, ManifestRow, Row, RunRow
+from projections.rules import evidence, listing, ranking, verdicts
+from projections.rules.step import Step
+from projections.state import State
+
+
+def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
+    (manifest,) = step.event.manifests
+    if known := step.state.manifests[manifest.digest]:
+        raise Conflict("ALREADY_INGESTED", "subject", f"this manifest was ingested at event {known.log_index}")
+    facts = canonical_json(_facts(manifest)).decode()
+    rows: list[Row] = [ManifestRow(step.index, manifest.digest, manifest.kind, manifest.metadata_digest, facts)]
+    spec = manifest.spec
+    if manifest.kind in WORKLOAD_KINDS:
+        return rows + _name_waiting_cohorts(step, manifest)
+    if isinstance(spec, BenchmarkRun):
+        _require(step.state, spec.protocol_digest, "BenchmarkProtocol", "protocolDigest")
+        hardware = _require(step.state, spec.environment_digest, "ExecutionEnvironment", "environmentDigest")["product"]
+        run = _benchmark_run(step, manifest.digest, spec)
+        rows += _join_cohort(step, run, comparison.cohort_terms(spec))
+    elif isinstance(spec, ServingRun):
+        hardware, observed = spec.topology.accelerator_model, sortable_instant(spec.observed_at)
+        run = RunRow(step.index, manifest.digest, spec.status, observed, "reported", "SERVING_RUN", "SERVING_RUN")
+    else:
+        return rows
+    first = HistoryRow(step.index, run.digest, step.event.type, step.event.signer, run.starting_level)
+    return [*rows, run, first, *listing.list_run(step.index, manifest, spec, ingested.source, hardware)]
+
+
+def check_source(step: Step, _: p.SourceChecked) -> list[Row]:
+    return [step.touch(step.latest())]
+
+
+def facts_of(state: State, digest: str, *kinds: str) -> dict[str, Any] | None:
+    """What was kept of a manifest, if the log holds one of the right kind under this digest."""
+    row = state.manifests[digest]
+    return msgspec.json.decode(row.facts, type=dict) if row and row.kind in kinds else None
+
+
+def _facts(manifest: Manifest) -> dict[str, Any]:
+    spec = manifest.spec
+    if manifest.kind in WORKLOAD_KINDS:
+        return comparison.workload_terms(manifest)
+    if isinstance(spec, ImplementationRevision):
+        return {"hasSource": bool(spec.project_revision.repository or spec.source)}
+    return verdicts.platform_of(spec) if isinstance(spec, ExecutionEnvironment) else {}
+
+
+def _require(state: State, digest: str, kind: str, member: str) -> dict[str, Any]:
+    facts = facts_of(state, digest, kind)
+    if facts is None:
+        why = f"names {digest}, which is no {kind} in this ledger; ingest that first"
+        raise Invalid("MISSING_DEPENDENCY", f"predicate.manifest.spec.{member}", why)
+    return facts
+
+
+def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
+    implementation = facts_of(step.state, spec.implementation_digest, "ImplementationRevision")
+    gaps = evidence.starting_gaps(
+        spec,
+        has_workload=facts_of(step.state, spec.workload_digest, *WORKLOAD_KINDS) is not None,
+        has_source=None if implementation is None else implementation["hasSource"],
+    )
+    primary, terms = comparison.primary_measurement(spec), comparison.cohort_terms(spec)
+    low, high = (spec.timing and spec.timing.latency_ns.confidence95) or (None, None)
+    return RunRow(
+        step.index,
+        digest,
+        status=spec.status,
+        observed=sortable_instant(spec.observed_at),
+        starting_level="reported" if gaps else "reproducible",
+        gaps=" ".join(gaps),
+        unrankable=" ".join(ranking.unrankable(spec.status, primary)),
+        cohort=comparison.cohort_id(terms),
+        implementation=spec.implementation_digest,
+        workload=terms.workload,
+        protocol=terms.protocol,
+        environment=terms.environment,
+        metric=terms.metric,
+        value=float(primary.value) if primary else None,
+        low=None if low is None else int(low),
+        high=None if high is None else int(high),
+        native=spec.source_native is not None,
+    )
+
+
+def _join_cohort(step: Step, run: RunRow, terms: comparison.CohortTerms) -> list[Row]:
+    assert run.cohort is not None
+    cohort = step.state.cohorts[run.cohort]
+    if cohort is None:
+        workload = facts_of(step.state, terms.workload, *WORKLOAD_KINDS)
+        key = comparison.comparison_key(terms, workload) if workload else None
+        cohort = CohortRow(step.index, run.cohort, terms.workload, terms.protocol, terms.environment, terms.metric, key)
+    elif run.unrankable:
+        return []
+    if run.unrankable:
+        return [cohort]
+    return [
+        msgspec.structs.replace(cohort, log_index=step.index, size=cohort.size + 1, native=cohort.native + run.native)
+    ]
+
+
+def _name_waiting_cohorts(step: Step, workload: Manifest) -> list[Row]:
+    """Runs may arrive before their workload. Their cohorts get a comparison key when it does."""
+    rows: list[Row] = []
+    for cohort_id in sorted(step.state.awaiting[workload.digest]):
+        cohort = step.state.cohorts[cohort_id]
+        assert cohort is not None
+        terms = comparison.CohortTerms(cohort.workload, cohort.protocol, cohort.environment, cohort.metric)
+        key = comparison.comparison_key(terms, comparison.workload_terms(workload))
+        rows.append(msgspec.structs.replace(cohort, log_index=step.index, comparison_key=key))
+    return rows

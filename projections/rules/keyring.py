@@ -1,0 +1,77 @@
+"""The ledger's birth, and who holds which role."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from keys import ed25519
+from keys.errors import FormatError
+from ledger.canonical import canonical_json
+from ledger.errors import Conflict, Invalid
+from ledger.events import predicates as p
+from ledger.events.authority import require_role
+from projections.rows import KeyRow, Row
+from projections.rules import reruns
+from projections.rules.step import Step
+
+UNSUPPORTED_POLICY: Final = "UNSUPPORTED_POLICY"
+
+
+def create_ledger(step: Step, created: p.LedgerCreated) -> list[Row]:
+    _require_own_subject(step)
+    if created.log_key != step.state.log_key:
+        raise Invalid("WRONG_LOG_KEY", "predicate.logKey", f"is not the key that signs this log, {step.state.log_key}")
+    if created.policy != p.POLICY:
+        raise _unsupported(created.policy)
+    return [KeyRow(step.index, step.event.signer, created.public_key, "admin", granted_at=step.index)]
+
+
+def upgrade_ledger(step: Step, upgraded: p.LedgerUpgraded) -> list[Row]:
+    _require_own_subject(step)
+    raise _unsupported(upgraded.policy)
+
+
+def grant(step: Step, granted: p.KeyGranted) -> list[Row]:
+    try:
+        public = ed25519.parse_public_key(granted.key)
+    except FormatError as cause:
+        raise Invalid("INVALID_KEY", "predicate.key", str(cause)) from None
+    if not ed25519.is_honest_key(public):
+        raise Invalid("INVALID_KEY", "predicate.key", "is not a point that Ed25519 key generation gives")
+    key_id = ed25519.key_id(public)
+    if step.event.subject != key_id:
+        raise Invalid("WRONG_SUBJECT", "subject", f"must be the id of the granted key, {key_id}")
+    if known := step.state.keys[key_id]:
+        if known.role is None:
+            raise Conflict("ALREADY_REVOKED", "subject", f"this key was revoked at event {known.revoked_at}")
+        raise Conflict("ALREADY_GRANTED", "subject", f"this key was made {known.role}, and has one role for life")
+    name = canonical_json(granted.name).decode()
+    return [KeyRow(step.index, key_id, granted.key, granted.role, name, granted.operator, granted.host, step.index)]
+
+
+def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
+    state, subject, since = step.state, step.event.subject, revoked.distrust_from
+    if since is not None:
+        signer = state.keys[step.event.signer]
+        require_role(signer.role if signer else None, "admin", action="setting distrustFrom")
+    key = state.keys[subject] or KeyRow(step.index, subject)
+    if key.revoked_at is not None and (since is None or (key.distrust_from is not None and since >= key.distrust_from)):
+        why = f"this key was revoked at event {key.revoked_at}; revoking it again needs an earlier distrustFrom"
+        raise Conflict("ALREADY_REVOKED", "subject", why)
+    if key.role == "admin" and state.holders["admin"] == {subject}:
+        raise Conflict("LAST_ADMIN", "subject", "the last admin cannot be revoked; grant another admin first")
+    revoked_at = step.index if key.revoked_at is None else key.revoked_at
+    key = replace(
+        key, log_index=step.index, revoked_at=revoked_at, revocation_reason=revoked.reason, distrust_from=since
+    )
+    return [key] if since is None else [key, *reruns.void_results(step, runner=subject, since=since)]
+
+
+def _require_own_subject(step: Step) -> None:
+    if step.event.subject != step.event.signer:
+        raise Invalid("WRONG_SUBJECT", "subject", "must be the signer's own key id")
+
+
+def _unsupported(policy: str) -> Invalid:
+    why = f"announces policy {policy!r}, and this version knows only {p.POLICY}; upgrade kiledger"
+    return Invalid(UNSUPPORTED_POLICY, "predicate.policy", why)

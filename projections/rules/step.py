@@ -1,0 +1,52 @@
+"""One event at its place in the log, and the look-ups that most rules share."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from ledger.errors import Invalid, NotFound
+from ledger.events.statement import Event
+from projections.rows import HistoryRow, RunRow
+from projections.state import EventRef, State
+
+
+class Step(msgspec.Struct, gc=False):
+    state: State
+    event: Event
+    index: int
+    recorded_at: datetime
+
+    def latest(self) -> HistoryRow:
+        """How the run that the event is about stands now."""
+        latest = self.state.latest[self.event.subject]
+        if latest is None:
+            raise self._unknown_run()
+        return latest
+
+    def run(self) -> RunRow:
+        run = self.state.runs[self.event.subject]
+        if run is None:
+            raise self._unknown_run()
+        return run
+
+    def touch(self, before: HistoryRow, **changes: Any) -> HistoryRow:
+        """The run's next history row: everything as it was, but for `changes`."""
+        event = self.event
+        return msgspec.structs.replace(
+            before, log_index=self.index, type=event.type, signer=event.signer, events=before.events + 1, **changes
+        )
+
+    def referent(self, event_id: str, *types: str, where: str = "predicate.event") -> EventRef:
+        """An earlier event of this run that the predicate names."""
+        ref = self.state.events[event_id]
+        if ref is None:
+            raise NotFound("UNKNOWN_EVENT", where, f"{event_id} is not in the log")
+        if ref.type not in types:
+            raise Invalid("WRONG_EVENT", where, f"names a {ref.type} event, not {' or '.join(types)}")
+        if ref.subject != self.event.subject:
+            raise Invalid("WRONG_EVENT", where, f"names an event of another run, {ref.subject}")
+        return ref
+
+    def _unknown_run(self) -> NotFound:
+        return NotFound("UNKNOWN_RUN", "subject", f"{self.event.subject} is not an ingested run")

@@ -1,0 +1,111 @@
+"""What the rules may ask about the past.
+
+One class serves the server, `rebuild`, `audit` and `verify`. Offline it holds everything. In the server it
+holds only what one transaction touches, and loads that on demand.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from ledger.events.statement import Event
+from projections.rows import CohortRow, HistoryRow, KeyRow, ManifestRow, MarkRow, RerunRow, Row, RunRow
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Lookup(dict[K, V], Generic[K, V]):
+    """A dict that answers `default` for what does not exist, after asking `load` if there is one."""
+
+    def __init__(self, default: V) -> None:
+        self.default = default
+        self.load: Callable[[set[K]], Mapping[K, V]] | None = None
+
+    def __missing__(self, key: K) -> V:
+        if self.load is None:
+            return self.default
+        self.prefetch([key])
+        return self[key]
+
+    def prefetch(self, keys: Iterable[K]) -> None:
+        if self.load and (wanted := {key for key in keys if key not in self}):
+            self.update(dict.fromkeys(wanted, self.default))
+            self.update(self.load(wanted))
+
+
+class EventRef(msgspec.Struct, frozen=True, gc=False):
+    """The leaf fields of an earlier event: all that survives an erasure, so all that a rule may use."""
+
+    index: int
+    type: str
+    subject: str
+    signer: str
+
+
+class EventIndex(Protocol):
+    def __getitem__(self, event_id: str, /) -> EventRef | None: ...
+
+    def __setitem__(self, event_id: str, ref: EventRef, /) -> None: ...
+
+
+class State:
+    def __init__(self, log_key: str, events: EventIndex) -> None:
+        self.log_key = log_key
+        self.events = events
+        self.keys = Lookup[str, KeyRow | None](None)
+        self.holders = Lookup[str, frozenset[str]](frozenset())  # unrevoked keys by role
+        self.manifests = Lookup[str, ManifestRow | None](None)
+        self.runs = Lookup[str, RunRow | None](None)
+        self.latest = Lookup[str, HistoryRow | None](None)  # by run
+        self.cohorts = Lookup[str, CohortRow | None](None)
+        self.awaiting = Lookup[str, frozenset[str]](frozenset())  # cohorts by the workload that they lack
+        self.reruns = Lookup[str, tuple[RerunRow, ...]](())  # by run, in the order requested
+        self.answered = Lookup[str, Collection[str]](())  # runs by the runner that sent a result
+        self.results = Lookup[str, bool](False)  # digests of rerun results
+        self.marks = Lookup[int, tuple[str, ...]](())  # by the index of the marked event
+
+    def stands(self, run: str) -> bool:
+        latest = self.latest[run]
+        return latest is not None and latest.stands
+
+    def record(self, event: Event, index: int, rows: Iterable[Row]) -> None:
+        """Take in an admitted event and the rows that the policy gave for it."""
+        self.events[event.id] = EventRef(index, event.type, event.subject, event.signer)
+        for row in rows:
+            match row:
+                case HistoryRow():
+                    self.latest[row.run] = row
+                case ManifestRow():
+                    self.manifests[row.digest] = row
+                case RunRow():
+                    self.runs[row.digest] = row
+                case CohortRow():
+                    self._record_cohort(row)
+                case KeyRow():
+                    self._record_key(row)
+                case RerunRow():
+                    self._record_rerun(row)
+                case MarkRow():
+                    self.marks[row.target] += (row.mark,)
+
+    def _record_cohort(self, row: CohortRow) -> None:
+        if row.comparison_key is None and row.id not in self.awaiting[row.workload]:
+            self.awaiting[row.workload] |= {row.id}
+        self.cohorts[row.id] = row
+
+    def _record_key(self, row: KeyRow) -> None:
+        if row.role:
+            others = self.holders[row.role] - {row.id}
+            self.holders[row.role] = others | {row.id} if row.revoked_at is None else others
+        self.keys[row.id] = row
+
+    def _record_rerun(self, row: RerunRow) -> None:
+        by_request = {rerun.request: rerun for rerun in self.reruns[row.run]}
+        self.reruns[row.run] = tuple((by_request | {row.request: row}).values())
+        if row.result:
+            self.results[row.result] = True
+            runs = self.answered[row.runner]
+            self.answered[row.runner] = runs = runs if isinstance(runs, set) else set(runs)
+            runs.add(row.run)

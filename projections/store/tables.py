@@ -1,0 +1,94 @@
+"""A table for each kind of row, and the statements that most reads are built from."""
+
+from typing import Any, Final, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from ledger.store.schema import Integer, Text, metadata
+from projections import rows as r
+
+_TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
+TABLES: Final[dict[type[r.Row], sa.Table]] = {}
+
+
+def _table(shape: type[r.Row], key: tuple[str, ...], **indexes: tuple[str, ...]) -> sa.Table:
+    columns = [
+        sa.Column(
+            field.name,
+            _TYPES[(get_args(field.type) or (field.type,))[0]],
+            nullable=bool(get_args(field.type)),
+            autoincrement=False,
+        )
+        for field in msgspec.structs.fields(shape)
+    ]
+    TABLES[shape] = sa.Table(
+        shape.TABLE,
+        metadata,
+        *columns,
+        sa.PrimaryKeyConstraint(*key),
+        *(sa.Index(f"{shape.TABLE}_{name}", *indexed) for name, indexed in indexes.items()),
+        sqlite_with_rowid=key == ("log_index",),
+    )
+    return TABLES[shape]
+
+
+keys = _table(r.KeyRow, ("id", "log_index"), by_role=("role",))
+manifests = _table(r.ManifestRow, ("log_index",), by_digest=("digest",))
+runs = _table(
+    r.RunRow,
+    ("log_index",),
+    by_digest=("digest",),
+    # Covers the walk that ranks a cohort.
+    by_value=("cohort", "unrankable", "value", "digest", "low", "high", "log_index"),
+    by_level=("starting_level", "log_index"),
+)
+history = _table(r.HistoryRow, ("run", "log_index"))
+cohorts = _table(r.CohortRow, ("id", "log_index"), by_key=("comparison_key", "workload"))
+reruns = _table(
+    r.RerunRow,
+    ("requested_at", "log_index"),
+    by_run=("run",),
+    by_runner=("runner", "requested_at"),
+    by_result=("result",),
+)
+reports = _table(r.ReportRow, ("log_index",), by_run=("run", "log_index"))
+marks = _table(r.MarkRow, ("target", "log_index"))
+acts = _table(r.ActRow, ("signer", "log_index"))
+listings = _table(
+    r.ListingRow,
+    ("log_index",),
+    by_source=("source", "log_index"),
+    by_external_id=("external_id",),
+    by_native_id=("native_id",),
+    by_hardware=("hardware", "log_index"),
+)
+terms = _table(r.TermRow, ("term", "log_index"))
+
+SIZE: Final = sa.bindparam("size", type_=Integer)
+START: Final = sa.bindparam("start", type_=Integer)
+LIMIT: Final = sa.bindparam("limit", type_=Integer)
+# A size that no log reaches, for reads of the present under the head lock.
+PRESENT: Final = 2**62
+
+
+def newest_index(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ScalarSelect[int]:
+    """The index of the row that is in force for one key at the log size `:size`."""
+    versions = table.alias()
+    query = sa.select(versions.c.log_index).where(versions.c[key] == value, versions.c.log_index < SIZE)
+    return (
+        query.order_by(versions.c.log_index.desc())
+        .limit(sa.literal_column("1"))
+        .correlate_except(versions)
+        .scalar_subquery()
+    )
+
+
+def in_force(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """Selects or joins that row. Costs two index probes, however many versions there are."""
+    return sa.and_(table.c[key] == value, table.c.log_index == newest_index(table, key, value))
+
+
+def is_in_force(table: sa.Table, key: str) -> sa.ColumnElement[bool]:
+    """Filters rows found some other way. For tables where a key has only a few versions."""
+    return table.c.log_index == newest_index(table, key, table.c[key])

@@ -1,0 +1,286 @@
+"""What readers are told. The API serves these structs, and its client reads them back."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from ledger.events.predicates import Source
+from ledger.manifests.comparison import Primary
+from projections.rows import CohortRow, HistoryRow, KeyRow, RerunRow, RunRow
+from projections.rules import evidence, ranking, verdicts
+from projections.rules.evidence import Reason as Reason
+from projections.rules.listing import Identity
+from projections.rules.reruns import has_expired
+
+T = TypeVar("T")
+RerunState = Literal["open", "completed", "expired"]
+ReportState = Literal["open", "resolved", "dismissed"]
+
+
+class View(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class Page(View, Generic[T], frozen=True):
+    items: list[T]
+    next: str | None = None
+
+
+class LedgerView(View, frozen=True):
+    origin: str
+    log_key: str
+    size: int
+    policy: str
+    recorded_at: str
+
+
+class Evidence(View, frozen=True):
+    level: str
+    contested: bool
+    reasons: list[Reason]
+    starting_level: str
+    next_step: str | None
+
+
+class Standing(View, frozen=True):
+    retracted: bool
+    superseded_by: str | None
+
+
+class CohortView(View, frozen=True):
+    id: str
+    comparison_key: str | None
+    profile: str
+    size: int
+    metric: str
+
+
+class Counts(View, frozen=True):
+    attestations: int
+    open_reports: int
+    reruns: int
+    events: int
+
+
+class RunView(View, frozen=True):
+    digest: str
+    index: int
+    # The log size that this answer holds for.
+    at: int
+    identity: Identity
+    source: Source | None
+    primary: Primary | None
+    evidence: Evidence
+    standing: Standing
+    rank: int | None
+    ineligible: list[str]
+    cohort: CohortView | None
+    counts: Counts
+
+
+class HistoryItem(View, frozen=True):
+    index: int
+    event: str
+    type: str
+    signer: str
+    role: str
+    recorded_at: str
+    level: str
+    contested: bool
+    redacted: bool
+    # The predicate without its common members and embedded manifests. Empty once redacted.
+    details: dict[str, Any]
+
+
+class RerunView(View, frozen=True):
+    request: str
+    index: int
+    run: str
+    runner: str
+    operator: str
+    host: str
+    tolerance: float
+    expires_at: str
+    state: RerunState
+    result_index: int | None
+    result_digest: str | None
+    status: str | None
+    # In the unit of the original's primary measurement.
+    value: int | float | None
+    deviation: float | None
+    verdict: str | None
+    cause: str | None
+    voided: bool
+    counts: bool
+
+
+class AttestationView(View, frozen=True):
+    event: str
+    index: int
+    signer: str
+    recorded_at: str
+    withdrawn: bool
+    redacted: bool
+    kind: str | None = None
+    body: str | None = None
+    # Declared by the signer, and checked by nobody.
+    author: str | None = None
+    evidence_url: str | None = None
+    observed_ns: int | None = None
+    environment_summary: str | None = None
+    artifact_digest: str | None = None
+
+
+class ReportView(View, frozen=True):
+    event: str
+    index: int
+    run: str
+    signer: str
+    recorded_at: str
+    state: str
+    redacted: bool
+    reason: str | None = None
+    detail: str | None = None
+    evidence_url: str | None = None
+
+
+class RankedRun(View, frozen=True):
+    digest: str
+    rank: int
+    value: int | float
+    level: str
+    title: str
+    observed_at: str
+
+
+class CohortPage(CohortView, frozen=True):
+    at: int
+    items: list[RankedRun]
+    next: str | None
+
+
+class RecordRun(View, frozen=True):
+    digest: str
+    value: int | float
+    level: str
+    title: str
+    observed_at: str
+
+
+class KeyView(View, frozen=True):
+    id: str
+    key: str | None
+    role: str | None
+    name: str | None
+    operator: str | None
+    host: str | None
+    granted_at: int | None
+    revoked: bool
+    revoked_at: int | None
+    revocation_reason: str | None
+    distrust_from: int | None
+
+
+class EventView(View, frozen=True):
+    index: int
+    event: str
+    type: str
+    subject: str
+    signer: str
+    recorded_at: str
+    leaf: bytes
+    payload: bytes | None
+
+
+class LevelChange(View, frozen=True):
+    run: str
+    before: str | None
+    after: str
+
+
+class ManifestStatus(View, frozen=True):
+    digest: str
+    kind: str
+    index: int
+    metadata_digest: str
+
+
+class Totals(View, frozen=True):
+    """Runs by level, by source and by hardware."""
+
+    levels: dict[str, int]
+    sources: dict[str, int]
+    hardware: dict[str, int]
+
+
+def plain_number(value: float) -> int | float:
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+def evidence_view(run: RunRow, latest: HistoryRow, reruns: Sequence[RerunRow]) -> Evidence:
+    step = evidence.next_step(run, latest.level, stands=latest.stands)
+    return Evidence(latest.level, latest.contested, evidence.reasons(run, reruns), run.starting_level, step)
+
+
+def standing_view(latest: HistoryRow) -> Standing:
+    return Standing(latest.retracted, latest.superseded_by)
+
+
+def counts_view(latest: HistoryRow) -> Counts:
+    return Counts(latest.attestations, latest.open_reports, latest.reruns, latest.events)
+
+
+def cohort_view(cohort: CohortRow) -> CohortView:
+    return CohortView(cohort.id, cohort.comparison_key, ranking.profile(cohort), cohort.size, cohort.metric)
+
+
+def rerun_state(row: RerunRow, moment: datetime) -> RerunState:
+    if row.completed_at is not None:
+        return "completed"
+    return "expired" if has_expired(row.expires_at, moment) else "open"
+
+
+def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> list[RerunView]:
+    """A run's replication history. `moment` decides which unanswered requests have expired."""
+    counted = {row.request for row in evidence.confirmations(reruns)}
+    return [
+        RerunView(
+            request=row.request,
+            index=row.requested_at,
+            run=row.run,
+            runner=row.runner,
+            operator=row.operator,
+            host=row.host,
+            tolerance=row.tolerance,
+            expires_at=row.expires_at,
+            state=rerun_state(row, moment),
+            result_index=row.completed_at,
+            result_digest=row.result,
+            status=row.status,
+            value=None if row.value is None else plain_number(row.value),
+            deviation=verdicts.deviation(row.value, run.value),
+            verdict=row.verdict,
+            cause=row.cause,
+            voided=row.voided_at is not None,
+            counts=row.request in counted,
+        )
+        for row in reruns
+    ]
+
+
+def key_view(row: KeyRow) -> KeyView:
+    return KeyView(
+        id=row.id,
+        key=row.public_key,
+        role=row.role,
+        name=row.name_json and msgspec.json.decode(row.name_json),
+        operator=row.operator,
+        host=row.host,
+        granted_at=row.granted_at,
+        revoked=row.revoked_at is not None,
+        revoked_at=row.revoked_at,
+        revocation_reason=row.revocation_reason,
+        distrust_from=row.distrust_from,
+    )
