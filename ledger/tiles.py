@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import Final, Self
 
 import msgspec
@@ -91,12 +92,42 @@ def tile_reader(size: int, fetch: Callable[[Tile], bytes]) -> merkle.NodeReader:
             if len(data) != tile.width * merkle.HASH_BYTES:
                 raise Tampering("BAD_TILE", tile.path, f"has {len(data)} bytes, not {tile.width} hashes")
             fetched[tile] = merkle.split_hashes(data)
-        subtree = merkle.Frontier()
-        for below in fetched[tile][offset : offset + (1 << rise)]:
-            subtree.append(below)
-        return subtree.root()
+        return _root_of(fetched[tile][offset : offset + (1 << rise)])
 
     def read(nodes: Collection[merkle.Node]) -> dict[merkle.Node, bytes]:
         return {wanted: node(*wanted) for wanted in nodes}
 
     return read
+
+
+def verified_tiles(size: int, root: bytes, fetch: Callable[[Tile], bytes]) -> Callable[[Tile], bytes]:
+    """Wrap `fetch` so that each tile of this tree is checked, through the tiles above it, against the root."""
+    fetch = lru_cache(maxsize=32)(fetch)
+    # The partial tiles are the right edge of the tree, and together give its root.
+    if merkle.hash_spans([(0, size)], tile_reader(size, fetch)) != [root]:
+        raise Tampering("BAD_TILE", "the partial tiles", f"do not give the root signed at size {size}")
+
+    @lru_cache(maxsize=32)
+    def checked(tile: Tile) -> bytes:
+        data = fetch(tile)
+        if tile.level is None:
+            entries = unpack_bundle(data)
+            hashes = b"".join(map(merkle.leaf_hash, entries))
+            fits = pack_bundle(entries) == data and hashes == checked(Tile(0, tile.number, tile.width))
+        elif tile.width == WIDTH:
+            node = (HEIGHT * (tile.level + 1), tile.number)
+            fits = _root_of(merkle.split_hashes(data)) == tile_reader(size, checked)([node])[node]
+        else:
+            fits = True
+        if not fits:
+            raise Tampering("BAD_TILE", tile.path, f"does not fit the root signed at size {size}")
+        return data
+
+    return checked
+
+
+def _root_of(hashes: Iterable[bytes]) -> bytes:
+    subtree = merkle.Frontier()
+    for below in hashes:
+        subtree.append(below)
+    return subtree.root()

@@ -17,7 +17,7 @@ from projections import views
 from projections.checking import Unchecked, check_entries
 from projections.dossier import require_complete
 from projections.kept import Kept
-from projections.replay import Applied, LogReplay
+from projections.replay import Applied, Checked, LogReplay
 from projections.rows import HistoryRow, KeyRow
 from projections.rules.evidence import LEVELS
 
@@ -43,6 +43,20 @@ def export_lines(file: InputFile) -> Iterator[bytes]:
     return (line for _, line in file.lines(None, _EXPORT_RATIO))
 
 
+def audited(
+    replay: LogReplay, entries: Iterable[Checked], checkpoint: Checkpoint, against: Sequence[Kept] = ()
+) -> Iterator[Applied]:
+    """Replay a whole log step by step. Nothing yielded is proved until the iterator ends."""
+    holds = [_Hold(kept, replay) for kept in against]
+    for applied in replay.run(entries, checkpoint):
+        for hold in holds:
+            hold.observe(applied)
+        yield applied
+    # Only now is this history known to be the one that the log signed, so only now is a difference its fault.
+    for hold in holds:
+        hold.conclude(checkpoint)
+
+
 def audit(
     entries: Iterable[Unchecked],
     checkpoint: Checkpoint,
@@ -54,15 +68,9 @@ def audit(
 ) -> LogReplay:
     """Replay a whole log, or raise `Tampering` for the first event at fault."""
     replay = LogReplay(log_key)
-    holds = [_Hold(kept, replay) for kept in against]
     checked = (each for _, each in check_entries(entries, log_key.name, workers=workers))
-    for applied in replay.run(checked, checkpoint):
-        for hold in holds:
-            hold.observe(applied)
+    for applied in audited(replay, checked, checkpoint, against):
         observe(applied)
-    # Only now is this history known to be the one that the log signed, so only now is a difference its fault.
-    for hold in holds:
-        hold.conclude(checkpoint)
     return replay
 
 

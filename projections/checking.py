@@ -1,6 +1,7 @@
 """Checks entries on several cores, and hands them back in order with bounded memory."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -26,10 +27,10 @@ def workers_for(size: int) -> int:
 
 
 def check_entries(
-    entries: Iterable[Unchecked], origin: str, *, workers: int = 1
+    entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1
 ) -> Iterator[tuple[Unchecked, Checked]]:
     """Each entry with its checked form. A fault is raised only after all the entries before it."""
-    for chunk, (checked, fault) in _checked_chunks(_chunks(entries), origin, workers):
+    for chunk, (checked, fault) in _checked_chunks(_chunks(entries, start), origin, workers):
         yield from zip(chunk, checked, strict=False)
         if fault:
             raise fault
@@ -46,7 +47,7 @@ def _checked_chunks(
     from multiprocessing import get_context
 
     pending: deque[tuple[list[Unchecked], Future[tuple[list[Checked], LedgerError | None]]]] = deque()
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_die_with_parent)
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_start_worker)
     try:
         for start, chunk in chunks:
             pending.append((chunk, pool.submit(_check_chunk, start, chunk, origin)))
@@ -58,8 +59,8 @@ def _checked_chunks(
         pool.shutdown(cancel_futures=True)
 
 
-def _chunks(entries: Iterable[Unchecked]) -> Iterator[tuple[int, list[Unchecked]]]:
-    start = weight = 0
+def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
+    weight = 0
     chunk: list[Unchecked] = []
     for entry in entries:
         chunk.append(entry)
@@ -83,16 +84,8 @@ def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[
     return checked, None
 
 
-def _die_with_parent() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive one that is killed."""
-    import signal
-    import threading
-    from multiprocessing import parent_process
+def _start_worker() -> None:
+    from ledger.processes import exit_with_parent
 
-    def watch() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
+    exit_with_parent()

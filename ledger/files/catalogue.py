@@ -58,7 +58,7 @@ def read_catalogue(file: InputFile, advance: Callable[[int], None]) -> list[Foun
         except LedgerError as error:
             raise error.within(f"line {number}") from None
         if number % 1000 == 0:
-            advance(1000)
+            advance(number)
     return reader.finish()
 
 

@@ -38,7 +38,7 @@ def find_documents(text: str) -> Documents:
                 raise
     if _JSON_START.search(text) and not _YAML_MARK.search(text):
         return _embedded_json(text)
-    if not re.search(_TOP_KEY, text):
+    if not _YAML_MARK.search(text) and not re.search(rf"^[\"']?(?:{_TOP_KEY})[\"']?[ \t]*:", text, re.MULTILINE):
         return Documents([], text)
     from ledger.files.yaml_documents import parse_yaml  # slow to import
 

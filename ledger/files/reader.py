@@ -55,7 +55,9 @@ def _apply_page(documents: Documents, runs: list[Found]) -> None:
         why = f"this page holds {len(runs)} runs (from lines {lines}); save each page in a file of its own"
         raise Unreadable("SEVERAL_RUNS", "", why)
     if not documents.values:
-        raise Unreadable("NO_MANIFEST", "", 'is a run page without its manifest; open "Show manifest" and save again')
+        raise Unreadable(
+            "MANIFEST_NOT_SHOWN", "", 'is a run page without its manifest; open "Show manifest" and save again'
+        )
     for run in runs:
         page.check_page(documents.prose, run.manifest.digest)
         run.source = page.with_printed_source(documents.prose, run.source)

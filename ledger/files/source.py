@@ -50,6 +50,8 @@ class InputFile:
         try:
             return data.decode()
         except UnicodeDecodeError as cause:
+            if b"\0" in data:
+                raise Unreadable("BINARY_FILE", self.name, "is not a text file") from None
             line = data.count(b"\n", 0, cause.start) + 1
             why = f"line {line} is neither UTF-8 nor UTF-16 text; save the file as UTF-8"
             raise Unreadable("NOT_TEXT", self.name, why) from None

@@ -52,8 +52,9 @@ sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        parsed = _parse_url(url)
+    def __init__(self, place: str | Path) -> None:
+        """`place` is a database URL, or the path of a SQLite file."""
+        parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else _parse_url(place)
         self.postgres: Final = parsed.get_backend_name() == "postgresql"
         self.file: Final = None if self.postgres else Path(parsed.database or "")
         self.name: Final = str(self.file or parsed.set(drivername="postgresql", query={}).render_as_string())
@@ -117,7 +118,7 @@ class Database:
     def change_schema(self) -> Iterator[sa.Connection]:
         """A SQLAlchemy connection in a transaction that excludes other schema changes."""
         try:
-            with self.engine.connect() as connection:
+            with self.engine.begin() as connection:  # tells Alembic that committing is not its job
                 session = Session(connection.connection.dbapi_connection, postgres=self.postgres)
                 begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else "BEGIN IMMEDIATE"
                 with _transaction(session, begin):

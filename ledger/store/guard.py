@@ -60,7 +60,7 @@ class ForkGuard:
         """Meet this node's other workers in the file that they share: the newer checkpoint wins."""
         if self._file is None:
             return
-        with locked(self._file.with_suffix(".lock")):
+        with locked(self._file.parent):
             newest, self._saved = self._newest, self._read_file()
             if self._saved and (newest is None or newest.size <= self._saved.size):
                 self.remember(self._saved)

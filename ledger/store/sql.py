@@ -108,7 +108,11 @@ class Session:
         self._cursor.execute(*self._bind(query, parameters))
 
     def run_sql(self, text: str) -> None:
-        self._cursor.execute(text)
+        self._cursor.execute(text, **({"binary": False, "prepare": False} if self.postgres else {}))
+
+    def accepts_writes(self) -> bool:
+        """False on a PostgreSQL standby."""
+        return not self.postgres or self._cursor.execute("SHOW transaction_read_only").fetchone()[0] == "off"
 
     def stream(self, query: Query, **parameters: Any) -> Generator[Record, None, None]:
         """Rows of a result too large to hold. Needs a transaction, and must be closed before that ends."""

@@ -1,6 +1,6 @@
 """Filling an empty database from a log: a new ledger's single event, or a whole export."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import tee
 from typing import Final
@@ -20,7 +20,9 @@ from ledger.store.database import Database
 from ledger.store.log import Log
 from ledger.store.sequencer import Growth, move_head
 from ledger.times import format_time
+from projections.audit import audited
 from projections.checking import Unchecked, check_entries, workers_for
+from projections.kept import Kept
 from projections.replay import LogReplay
 from projections.rows import Row
 from projections.rules.policy import erased_by
@@ -43,6 +45,8 @@ def load(
     entries: Iterable[Unchecked],
     checkpoint: Checkpoint,
     log_key: VerifierKey,
+    *,
+    against: Sequence[Kept] = (),
     progress: Progress = lambda done, total: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
@@ -55,7 +59,7 @@ def load(
         session.insert(schema.head, [(1, 0, "", "", b"", 0)])
         tree, weight = Growth(merkle.Frontier()), 0
         rows: list[Row] = []
-        for applied in replay.run((checked for _, checked in pairs), checkpoint):
+        for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
             raw, event = next(twins)[0], applied.checked.event
             entry = decode_entry(raw, tree.size) if isinstance(raw, bytes) else raw
             tree.add(event.id, entry.leaf, entry.payload, erases=erased_by(event, applied.rows))

@@ -11,43 +11,52 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
-from keys.files import parse_private_key, write_private_key
-from keys.note import VerifierKey
-from ledger.errors import Conflict, Tampering, Unavailable, Unreadable
+from keys.files import parse_private_key
+from ledger.errors import Tampering, Unavailable, Unreadable
 from ledger.files.source import InputFile
 from ledger.store.database import Database
 from ledger.store.guard import ForkGuard
 from ledger.store.log import Log
 from ledger.store.quotas import RateLimits
-from ledger.store.revisions import migrate, require_current_schema
+from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
 from ledger.times import now
-from projections.store import loading
 from projections.store.cohorts import RankMemory
 from projections.store.projector import StoredProjection
 from projections.store.reading import Reading
 
 
 class Home(msgspec.Struct, frozen=True):
-    """Where a ledger lives. Without a URL its database is a SQLite file in the folder."""
+    """Where a ledger lives. Without a URL its database is a SQLite file in the folder. A reader needs no folder."""
 
-    folder: Path
+    folder: Path | None
     database_url: str | None = None
 
     @property
     def log_key_file(self) -> Path:
-        return self.folder / "log.key"
+        return self._file("log.key")
 
     @property
     def admin_key_file(self) -> Path:
-        return self.folder / "admin.key"
+        return self._file("admin.key")
 
     @property
     def checkpoint_file(self) -> Path:
-        return self.folder / "checkpoint"
+        return self._file("checkpoint")
+
+    def has_log_key(self) -> bool:
+        return self.folder is not None and self.log_key_file.exists()
+
+    def read_log_key(self) -> PrivateKey:
+        return read_key(self.log_key_file)
 
     def database(self) -> Database:
-        return Database(self.database_url or f"sqlite:///{self.folder.absolute() / 'ledger.db'}")
+        return Database(self.database_url or self._file("ledger.db").absolute())
+
+    def _file(self, name: str) -> Path:
+        if self.folder is None:
+            raise Unreadable("NO_DATA_FOLDER", "--data", f"is needed to find {name}")
+        return self.folder / name
 
     def holds_ledger(self) -> bool:
         with self.database() as database:
@@ -67,34 +76,6 @@ def read_key(path: Path) -> PrivateKey:
         return parse_private_key(InputFile(path).text())
     except FormatError as cause:
         raise Unreadable("BAD_KEY_FILE", str(path), str(cause)) from None
-
-
-def initialise(home: Home, origin: str, clock: Callable[[], datetime] = now) -> VerifierKey:
-    """Create the keys, the schema and event 0."""
-    log, admin = PrivateKey.generate(), PrivateKey.generate()
-    try:
-        log_key = VerifierKey(origin, log.public)
-        if len(origin) > 255:
-            raise FormatError("is longer than 255 characters")
-    except FormatError as cause:
-        raise Unreadable("BAD_ORIGIN", "--origin", f"{cause}; use a name like ledger.example.org") from None
-    if home.holds_ledger():
-        raise Conflict("ALREADY_INITIALISED", home.database().name, "already holds a ledger")
-    for file in (home.log_key_file, home.admin_key_file, home.checkpoint_file):
-        if file.exists():
-            # The key may have signed a log whose database is lost or elsewhere. A second event 0 would fork it.
-            why = (
-                "exists, but the database is empty; check --database-url, use `kiledger restore`, or pick a new folder"
-            )
-            raise Conflict("ALREADY_INITIALISED", str(file), why)
-    entry, checkpoint = loading.genesis(origin, log=log, admin=admin, now=clock())
-    home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with home.database() as database:
-        migrate(database)
-        write_private_key(home.log_key_file, log)
-        write_private_key(home.admin_key_file, admin)
-        loading.load(database, [entry], checkpoint, log_key)
-    return log_key
 
 
 class Node:
@@ -117,7 +98,7 @@ class Node:
         self._log_key_text = str(self.log_key)
         self.ranks: Final = RankMemory()
         self.guard: Final = ForkGuard(self.log_key, None if read_only else home.checkpoint_file)
-        self._key = None if read_only else read_key(home.log_key_file)
+        self._key = None if read_only else home.read_log_key()
         self._sequencer = None
         if self._key:
             if self._key.public != self.log_key.public:
@@ -139,19 +120,23 @@ class Node:
     @property
     def sequencer(self) -> Sequencer:
         if self._sequencer is None:
-            raise _read_only()
+            raise refused_as_read_only()
         return self._sequencer
 
     @property
     def signing_key(self) -> PrivateKey:
         if self._key is None:
-            raise _read_only()
+            raise refused_as_read_only()
         return self._key
 
     @contextmanager
     def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[Reading]:
         with self.database.snapshot() if snapshot else self.database.read() as session:
             yield Reading(session, self._log_key_text, at)
+
+    def checkpoint_of(self, snapshot: Reading) -> str:
+        """The checkpoint that a snapshot ends at, to be given out."""
+        return self.guard.give_out(snapshot.log).checkpoint
 
     def close(self) -> None:
         try:
@@ -166,5 +151,5 @@ class Node:
         self.close()
 
 
-def _read_only() -> Unavailable:
+def refused_as_read_only() -> Unavailable:
     return Unavailable("READ_ONLY", "this node", "is read-only and has no log key; ask a node that accepts writes")

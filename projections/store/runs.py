@@ -42,6 +42,7 @@ _IN_COHORT = Query(sa.select(_r.log_index).where(_r.cohort == sa.bindparam("coho
 _rerun_runs = sa.select(t.reruns.c.run).where(t.reruns.c.result.is_not(None))
 _RAISED = Query(
     sa.select(_r.log_index, _r.starting_level, t.history.c.level)
+    .select_from(t.runs)
     .join(t.history, t.in_force(t.history, "run", _r.digest))
     .where(_r.digest.in_(_rerun_runs))
 )

@@ -1,0 +1,55 @@
+"""What every request gets, routed or not: an id, safe headers, a log line, metrics, and HEAD."""
+
+import re
+import secrets
+import time
+from typing import Any, Final
+
+from litestar import Litestar
+
+from api import metrics
+from api.logs import log
+
+_GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
+_NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
+
+
+class Edge:
+    """An ASGI app around the Litestar one, whose own middleware does not see unrouted requests."""
+
+    def __init__(self, app: Litestar, *, log_requests: bool) -> None:
+        self.app: Final = app
+        self._log_requests = log_requests
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        started, method, status = time.perf_counter(), scope["method"], 0
+        given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
+        request_id = scope["request_id"] = given.decode() if _GIVEN_ID.fullmatch(given) else secrets.token_hex(8)
+        if method == "HEAD":
+            scope["method"] = "GET"
+
+        async def answer(message: Any) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
+            elif method == "HEAD":
+                if message.get("more_body"):
+                    return
+                message["body"] = b""
+            await send(message)
+
+        try:
+            await self.app(scope, receive, answer)
+        finally:
+            seconds, route = time.perf_counter() - started, scope.get("path_template") or "unknown"
+            metrics.observe_request(method, route, status, seconds)
+            if self._log_requests:
+                fields = {"code": scope["problem_code"]} if "problem_code" in scope else {}
+                elapsed_ms = round(seconds * 1000, 1)
+                log.info(
+                    "request", request_id=request_id, method=method, route=route, status=status, ms=elapsed_ms, **fields
+                )

@@ -1,0 +1,57 @@
+"""JSON logs on standard error. They hold no body, no query string and no error detail that quotes either."""
+
+import logging
+import sys
+import traceback
+from typing import Any
+
+import msgspec
+import structlog
+
+log = structlog.get_logger()
+
+# Granian's own messages, in the same form.
+STDLIB_LOGGING: dict[str, Any] = {
+    "handlers": {"json": {"()": "api.logs.Forwarder"}},
+    "loggers": {"_granian": {"handlers": ["json"], "level": "WARNING", "propagate": False}},
+}
+
+
+class Forwarder(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.log(record.levelno, record.getMessage(), **describe(record.exc_info[1] if record.exc_info else None))
+
+
+class _Lines:
+    """One write a line, so that workers' lines do not interleave."""
+
+    def write(self, line: bytes) -> None:
+        try:
+            sys.stderr.buffer.write(line)
+            sys.stderr.buffer.flush()
+        except (OSError, ValueError):  # a full disk or a closed pipe must not fail the request
+            return
+
+    debug = info = warning = error = critical = write
+
+
+def configure_logging() -> None:
+    encode = msgspec.json.Encoder(enc_hook=str).encode
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            lambda logger, level, event: encode(event) + b"\n",
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=lambda: _Lines(),
+        cache_logger_on_first_use=True,
+    )
+
+
+def describe(error: BaseException | None) -> dict[str, Any]:
+    """An exception's type and stack. Its message is left out, because it may quote a note."""
+    if error is None:
+        return {}
+    frames = traceback.extract_tb(error.__traceback__)
+    return {"error": type(error).__name__, "stack": [f"{each.filename}:{each.lineno} {each.name}" for each in frames]}

@@ -1,0 +1,134 @@
+"""The OpenAPI document. Litestar describes the routes; this adds the bodies that handlers read or send raw."""
+
+import json
+from typing import Any, Final
+
+import msgspec
+from litestar import Litestar, get
+
+from api.problems import AnyRequest
+from api.wire import PROBLEM_TYPE, ManifestQuery, Problem
+from ledger.events.predicates import PREDICATES
+from ledger.events.statement import PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE
+from ledger.limits import BATCH_EVENTS
+from ledger.manifests.fields import Metadata
+from ledger.manifests.manifest import API_VERSION, SPECS
+from projections.dossier import Dossier
+
+_READ_PROBLEMS: Final = {
+    "404": "Unknown",
+    "409": "A prefix fits more than one",
+    "422": "A parameter is invalid",
+    "503": "Try again",
+}
+_WRITE_PROBLEMS: Final = {
+    "400": "Malformed, or badly signed",
+    "403": "The signer lacks the authority",
+    "404": "Names an unknown run or event",
+    "409": "Conflicts with the log",
+    "413": "Too large",
+    "422": "Breaks a rule",
+    "429": "Rate limited; see Retry-After",
+    "503": "Try again: sending the same event twice is safe",
+}
+_BASE64: Final = {"type": "string", "contentEncoding": "base64"}
+
+
+@get("/openapi.json", include_in_schema=False)
+async def get_openapi(request: AnyRequest) -> dict[str, Any]:
+    return document(request.app)
+
+
+def document(app: Litestar) -> dict[str, Any]:
+    if "openapi" not in app.state:
+        app.state["openapi"] = _complete(app.openapi_schema.to_schema())
+    described: dict[str, Any] = app.state["openapi"]
+    return described
+
+
+def _complete(described: dict[str, Any]) -> dict[str, Any]:
+    operations = {
+        operation["operationId"]: operation for path in described["paths"].values() for operation in path.values()
+    }
+    described["components"]["schemas"] = _signed_schemas() | described["components"]["schemas"]
+    for operation in operations.values():
+        operation["responses"].pop("400", None)
+        problems = _WRITE_PROBLEMS if operation["operationId"].startswith(("submit", "lookUp")) else _READ_PROBLEMS
+        for status, meaning in problems.items():
+            operation["responses"][status] = {
+                "description": meaning,
+                "content": {PROBLEM_TYPE: {"schema": _ref("Problem")}},
+            }
+    batch = {"type": "array", "items": _ref("Envelope"), "maxItems": BATCH_EVENTS}
+    for name, schema in (
+        ("submitEvent", _ref("Envelope")),
+        ("submitBatch", batch),
+        ("lookUpManifests", _ref("ManifestQuery")),
+    ):
+        operations[name]["requestBody"] = {"required": True, **_json(schema)}
+    submitted = operations["submitEvent"]["responses"]
+    submitted["201"]["description"] = "Appended"
+    submitted["200"] = {**submitted["201"], "description": "In the log already"}
+    operations["getManifest"]["responses"]["200"] = {"description": "The manifest", **_json(_ref("Manifest"))}
+    operations["getDossier"]["responses"]["200"] = {"description": "The dossier", **_json(_ref("Dossier"))}
+    operations["getExport"]["responses"]["200"] = {
+        "description": 'A line {"format", "checkpoint"}, then a line {"leaf", "payload"} for each event',
+        "content": {"application/jsonl": {"schema": {"type": "string"}}},
+    }
+    return described
+
+
+def _signed_schemas() -> dict[str, Any]:
+    shapes = [Problem, ManifestQuery, Dossier, Metadata, *SPECS.values(), *PREDICATES.values()]
+    components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")[1]
+    # Python's \Z is JSON Schema's $.
+    schemas: dict[str, Any] = _without_nulls(json.loads(json.dumps(components).replace(r'\\Z"', '$"')))
+    for shape in PREDICATES.values():
+        predicate = schemas[shape.__name__]
+        predicate["required"] += ["origin", "publicKey", "issuedAt"]
+        for member in ("origin", "publicKey", "issuedAt"):
+            del predicate["properties"][member]["default"]
+    schemas["ManifestIngested"]["properties"]["manifest"] = _ref("Manifest")
+    schemas["RerunCompleted"]["properties"] |= {"run": _ref("Manifest"), "environment": _ref("Manifest")}
+    subject = _object(digest=_object(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}))
+    statements = [
+        _object(
+            _type={"const": STATEMENT_TYPE},
+            subject={"type": "array", "items": subject, "minItems": 1, "maxItems": 1},
+            predicateType={"const": PREDICATE_PREFIX + name},
+            predicate=_ref(shape.__name__),
+        )
+        for name, shape in PREDICATES.items()
+    ]
+    manifests = [
+        _object(apiVersion={"const": API_VERSION}, kind={"const": kind}, metadata=_ref("Metadata"), spec=_ref(kind))
+        for kind in SPECS
+    ]
+    envelope = _object(
+        payloadType={"const": PAYLOAD_TYPE},
+        payload={**_BASE64, "contentMediaType": PAYLOAD_TYPE, "contentSchema": _ref("Statement")},
+        signatures={"type": "array", "items": _object(sig=_BASE64), "minItems": 1, "maxItems": 1},
+    )
+    return schemas | {"Manifest": {"oneOf": manifests}, "Statement": {"oneOf": statements}, "Envelope": envelope}
+
+
+def _without_nulls(schema: Any) -> Any:
+    """An optional member of a signed document is left out, never null."""
+    if not isinstance(schema, dict):
+        return schema
+    if "anyOf" in schema and schema.get("default", ...) is None:
+        options = [option for option in schema["anyOf"] if option != {"type": "null"}]
+        return options[0] if len(options) == 1 else {"anyOf": options}
+    return {name: _without_nulls(value) for name, value in schema.items()}
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _ref(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}

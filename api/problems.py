@@ -1,0 +1,48 @@
+"""Every failure leaves as a problem document."""
+
+from http import HTTPStatus
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, ValidationException
+
+from api.logs import describe, log
+from api.wire import PROBLEM_TYPE, Problem, problem, problem_of
+from ledger.errors import LedgerError, Refusal
+
+AnyRequest = Request[Any, Any, Any]
+
+
+def diagnose(request: AnyRequest, error: Exception) -> Problem:
+    """The problem to tell the caller of. What is not the caller's fault is also logged."""
+    scope: Any = request.scope
+    if isinstance(error, LedgerError):
+        found = problem_of(error)
+        if not isinstance(error, Refusal):
+            log.warning("unavailable", request_id=scope["request_id"], code=error.code, detail=found.detail)
+        if error.code == "DATABASE_UNAVAILABLE":  # its host and user are for the log alone
+            found = problem(503, error.code, "database", "cannot answer now; it is safe to try again", 1)
+    elif isinstance(error, ValidationException):
+        first = error.extra[0] if isinstance(error.extra, list) and error.extra else {}
+        found = problem(
+            422, "INVALID_PARAMETER", str(first.get("key", "query")), str(first.get("message", error.detail))
+        )
+    elif isinstance(error, HTTPException) and error.status_code < 500:
+        found = problem(error.status_code, HTTPStatus(error.status_code).name, scope["path"], error.detail)
+    else:
+        log.error("failed", request_id=scope["request_id"], **describe(error))
+        found = problem(500, "INTERNAL_ERROR", "server", f"failed; quote the request id {scope['request_id']}")
+    scope["problem_code"] = found.code
+    return found
+
+
+def problem_headers(found: Problem, error: Exception) -> dict[str, str]:
+    headers = {"Cache-Control": "no-store", **(getattr(error, "headers", None) or {})}
+    if found.retry_after is not None:
+        headers["Retry-After"] = str(found.retry_after)
+    return headers
+
+
+def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem]:
+    found = diagnose(request, error)
+    return Response(found, status_code=found.status, media_type=PROBLEM_TYPE, headers=problem_headers(found, error))

@@ -1,0 +1,106 @@
+"""Writing events, and reading them back."""
+
+from typing import Any
+
+import msgspec
+from litestar import Response, get, post
+from litestar.response import Stream
+
+from api import metrics
+from api.intake import Body, open_batch
+from api.problems import AnyRequest
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
+from api.service import service_of
+from api.wire import BatchItem, BatchReply, ProvedEvent, problem_of
+from api.writer import Outcome
+from ledger import limits
+from ledger.errors import Refusal
+from ledger.events.statement import Event, open_envelope
+from ledger.export import export_chunks
+from ledger.receipt import Receipt
+from projections.store import records
+from projections.store.reading import Reading
+from projections.views import EventView, LevelChange, Page
+
+_INLINE_BYTES = 64 * limits.KIB
+
+
+@post("/v1/events", operation_id="submitEvent", summary="Append one signed event")
+async def submit(request: AnyRequest) -> Response[Receipt]:
+    """Answers 201 once the event is durable, or 200 if it was in the log already."""
+    service = service_of(request)
+    origin = service.node.origin
+    with Body(service.intake) as body:
+        try:
+            data = await body.read(
+                request.scope, request.receive, limit=limits.ENVELOPE_BYTES, code="ENVELOPE_TOO_LARGE"
+            )
+            # A small envelope is checked sooner than a thread could be woken for it.
+            small = len(data) < _INLINE_BYTES
+            event = open_envelope(data, origin) if small else await service.at_door(lambda: open_envelope(data, origin))
+            (outcome,) = await service.append([event], request.scope)
+            if isinstance(outcome, Refusal):
+                raise outcome
+        except Refusal as refusal:
+            metrics.refused.labels(refusal.code).inc()
+            raise
+    return Response(outcome.receipt, status_code=201 if outcome.new else 200)
+
+
+@post("/v1/events/batch", status_code=200, operation_id="submitBatch", summary="Append up to 1,000 events, in order")
+async def submit_batch(request: AnyRequest) -> BatchReply:
+    """Each event is accepted or refused by itself, and has its own status."""
+    service = service_of(request)
+    with Body(service.intake) as body:
+        data = await body.read(request.scope, request.receive, limit=limits.BATCH_BYTES, code="BATCH_TOO_LARGE")
+        opened = await service.at_door(lambda: open_batch(data, service.node.origin))
+        events = [each for each in opened if isinstance(each, Event)]
+        outcomes = iter(await service.append(events, request.scope) if events else ())
+    return BatchReply([_item(next(outcomes) if isinstance(each, Event) else each) for each in opened])
+
+
+@get("/v1/events", operation_id="listEvents", summary="Events in log order")
+async def list_events(
+    request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> Page[EventView]:
+    """The cursor is a log index. A page of large events may hold fewer than `limit`."""
+    return await service_of(request).read(lambda reading: records.event_page(reading, limit, cursor), at)
+
+
+@get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")
+async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
+    """Takes an event id or its prefix, or a log index of up to 7 digits."""
+    service = service_of(request)
+
+    def read(reading: Reading) -> ProvedEvent:
+        (event,) = records.events_at(reading, [reading.event_index(id)])
+        receipt = reading.log.receipt(event.index, event.leaf, service.node.guard.give_out(reading.log))
+        members: dict[str, Any] = msgspec.structs.asdict(event)
+        return ProvedEvent(**members, receipt=receipt)
+
+    return await service.read(read)
+
+
+@get("/v1/events/{id:str}/level-changes", operation_id="getLevelChanges", summary="The levels that an event changed")
+async def get_level_changes(request: AnyRequest, id: Name) -> Page[LevelChange]:
+    return Page(await service_of(request).read(lambda reading: records.level_changes(reading, reading.event_index(id))))
+
+
+@get("/v1/export", operation_id="getExport", media_type="application/jsonl", summary="The whole log, from one snapshot")
+async def get_export(request: AnyRequest) -> Stream:
+    service = service_of(request)
+    return await service.download(
+        lambda reading: export_chunks(service.node.checkpoint_of(reading), reading.log.pages(reading.size)),
+        "application/jsonl",
+    )
+
+
+def _item(outcome: Outcome) -> BatchItem:
+    if isinstance(outcome, Refusal):
+        metrics.refused.labels(outcome.code).inc()
+        found = problem_of(outcome)
+        return BatchItem(found.status, problem=found)
+    return BatchItem(201 if outcome.new else 200, outcome.receipt)
+
+
+ROUTES = [submit, submit_batch, list_events, get_event, get_level_changes, get_export]

@@ -1,0 +1,128 @@
+"""The ledger itself, its manifests, its keys and its queues."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from litestar import get, post
+from litestar.params import QueryParameter
+
+from api.intake import Body
+from api.problems import AnyRequest
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
+from api.service import service_of
+from api.wire import LogSize, ManifestQuery
+from ledger.errors import Invalid
+from ledger.events.predicates import POLICY
+from ledger.limits import MIB
+from ledger.shapes import convert
+from ledger.strict_json import parse_json
+from ledger.times import format_time
+from projections import views
+from projections.store import histories, records, runs
+from projections.store.reading import Reading, digest_prefix
+from projections.views import Page
+
+
+@get("/v1/ledger", operation_id="getLedger", summary="The ledger's origin, key and size")
+async def get_ledger(request: AnyRequest) -> views.LedgerView:
+    service = service_of(request)
+    head, log_key = await service.read(lambda reading: reading.head), service.node.log_key
+    return views.LedgerView(log_key.name, str(log_key), head.size, POLICY, head.recorded_at)
+
+
+@get("/v1/ledger/size", operation_id="getSizeAt", summary="The log's size at a moment")
+async def get_size_at(
+    request: AnyRequest, time: Annotated[str, QueryParameter(max_length=64, description="RFC 3339, UTC by default")]
+) -> LogSize:
+    try:
+        given = datetime.fromisoformat(time)
+        moment = format_time(given if given.tzinfo else given.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise Invalid("INVALID_PARAMETER", "time", "must be a time like 2026-09-01T10:00:00Z") from None
+    return LogSize(await service_of(request).read(lambda reading: reading.log.size_at(moment, reading.size)))
+
+
+@get("/v1/totals", operation_id="getTotals", summary="Runs by level, source and hardware")
+async def get_totals(request: AnyRequest, at: At = None) -> views.Totals:
+    return await service_of(request).read(runs.totals, at)
+
+
+@get("/v1/manifests/{digest:str}", operation_id="getManifest", summary="A manifest, normalised")
+async def get_manifest(request: AnyRequest, digest: Name, at: At = None) -> dict[str, Any]:
+    return await service_of(request).read(lambda reading: records.manifest(reading, digest).document, at)
+
+
+@post("/v1/manifest-lookups", status_code=200, operation_id="lookUpManifests", summary="Which manifests are held")
+async def look_up_manifests(request: AnyRequest) -> Page[views.ManifestStatus]:
+    """Changes nothing. It is a POST only because 1,000 digests do not fit a URL."""
+    service = service_of(request)
+    with Body(service.intake) as body:
+        data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
+    digests = convert(parse_json(data, "body"), ManifestQuery, "body").digests
+    return Page(await service.read(lambda reading: records.manifest_statuses(reading, digests)))
+
+
+@get("/v1/keys", operation_id="listKeys", summary="Granted keys, revoked ones included")
+async def list_keys(
+    request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> Page[views.KeyView]:
+    return await service_of(request).read(lambda reading: records.key_page(reading, limit, cursor), at)
+
+
+@get("/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted or revoked")
+async def get_key(request: AnyRequest, id: Name, at: At = None) -> views.KeyView:
+    return await service_of(request).read(lambda reading: records.key(reading, id), at)
+
+
+@get("/v1/keys/{id:str}/acts", operation_id="listActs", summary="What a key did as a maintainer or admin")
+async def list_acts(
+    request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Page[views.EventView]:
+    """The cursor is a log index."""
+    return await service_of(request).read(lambda reading: records.act_page(reading, id, limit, cursor))
+
+
+@get("/v1/reruns", operation_id="listReruns", summary="The rerun queue")
+async def list_reruns(
+    request: AnyRequest,
+    runner: Filter = None,
+    wanted: Annotated[views.RerunState | None, QueryParameter(name="state")] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Page[views.RerunView]:
+    def read(reading: Reading) -> Page[views.RerunView]:
+        key_id = digest_prefix(runner) if runner else None
+        if key_id and len(key_id) < len("sha256:") + 64:
+            key_id = records.key(reading, key_id).id
+        return histories.rerun_page(reading, limit, cursor, runner=key_id, state=wanted)
+
+    return await service_of(request).read(read, at)
+
+
+@get("/v1/reports", operation_id="listReports", summary="The report queue")
+async def list_reports(
+    request: AnyRequest,
+    wanted: Annotated[views.ReportState | None, QueryParameter(name="state")] = None,
+    run: Filter = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Page[views.ReportView]:
+    return await service_of(request).read(
+        lambda reading: histories.report_page(reading, limit, cursor, state=wanted, run=run or None), at
+    )
+
+
+ROUTES = [
+    get_ledger,
+    get_size_at,
+    get_totals,
+    get_manifest,
+    look_up_manifests,
+    list_keys,
+    get_key,
+    list_acts,
+    list_reruns,
+    list_reports,
+]

@@ -1,0 +1,103 @@
+"""Runs, their histories, and their cohorts."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from litestar import get
+from litestar.params import FromQuery, QueryParameter
+from litestar.response import Stream
+
+from api.problems import AnyRequest
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
+from api.service import service_of
+from ledger.checkpoint import open_checkpoint
+from projections import views
+from projections.rules.evidence import Level
+from projections.store import cohorts, histories, runs
+from projections.store.dossiers import dossier_chunks
+from projections.store.reading import Reading, digest_prefix
+from projections.views import Page
+
+
+@get("/v1/runs", operation_id="listRuns", summary="Find runs, in the order they were ingested")
+async def list_runs(
+    request: AnyRequest,
+    q: Filter = None,
+    source: Filter = None,
+    external_id: Annotated[str | None, QueryParameter(name="externalId", max_length=500)] = None,
+    level: FromQuery[Level | None] = None,
+    hardware: Filter = None,
+    cohort: Filter = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Page[views.RunView]:
+    """Each word of `q` must start a word of the title, name, source, hardware, digest or an external id."""
+    service, wanted = service_of(request), runs.RunFilter(q, source, external_id, level, hardware, cohort)
+    return await service.read(lambda reading: runs.run_page(reading, wanted, limit, cursor, service.node.ranks), at)
+
+
+@get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
+async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
+    service = service_of(request)
+    return await service.read(lambda reading: runs.run_view(reading, digest, service.node.ranks), at)
+
+
+@get("/v1/runs/{digest:str}/history", operation_id="getHistory", summary="Every event that touched a run")
+async def get_history(
+    request: AnyRequest, digest: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> Page[views.HistoryItem]:
+    return await service_of(request).read(lambda reading: histories.history_page(reading, digest, limit, cursor), at)
+
+
+@get("/v1/runs/{digest:str}/reruns", operation_id="getRunReruns", summary="A run's controlled reruns")
+async def get_reruns(
+    request: AnyRequest, digest: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> Page[views.RerunView]:
+    return await service_of(request).read(lambda reading: histories.run_rerun_page(reading, digest, limit, cursor), at)
+
+
+@get("/v1/runs/{digest:str}/attestations", operation_id="getAttestations", summary="Community statements on a run")
+async def get_attestations(
+    request: AnyRequest,
+    digest: Name,
+    signer: Filter = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Page[views.AttestationView]:
+    """`signer` is a whole key id."""
+    key_id = digest_prefix(signer) if signer else None
+    return await service_of(request).read(
+        lambda reading: histories.attestation_page(reading, digest, limit, cursor, signer=key_id), at
+    )
+
+
+@get("/v1/runs/{digest:str}/dossier", operation_id="getDossier", summary="A run's offline proof")
+async def get_dossier(request: AnyRequest, digest: Name) -> Stream:
+    service = service_of(request)
+    node, key = service.node, service.node.signing_key
+
+    def produce(reading: Reading) -> Iterator[bytes]:
+        return dossier_chunks(reading, digest, open_checkpoint(node.checkpoint_of(reading), node.log_key), key)
+
+    return await service.download(produce, "application/json")
+
+
+@get("/v1/cohorts/{id:str}", operation_id="getCohort", summary="A cohort's eligible runs, ranked")
+async def get_cohort(
+    request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> views.CohortPage:
+    """Takes a cohort id or a comparison key. Later pages are read at the log size of the first."""
+    size = cohorts.cursor_size(cursor) or at
+    return await service_of(request).read(lambda reading: cohorts.cohort_page(reading, id, limit, cursor), size)
+
+
+@get("/v1/cohorts/{id:str}/records", operation_id="getRecords", summary="A cohort's record progression")
+async def get_records(
+    request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> Page[views.RecordRun]:
+    return await service_of(request).read(lambda reading: cohorts.record_page(reading, id, limit, cursor), at)
+
+
+ROUTES = [list_runs, get_run, get_history, get_reruns, get_attestations, get_dossier, get_cohort, get_records]

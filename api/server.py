@@ -1,0 +1,66 @@
+"""Serving the app with Granian."""
+
+import gc
+import os
+import socket
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any, Final
+
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
+
+from api.logs import STDLIB_LOGGING, configure_logging
+from api.settings import Settings
+from ledger.errors import Unreadable
+from ledger.processes import exit_with_parent
+
+DRAIN_S: Final = 20
+
+
+def claim_port(host: str, port: int) -> tuple[str, int]:
+    """The address to bind, with a free port for 0. Granian would silently share a port with another Granian."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.create_server(address[:2], family=family) as probe:
+            return str(address[0]), probe.getsockname()[1]
+    except OSError as cause:
+        why = f"cannot be listened on ({cause.strerror}); choose another --host or --port"
+        raise Unreadable("CANNOT_LISTEN", f"{host}:{port}", why) from None
+
+
+def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the requests in hand."""
+    configure_logging()
+    with TemporaryDirectory(prefix="kiledger-metrics-") as shared:
+        # prometheus_client reads this when it is imported, which happens in each worker.
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+        server = Granian(
+            "kiledger",
+            address=address,
+            port=port,
+            workers=workers,
+            interface=Interfaces.ASGI,
+            loop=Loops.uvloop,
+            runtime_mode=RuntimeModes.st,
+            http=HTTPModes.http1,
+            http1_settings=HTTP1Settings(header_read_timeout=10_000),
+            websockets=False,
+            respawn_failed_workers=True,
+            workers_kill_timeout=DRAIN_S,
+            log_level=LogLevels.warning,
+            log_dictconfig=STDLIB_LOGGING,
+        )
+        server.serve(target_loader=partial(_load_worker, settings), wrap_loader=False)
+
+
+def _load_worker(settings: Settings) -> Any:
+    from api.app import create_app
+
+    exit_with_parent()
+    configure_logging()
+    app = create_app(settings)
+    gc.freeze()  # collections then skip the objects made at start-up
+    return app

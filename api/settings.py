@@ -1,0 +1,23 @@
+"""How one node is run."""
+
+from ipaddress import IPv4Network, IPv6Network
+
+import msgspec
+
+from ledger.store.quotas import RateLimits
+from projections.store.node import Home
+
+
+class Settings(msgspec.Struct, frozen=True):
+    home: Home
+    read_only: bool = False
+    rates: RateLimits | None = RateLimits()
+    # Only these may say, in X-Forwarded-For, whom they speak for.
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    # How long a body may pause, and how long all of it may take.
+    body_pause_s: float = 10
+    body_timeout_s: float = 120
+    # Per worker. Beyond these, writers are told to try again.
+    queued_events: int = 4000
+    buffered_bytes: int = 96 * 1024 * 1024
+    log_requests: bool = True

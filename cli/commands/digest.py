@@ -1,0 +1,43 @@
+"""`kiledger digest`. It is run on every file in a pipeline, so it imports as little as it can."""
+
+import re
+
+import click
+
+from cli import output
+from cli.inputs import manifests_in
+from ledger.errors import Tampering
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@click.option("--expect", metavar="DIGEST", help="Fail unless a manifest has this digest, or this prefix.")
+@output.json_option
+def digest(files: tuple[str, ...], expect: str | None) -> None:
+    """Validate manifests and print their digests. Works offline.
+
+    FILES are run pages, bundles, JSON or YAML manifests, catalogue exports, folders of them, or - for standard
+    input. Digests that a file states about its own content are checked.
+    """
+    wanted = re.fullmatch(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", (expect or "").strip().lower())
+    if expect is not None and not wanted:
+        raise click.BadParameter("must be a digest, or its first 8 or more hex digits", param_hint="--expect")
+    items = [
+        {
+            "digest": each.manifest.digest,
+            "kind": each.manifest.kind,
+            "name": each.manifest.metadata.name,
+            "file": each.file,
+        }
+        for each in manifests_in(files)
+    ]
+    if wanted and not any(item["digest"].startswith("sha256:" + wanted[1]) for item in items):
+        why = f"no manifest has the digest {expect}; the first, a {items[0]['kind']}, has {items[0]['digest']}"
+        raise Tampering("DIGEST_MISMATCH", ", ".join(files), why)
+
+    def for_people() -> None:
+        several = len({item["file"] for item in items}) > 1
+        for item in items:
+            output.say(f"{item['digest']}  {item['kind']:<22}  {item['name']}" + f"  ({item['file']})" * several)
+
+    output.result({"items": items}, for_people)

@@ -1,0 +1,69 @@
+"""`kiledger ingest`."""
+
+import gc
+
+import click
+import msgspec
+
+from api import ingestion
+from cli import output
+from cli.inputs import manifests_in
+from cli.options import Target, key_option, ledger_options
+from cli.output import counted
+from cli.signing import private_key
+from ledger.events.predicates import Source
+from ledger.shapes import convert
+
+_LISTED = 10
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
+@key_option
+@ledger_options
+def ingest(target: Target, files: tuple[str, ...], source: str | None, key_name: str | None) -> None:
+    """Sign manifests into the ledger, dependencies first. Needs the role ingester.
+
+    FILES are as for `digest`. All are read before anything is sent. What the ledger holds already is skipped, so
+    an interrupted ingest can simply be run again.
+    """
+    key = private_key(key_name, target)
+    slug = source and convert({"slug": source}, Source, "--source").slug
+    gc.disable()  # a catalogue is millions of objects and no cycles; collecting would only walk them again and again
+    found = manifests_in(files)
+    gc.freeze()
+    gc.enable()
+    for each in found if slug else ():
+        each.source = msgspec.structs.replace(each.source, slug=slug)
+    with output.progress("Ingesting") as advance:
+        report = ingestion.ingest(target.connect(), found, key, advance)
+    output.result(report, lambda: _describe(report))
+    for warning in report.warnings:
+        output.note(f"warning: {warning}")
+    if report.awaiting_maintainer:
+        output.note(
+            f"warning: {report.awaiting_maintainer} retractions or supersessions were not recorded; "
+            "run this again with a maintainer's key"
+        )
+
+
+def _describe(report: ingestion.IngestReport) -> None:
+    output.say(
+        f"{counted(report.manifests, 'manifest')}: {report.appended:,} appended, {report.skipped:,} already there."
+    )
+    if report.appended:
+        output.table([">Appended", "Kind"], [(f"{count:,}", kind) for kind, count in report.appended_by_kind.items()])
+    if len(report.runs) <= _LISTED:
+        for digest in report.runs:
+            output.say(f"run {digest}")
+    if report.retracted or report.superseded:
+        output.say(
+            f"Recorded {counted(report.retracted, 'retraction')} and {counted(report.superseded, 'supersession')}."
+        )
+    if changed := report.changed_metadata:
+        output.say(f"The metadata of {counted(len(changed), 'manifest')} differs from the ledger's, which is kept:")
+        for each in changed[:_LISTED]:
+            output.say(f"  {each.digest} in {each.file}")
+        if changed[_LISTED:]:
+            output.say(f"  and {len(changed) - _LISTED:,} more; --json lists all")

@@ -1,0 +1,152 @@
+"""`kiledger init`, `migrate`, `rebuild` and `restore`: work on the database itself."""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+import migrations
+from cli import output
+from cli.options import data_option, database_option, home_of, is_file, log_key_option, parse_log_key
+from cli.output import counted
+from keys.note import VerifierKey
+from ledger.errors import LedgerError
+from ledger.files.source import InputFile
+from ledger.store import revisions
+from ledger.store.schema import metadata
+from projections.audit import summarise
+from projections.store import rebuild as rebuilding
+from projections.store import setup
+from projections.store.node import Node
+
+_LISTED = 200
+
+
+@click.command()
+@data_option
+@database_option
+@click.option(
+    "--origin",
+    required=True,
+    envvar="KILEDGER_ORIGIN",
+    metavar="NAME",
+    help="The ledger's name for ever, such as ledger.example.org.",
+)
+@click.option("--exist-ok", is_flag=True, help="Succeed if this very ledger exists, after migrating it.")
+@output.json_option
+def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool) -> None:
+    """Create a ledger: log.key, admin.key, the database and event 0. Prints the verifier key for readers to pin."""
+    home = home_of(data, database_url, needs_folder=True)
+    created = not (exist_ok and home.holds_ledger())
+    log_key = setup.initialise(home, origin) if created else setup.reopen(home, origin)
+
+    def for_people() -> None:
+        output.note(
+            f"{'Created' if created else 'Found'} the ledger {origin} in {data}. Its verifier key, for readers to pin:"
+        )
+        output.say(str(log_key))
+        if created:
+            output.note(f"Back up {home.log_key_file}, and keep {home.admin_key_file} off the server.")
+            output.note(f"Next: kiledger serve --data {data}")
+
+    output.result({"origin": origin, "logKey": str(log_key), "data": str(data), "created": created}, for_people)
+
+
+@click.command()
+@data_option
+@database_option
+@click.option("--service-role", metavar="ROLE", help="Also give this PostgreSQL role what `serve` needs, and no more.")
+@output.json_option
+def migrate(data: Path | None, database_url: str | None, service_role: str | None) -> None:
+    """Bring the database schema up to date, in one transaction. Signed bytes are never rewritten."""
+    home = home_of(data, database_url)
+    if not database_url:
+        home.require_ledger()
+    with home.database() as database:
+        before = revisions.migrate(database)
+        if service_role:
+            revisions.grant_service_role(database, service_role, metadata.tables)
+    changed = before != migrations.REVISION
+    message = (
+        f"Migrated to revision {migrations.REVISION}."
+        if changed
+        else f"The schema is up to date, at revision {before}."
+    )
+    output.result({"from": before, "revision": migrations.REVISION, "changed": changed}, lambda: output.say(message))
+
+
+@click.command()
+@data_option
+@database_option
+@log_key_option
+@click.option("--check", is_flag=True, help="Only name the rows that differ, and exit 1 if any do.")
+@output.json_option
+def rebuild(data: Path | None, database_url: str | None, log_key: str | None, check: bool) -> None:
+    """Replay the log, with every check of an audit, and repair the projection tables where they differ.
+
+    The server may keep running. Readers see the old rows until the repair commits, and writers wait for it.
+    """
+    home = home_of(data, database_url)
+    with Node(home, read_only=True) as node, output.progress("Replaying") as advance:
+        trusted = parse_log_key(log_key) if log_key else node.log_key
+        if not log_key and home.has_log_key():
+            trusted = VerifierKey(node.origin, home.read_log_key().public)
+        report = (rebuilding.check if check else rebuilding.rebuild)(node.database, trusted, advance)
+    failed = check and bool(report.tables)
+
+    def for_people() -> None:
+        for each in report.differences[:_LISTED]:
+            output.say(f"{each.table}, event {each.index}{each.about and f', {each.about}'}: {each.problem}")
+        if report.differing > _LISTED:
+            output.say(f"and {report.differing - _LISTED:,} more; --json lists up to {rebuilding.MAX_NAMED:,}")
+        found = f"{counted(report.differing, 'row')} in {', '.join(report.tables)}"
+        output.say(
+            f"Differs from the log: {found}."
+            if failed
+            else f"Repaired {found}."
+            if report.repaired
+            else "The projections match the log."
+        )
+        output.fields([("size", f"{report.size:,}"), ("state digest", report.state_digest)])
+
+    output.result({"ok": not failed, **msgspec.to_builtins(report)}, for_people)
+    if failed:
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("file")
+@data_option
+@database_option
+@click.option(
+    "--log-key",
+    metavar="FILE|KEY",
+    help="The private log key, if it is not at DIR/log.key yet; or the verifier key, for a read-only copy.",
+)
+@output.json_option
+def restore(file: str, data: Path | None, database_url: str | None, log_key: str | None) -> None:
+    """Build a ledger in an empty database from an export, auditing it on the way.
+
+    This is also how to move between SQLite and PostgreSQL. Restore only the newest export of a log that has
+    stopped: appending to an older one forks it.
+    """
+    home, source = home_of(data, database_url, needs_folder=True), InputFile(file)
+    private = Path(log_key) if log_key and is_file(log_key) and "PRIVATE KEY" in InputFile(log_key).text() else None
+    verifier = parse_log_key(log_key) if log_key and not private else None
+    try:
+        with output.progress("Restoring") as advance:
+            replay, key = setup.restore(home, source, key_file=private, verifier=verifier, progress=advance)
+    except LedgerError as error:
+        raise (
+            error.within(source.name) if error.where.startswith(("event", "line", "checkpoint")) else error
+        ) from None
+    summary = summarise(replay, key)
+
+    def for_people() -> None:
+        output.say(f"Restored {summary.origin}: {counted(summary.size, 'event')}.")
+        output.fields([("state digest", summary.state_digest), ("log key", key)])
+        if not home.has_log_key():
+            output.say(f"Without {home.log_key_file} this copy can only be served with --read-only.")
+
+    output.result({"ok": True, **msgspec.to_builtins(summary)}, for_people)

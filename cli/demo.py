@@ -1,0 +1,101 @@
+"""The demo ledger: four real runs as they were reported, and a fictional one that climbs the evidence ladder.
+
+The real runs get no notes and no reruns, since those would be invented claims about real people's work.
+"""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from keys.ed25519 import PrivateKey
+from keys.encoding import sha256_name, to_base64
+from ledger.errors import Conflict, Refusal
+from ledger.events import predicates as p
+from ledger.events.statement import open_event, sign_event
+from ledger.files.reader import read_manifests
+from ledger.files.source import InputFile
+from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
+from ledger.store.sequencer import Submission
+from ledger.times import format_time, now
+from projections.store.node import Node, read_key
+
+_FICTIONAL: Final = "fictional-demo"
+_NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (
+    ("reproduced", "Fictional note: the same result here.", 41_500),
+    ("reproduced", "Fictional note: agreed. However many of us say so, the level stays where it is.", 40_900),
+    ("could_not_reproduce", "Fictional note: slower for me, with unlocked clocks.", 47_800),
+)
+_RERUNS: Final = (("fictional-north", "north-1", 41_610), ("fictional-south", "south-1", 40_750))
+
+
+def examples_folder() -> Path:
+    """Inside the package in a wheel; beside it in a checkout."""
+    packaged = Path(__file__).parent / "demo_runs"
+    return packaged if packaged.is_dir() else Path(__file__).parent.parent / "examples" / "runs"
+
+
+def fill_demo(node: Node) -> list[tuple[str, str]]:
+    """Fill a ledger that holds only event 0, in one transaction. Returns the demo runs' digests and titles."""
+    found = [each for file in sorted(examples_folder().glob("*.json")) for each in read_manifests(InputFile(file))]
+    found = sorted(
+        {each.manifest.digest: each for each in found}.values(), key=lambda each: list(SPECS).index(each.manifest.kind)
+    )
+    runs = [each for each in found if each.manifest.kind in RUN_KINDS]
+    fiction = next(each.manifest for each in runs if each.source.slug == _FICTIONAL)
+    with node.reading() as reading:
+        empty, is_demo = reading.size == 1, reading.state.runs[fiction.digest] is not None
+    if not empty and not is_demo:
+        raise Conflict("NOT_EMPTY", "--demo", "would add fiction to a ledger in use; give it an empty --data folder")
+    if empty:
+        story = _Story(node)
+        for each in found:
+            story.add(p.ManifestIngested(manifest=each.manifest.document, source=each.source), each.manifest.digest)
+        environment = fiction.document["spec"]["environmentDigest"]
+        story.tell(fiction, next(each.manifest for each in found if each.manifest.digest == environment))
+        for outcome in node.sequencer.append(story.events):
+            if isinstance(outcome, Refusal):
+                raise outcome
+    return [(each.manifest.digest, each.manifest.metadata.title or "") for each in runs]
+
+
+class _Story:
+    def __init__(self, node: Node) -> None:
+        self.events: list[Submission] = []
+        self._origin, self._admin = node.origin, read_key(node.home.admin_key_file)
+
+    def add(self, predicate: p.Predicate, subject: str, key: PrivateKey | None = None) -> str:
+        envelope = sign_event(predicate, subject=subject, origin=self._origin, key=key or self._admin, issued_at=now())
+        self.events.append(Submission(open_event(envelope.payload, signature=envelope.signature, origin=self._origin)))
+        return sha256_name(envelope.payload)
+
+    def tell(self, run: Manifest, environment: Manifest) -> None:
+        """Three notes that change nothing, then two reruns that each raise the level."""
+        for kind, body, observed_ns in _NOTES:
+            note = p.AttestationFiled(kind=kind, body=body, observed_ns=observed_ns, author="Fictional reader")
+            self.add(note, run.digest, PrivateKey.generate())
+        for operator, host, median_ns in _RERUNS:
+            runner = PrivateKey.generate()
+            name = f"Fictional runner on {host}"
+            self.add(
+                p.KeyGranted(key=to_base64(runner.public), role="runner", name=name, operator=operator, host=host),
+                runner.id,
+            )
+            asked = p.RerunRequested(
+                runner=runner.id, tolerance=0.05, expires_at=format_time(now() + timedelta(days=7))
+            )
+            result = _result(run, median_ns)
+            answer = p.RerunCompleted(
+                request=self.add(asked, run.digest), run=result.document, environment=environment.document
+            )
+            self.add(answer, run.digest, runner)
+
+
+def _result(run: Manifest, median_ns: int) -> Manifest:
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(run.document))
+    document["metadata"] = {"name": "fictional-rerun", "title": "Fictional rerun"}
+    spec = {name: value for name, value in document["spec"].items() if name.endswith("Digest")}
+    timing = {"primaryStatistic": "median", "latencyNs": {"median": median_ns}}
+    document["spec"] = {**spec, "status": "passed", "timing": timing, "observedAt": format_time(now())}
+    return parse_manifest(document)

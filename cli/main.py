@@ -1,0 +1,104 @@
+"""The entry point. A command's module is imported only when it runs, so offline commands load no network code."""
+
+import io
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import Final
+
+import click
+
+from cli.output import fail, note
+from ledger.errors import LedgerError, Unreadable
+
+# Name: (module, summary), under the headings that --help shows.
+SECTIONS: Final = {
+    "Read": {
+        "show": ("reading", "Show a run's measurement, evidence level and rank"),
+        "history": ("reading", "List every event that touched a run"),
+        "rank": ("reading", "Show the ranking of a run's cohort"),
+    },
+    "Take part": {
+        "keygen": ("keyring", "Make a signing key"),
+        "attest": ("community", "Sign a reproduction or a note"),
+        "report": ("community", "Report a problem with a run"),
+        "withdraw": ("community", "Withdraw your own attestation"),
+        "submit": ("community", "Send events that were signed earlier"),
+    },
+    "Check": {
+        "digest": ("digest", "Validate manifests and print their digests, offline"),
+        "dossier": ("fetching", "Fetch a run's offline proof"),
+        "verify": ("verifying", "Check a dossier or a receipt, offline"),
+        "export": ("fetching", "Fetch the whole log"),
+        "audit": ("verifying", "Replay the whole log, and hold a server to it"),
+        "monitor": ("monitoring", "Follow a log, and report changes and forks"),
+    },
+    "Maintain": {
+        "ingest": ("ingest", "Sign manifests into the ledger"),
+        "rerun": ("reruns", "Request, run and list controlled reruns"),
+        "retract": ("maintenance", "Take a run out of the rankings"),
+        "supersede": ("maintenance", "Replace a run with another"),
+        "reinstate": ("maintenance", "Undo a retraction or supersession"),
+        "resolve": ("maintenance", "Close a report"),
+        "redact": ("maintenance", "Erase the text of an attestation or report"),
+        "key": ("keyring", "Grant, revoke and list keys"),
+    },
+    "Operate": {
+        "init": ("operating", "Create a ledger"),
+        "serve": ("serving", "Serve a ledger, or the demo"),
+        "rebuild": ("operating", "Check or repair the projections against the log"),
+        "restore": ("operating", "Build a ledger from an export"),
+        "migrate": ("operating", "Bring the database schema up to date"),
+        "publish": ("fetching", "Write the tree as static files"),
+    },
+}
+_MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(
+            import_module(f"cli.commands.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_")
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, section in SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(12), summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except LedgerError as error:
+            fail(error)
+        except BrokenPipeError:  # piped into `head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except OSError as cause:
+            fail(Unreadable("FILE_ERROR", str(cause.filename or "file"), cause.strerror or str(cause)))
+        except UnicodeEncodeError:
+            fail(Unreadable("NOT_TEXT", "an argument", "is not valid UTF-8"))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="kernelindex-ledger")
+def kiledger() -> None:
+    """A signed, append-only ledger of GPU-kernel benchmark evidence.
+
+    Exit codes: 0 done, 1 refused or failed verification, 2 wrong usage or unreadable input, 3 unreachable.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    kiledger(prog_name="kiledger")

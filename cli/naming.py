@@ -1,0 +1,117 @@
+"""The ways in which people name a run, an event, a key or a moment."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import click
+
+from cli.inputs import manifests_in
+from cli.options import is_file
+from cli.output import short
+from cli.signing import public_key
+from keys.ed25519 import key_id
+from ledger.errors import Conflict, Invalid, NotFound, Unreadable
+from ledger.files.source import STDIN
+from ledger.manifests.manifest import RUN_KINDS
+
+if TYPE_CHECKING:
+    from api.client import LedgerClient
+
+_DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", re.IGNORECASE)
+_RUN_FORMS = "a digest or its first 8 or more digits, a file that holds the run, or source/externalId"
+
+
+def run_digest(name: str, client: "LedgerClient | None") -> str:
+    """With no client, only a whole digest or a file will do."""
+    if name == STDIN or is_file(name):
+        runs = {each.manifest.digest for each in manifests_in([name]) if each.manifest.kind in RUN_KINDS}
+        if len(runs) != 1:
+            raise Unreadable("NOT_ONE_RUN", name, f"holds {len(runs)} runs; give the digest of the one you mean")
+        return runs.pop()
+    digits = _DIGEST.fullmatch(name.removeprefix("Run "))
+    if digits and len(digits[1]) == 64:
+        return "sha256:" + digits[1].lower()
+    if not digits and "/" not in name:
+        raise Unreadable("BAD_RUN", name, f"is no such file, and not a run's name; give {_RUN_FORMS}")
+    if client is None:
+        raise Unreadable(
+            "BAD_RUN", name, "cannot be looked up offline; give the whole digest, or a file that holds the run"
+        )
+    return _by_prefix(digits[1].lower(), client) if digits else _by_external_id(name, client)
+
+
+def _by_prefix(prefix: str, client: "LedgerClient") -> str:
+    try:
+        return client.run(prefix).digest
+    except NotFound as unknown:
+        if len(prefix) == 8 and next(client.runs(q=prefix, limit=1), None):
+            unknown.why = f"is part of KernelIndex's row id, which many runs share; give {_RUN_FORMS}"
+        raise
+
+
+def _by_external_id(name: str, client: "LedgerClient") -> str:
+    source, _, external_id = name.partition("/")
+    # Pages print `submission/7003` where some manifests say `7003`, and others say `submission/555004`.
+    bare = external_id.removeprefix("submission/")
+    for spelling in dict.fromkeys((external_id, bare, f"submission/{bare}")) if source and bare else ():
+        matches = [run.digest for run in islice(client.runs(source=source, externalId=spelling, limit=7), 7)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            listed = ", ".join(map(short, matches[:6])) + (", …" if matches[6:] else "")
+            raise Conflict("AMBIGUOUS_RUN", name, f"names several runs ({listed}); give the digest of one")
+    raise NotFound("UNKNOWN_RUN", name, "is neither a file nor the source/externalId of a run in this ledger")
+
+
+def event_of_run(names: Sequence[str], client: "LedgerClient | None") -> tuple[str, str]:
+    """From `[RUN] EVENT`: the run's digest and the event's id."""
+    if len(names) > 2:
+        raise click.UsageError("Give an event, or a run and then an event.")
+    *run, name = names
+    digits = _DIGEST.fullmatch(name)
+    if not digits and not re.fullmatch("[0-9]+", name):
+        raise Unreadable("BAD_EVENT", name, "must be an event id, its first 8 or more digits, or a log index")
+    if client:
+        event, _ = client.event(digits[1].lower() if digits else name)
+        return run_digest(run[0], client) if run else event.subject, event.id
+    if not run or not digits or len(digits[1]) != 64:
+        raise click.UsageError("Offline, give the run and then the whole event id.")
+    return run_digest(run[0], None), "sha256:" + digits[1].lower()
+
+
+def key_id_of(name: str, client: "LedgerClient | None") -> str:
+    """From a key id or its prefix, a granted key's name, a key file or a public key."""
+    digits = None if is_file(name) else _DIGEST.fullmatch(name)
+    if digits and len(digits[1]) == 64:
+        return "sha256:" + digits[1].lower()
+    if client and digits:
+        return client.key(digits[1].lower()).id
+    if client and not is_file(name):
+        named = [key for key in client.granted_keys() if key.name == name]
+        named = [key for key in named if not key.revoked] or named
+        if len(named) > 1:
+            raise Conflict("AMBIGUOUS_KEY", name, f"names {len(named)} keys; give the id of one")
+        if named:
+            return named[0].id
+    return key_id(public_key(name))
+
+
+def log_size(at: str | None, client: "LedgerClient") -> int | None:
+    """From --at: a log size, a time, or a date, which means the end of that day in UTC."""
+    if at is None:
+        return None
+    if re.fullmatch(r"[0-9]{1,18}", at):
+        return int(at)
+    if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", at):
+        raise Unreadable(
+            "BAD_MOMENT", "--at", "must be a log size, a date like 2026-09-01, or a time like 2026-09-01T10:00:00Z"
+        )
+    try:
+        size = client.size_at(f"{at}T23:59:59.999Z" if len(at) == len("2026-09-01") else at)
+    except Invalid as error:
+        raise Unreadable("BAD_MOMENT", "--at", error.why) from None
+    if size == 0:
+        raise NotFound("BEFORE_THE_LOG", "--at", f"{at} is before this ledger's first event")
+    return size

@@ -1,0 +1,141 @@
+"""Flags that many commands share, each with its twin in the environment."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from cli.output import json_option
+from keys.errors import FormatError
+from keys.note import VerifierKey
+from ledger.errors import Unreadable
+from ledger.files.source import InputFile
+
+if TYPE_CHECKING:
+    from api.client import LedgerClient
+    from projections.store.node import Home
+
+DEFAULT_URL: Final = "http://127.0.0.1:8000"
+
+url_option = click.option(
+    "--url",
+    envvar="KILEDGER_URL",
+    show_envvar=True,
+    metavar="URL",
+    help=f"The ledger's server.  [default: {DEFAULT_URL}]",
+)
+key_option = click.option(
+    "--key", "key_name", envvar="KILEDGER_KEY", show_envvar=True, metavar="FILE", help="Your private key."
+)
+log_key_option = click.option(
+    "--log-key",
+    envvar="KILEDGER_LOG_KEY",
+    show_envvar=True,
+    metavar="KEY",
+    help="The log's verifier key, or a file that holds it.",
+)
+data_option = click.option(
+    "--data",
+    envvar="KILEDGER_DATA",
+    show_envvar=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The ledger's data folder.",
+)
+database_option = click.option(
+    "--database-url",
+    envvar="KILEDGER_DATABASE_URL",
+    show_envvar=True,
+    metavar="URL",
+    help="A PostgreSQL database, in place of DIR/ledger.db.",
+)
+_patience_option = click.option(
+    "--retry-for",
+    envvar="KILEDGER_RETRY_FOR",
+    show_envvar=True,
+    type=click.FloatRange(0),
+    default=30,
+    metavar="SECONDS",
+    help="How long to keep trying during an outage.  [default: 30]",
+)
+
+
+class Target(msgspec.Struct, frozen=True):
+    """The ledger that a command works on: a server, or with `home` a data folder opened in this process."""
+
+    url: str
+    home: "Home | None"
+    log_key: VerifierKey | None
+    patience_s: float
+
+    def connect(self, *, check: bool = True) -> "LedgerClient":
+        """A client that lives as long as the command. `check` first holds the log to what was seen of it before."""
+        from api.client import LedgerClient
+        from api.trust import state_folder
+
+        if self.home:
+            from api.local import LocalTransport
+
+            client = LedgerClient(
+                "http://local", log_key=self.log_key, patience_s=self.patience_s, transport=LocalTransport(self.home)
+            )
+        else:
+            client = LedgerClient(self.url, log_key=self.log_key, state=state_folder(), patience_s=self.patience_s)
+        click.get_current_context().with_resource(client)
+        if check:
+            client.checkpoint()
+        return client
+
+
+def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that choose a ledger, and --json. The command receives them as `target`."""
+
+    @wraps(command)
+    def run(
+        url: str | None, data: Path | None, database_url: str | None, log_key: str | None, retry_for: float, **rest: Any
+    ) -> None:
+        typed = {
+            name
+            for name in ("url", "data", "database_url")
+            if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
+        }
+        # A flag beats the environment. Between equals, the server wins.
+        local = bool(data or database_url) and (not url or (bool(typed) and "url" not in typed))
+        home = home_of(data, database_url) if local else None
+        command(target=Target(url or DEFAULT_URL, home, parse_log_key(log_key) if log_key else None, retry_for), **rest)
+
+    for option in (json_option, _patience_option, database_option, data_option, log_key_option, url_option):
+        run = option(run)
+    return run
+
+
+def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "Home":
+    from projections.store.node import Home
+
+    if data is None and (needs_folder or not database_url):
+        raise click.UsageError("Give the ledger's folder as --data DIR, or set KILEDGER_DATA.")
+    return Home(data, database_url)
+
+
+def parse_log_key(given: str) -> VerifierKey:
+    text, where = given, "--log-key"
+    if given == "-" or is_file(given):
+        text, where = InputFile(given).text(), given
+    if "PRIVATE KEY" in text:
+        raise Unreadable("BAD_LOG_KEY", where, "is a private key; give the verifier key, which reads origin+hash+key")
+    try:
+        return VerifierKey.parse(text.strip())
+    except FormatError as cause:
+        raise Unreadable("BAD_LOG_KEY", where, str(cause)) from None
+
+
+def is_file(name: str) -> bool:
+    """Whether an argument that may also be a key or an id names something to read, pipes included."""
+    try:
+        return Path(name).exists() and not Path(name).is_dir()
+    except OSError:  # too long for a path
+        return False

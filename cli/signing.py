@@ -1,0 +1,150 @@
+"""Loading the user's key, and sending or saving what it signs."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+import click
+import msgspec
+
+from cli import output
+from cli.options import Target, is_file, key_option, ledger_options
+from keys.ed25519 import PrivateKey
+from keys.errors import FormatError, PassphraseError
+from keys.files import parse_any_public_key, parse_private_key
+from ledger.errors import Unreadable
+from ledger.events.predicates import Predicate
+from ledger.events.statement import open_event, sign_event
+from ledger.files.atomic import write_atomically
+from ledger.files.source import STDIN, InputFile
+from ledger.times import now
+
+if TYPE_CHECKING:
+    from api.client import LedgerClient, Submitted
+
+T = TypeVar("T")
+
+PASSPHRASE_VARIABLE: Final = "KILEDGER_KEY_PASSPHRASE"
+
+
+def private_key(name: str | None, target: Target) -> PrivateKey:
+    """`name` is a file, or the key's own text, as a CI secret holds it. On a data folder, its admin key serves."""
+    if not name and target.home and target.home.folder and target.home.admin_key_file.exists():
+        name = str(target.home.admin_key_file)
+    if not name:
+        raise click.UsageError("Give your key as --key FILE, or set KILEDGER_KEY. `kiledger keygen FILE` makes one.")
+    if "-----" in name or "\n" in name or name.startswith("ssh-"):
+        return _open_key(name, "the key given as text", parse_private_key)
+    if len(name) >= 44 and "." not in name and not is_file(name):  # perhaps key material, so not to be echoed
+        raise Unreadable("BAD_KEY", "--key", "is neither a file nor a whole PEM or OpenSSH private key")
+    file = InputFile(name)
+    return _open_key(file.text(), file.name, parse_private_key)
+
+
+def public_key(name: str) -> bytes:
+    """From a public or private key file, or given as text."""
+    if name == STDIN or is_file(name):
+        return _open_key(InputFile(name).text(), name, parse_any_public_key)
+    try:
+        return parse_any_public_key(name)
+    except FormatError:
+        raise Unreadable("BAD_KEY", name[:50], "is neither a key file nor an Ed25519 public key in base64") from None
+
+
+def _open_key(text: str, where: str, parse: Callable[[str, str | None], T]) -> T:
+    passphrase = os.environ.get(PASSPHRASE_VARIABLE)
+    try:
+        try:
+            return parse(text, passphrase)
+        except PassphraseError:
+            if passphrase or not sys.stdin.isatty():
+                raise
+            return parse(text, click.prompt(f"Passphrase for {where}", hide_input=True, err=True))
+    except PassphraseError as cause:
+        raise Unreadable("BAD_KEY", where, f"{cause}; set {PASSPHRASE_VARIABLE}") from None
+    except FormatError as cause:
+        raise Unreadable("BAD_KEY", where, str(cause)) from None
+
+
+class Signer:
+    """Signs with the user's key, and either submits the event or, with --sign-only, writes its envelope."""
+
+    def __init__(self, target: Target, key: PrivateKey, *, offline_origin: str | None, out: Path | None) -> None:
+        self.key: Final = key
+        self.client: Final[LedgerClient | None] = None if offline_origin else target.connect()
+        self._origin, self._out = offline_origin, out
+
+    def send(self, predicate: Predicate, subject: str) -> "Submitted | None":
+        """None if the envelope was only written."""
+        if self.client:
+            return self.client.record(predicate, subject=subject, key=self.key)
+        origin = self._origin or ""
+        envelope = sign_event(predicate, subject=subject, origin=origin, key=self.key, issued_at=now())
+        open_event(envelope.payload, signature=envelope.signature, origin=origin)  # refuse now, not when it is sent
+        encoded = msgspec.json.encode(envelope.to_json()) + b"\n"
+        if self._out:
+            write_atomically(self._out, encoded)
+            output.note(f"Signed. Send it with: kiledger submit {self._out}")
+        else:
+            output.write_bytes(encoded)
+        return None
+
+    def record(self, predicate: Predicate, subject: str, headline: str) -> None:
+        if submitted := self.send(predicate, subject):
+            self.show(submitted, headline)
+
+    def show(
+        self, submitted: "Submitted", headline: str, more: Callable[[], None] = lambda: None, **extra: Any
+    ) -> None:
+        """With --json the output is itself a receipt, which `kiledger verify` takes."""
+        receipt = submitted.receipt
+
+        def for_people() -> None:
+            output.say(headline if submitted.new else "Already in the log; nothing was appended.")
+            kept = f"saved to {self._out}" if self._out else "checked against the log key (keep it with -o FILE)"
+            output.fields([("event", receipt.event), ("index", receipt.index), ("receipt", kept)])
+            more()
+
+        output.result({**msgspec.structs.asdict(receipt), "new": submitted.new, **extra}, for_people)
+        if self._out:
+            write_atomically(self._out, msgspec.json.encode(receipt) + b"\n")
+
+
+def signing_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For commands that sign one event. They receive a `signer`."""
+
+    @wraps(command)
+    def run(
+        target: Target, key_name: str | None, sign_only: bool, origin: str | None, out: Path | None, **rest: Any
+    ) -> None:
+        origin = origin or (target.log_key.name if target.log_key else None)
+        if sign_only and not origin:
+            raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
+        out = None if str(out) == STDIN else out
+        if out and not out.absolute().parent.is_dir():
+            raise Unreadable("FILE_ERROR", str(out), "is in a folder that does not exist")
+        command(
+            signer=Signer(target, private_key(key_name, target), offline_origin=origin if sign_only else None, out=out),
+            **rest,
+        )
+
+    for option in (
+        click.option("--origin", metavar="NAME", help="With --sign-only: the origin of the ledger that it is for."),
+        click.option(
+            "--sign-only", is_flag=True, help="Write the signed envelope, for `kiledger submit`, and send nothing."
+        ),
+        click.option(
+            "-o",
+            "--output",
+            "--receipt",
+            "out",
+            type=click.Path(dir_okay=False, path_type=Path),
+            help="Save the receipt, or the envelope, here.",
+        ),
+        key_option,
+    ):
+        run = option(run)
+    return ledger_options(run)

@@ -1,0 +1,79 @@
+"""How several commands put the same things into words."""
+
+from collections.abc import Iterable
+
+from cli import output
+from ledger.durations import format_quantity
+from projections import views
+
+
+def describe_level(level: str, contested: bool) -> str:
+    return f"{level}, contested" if contested else level
+
+
+def describe_standing(standing: views.Standing) -> str | None:
+    parts = ["RETRACTED"] * standing.retracted + [f"SUPERSEDED by {standing.superseded_by}"] * bool(
+        standing.superseded_by
+    )
+    return ", ".join(parts) or None
+
+
+def describe_event(item: views.HistoryItem) -> str:
+    details = item.details
+    if item.redacted:
+        return f"{item.type}: (redacted)"
+    said = [details[name] for name in ("kind", "outcome", "reason", "body", "detail", "note") if name in details]
+    if "source" in details:
+        said.append(
+            "from " + "/".join(details["source"][name] for name in ("slug", "externalId") if name in details["source"])
+        )
+    if "observedNs" in details:
+        said.append(f"measured {format_quantity(details['observedNs'], 'ns')}")
+    if "author" in details:
+        said.append(f"by {details['author']} (self-declared)")
+    if "tolerance" in details:
+        said.append(f"runner {output.short(details['runner'])}, tolerance {percent(details['tolerance'])}")
+    said += [
+        f"{label} {output.short(details[name])}"
+        for name, label in (("event", "of"), ("request", "answers"), ("by", "by"))
+        if name in details
+    ]
+    return ": ".join(filter(None, (item.type, "; ".join(said))))
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction * 100:g}%"
+
+
+def describe_deviation(deviation: float | None) -> str | None:
+    return None if deviation is None else f"{deviation:+.2%}"
+
+
+def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> None:
+    """With a unit, the reruns of one run and their values; without, of many runs."""
+    rows = (
+        (
+            output.short(each.request),
+            f"{each.operator}@{each.host}",
+            percent(each.tolerance),
+            (None if each.value is None else format_quantity(each.value, unit)) if unit else output.short(each.run),
+            describe_deviation(each.deviation),
+            _outcome(each),
+        )
+        for each in reruns
+    )
+    output.table(
+        ["Request", "Runner", ">Tolerance", ">Value" if unit else "Run", ">Deviation", "Outcome"],
+        rows,
+        empty="No rerun requests.",
+    )
+
+
+def _outcome(rerun: views.RerunView) -> str:
+    if rerun.verdict is None:
+        return f"{'open until' if rerun.state == 'open' else 'expired'} {rerun.expires_at[:16].replace('T', ' ')} UTC"
+    if rerun.voided:
+        return f"{rerun.verdict}, voided"
+    if rerun.verdict == "confirmed":
+        return "confirmed" if rerun.counts else "confirmed, since withdrawn"
+    return f"{rerun.verdict} ({rerun.status if rerun.verdict == 'failed' else rerun.cause})"
