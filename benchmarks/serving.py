@@ -1,0 +1,86 @@
+"""A real `kiledger serve` process on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import httpx
+
+KILEDGER = (sys.executable, "-m", "cli")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def clean_environment(**extra: str) -> dict[str, str]:
+    """So that nothing here can reach a ledger that the user's own settings point to."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("KILEDGER_")} | extra
+
+
+class Server:
+    def __init__(
+        self,
+        data: Path | None,
+        database_url: str | None = None,
+        *flags: str,
+        environment: Mapping[str, str] | None = None,
+        launcher: Sequence[str] = KILEDGER,
+        port: int | None = None,
+    ) -> None:
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        place = [*(["--data", str(data)] if data else []), *(["--database-url", database_url] if database_url else [])]
+        self._command = [*launcher, "serve", "--port", str(self.port), *place, *flags]
+        self._environment = clean_environment(**(environment or {}))
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (lives as long as the server)
+        self.start()
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(
+            self._command,
+            env=self._environment,
+            stdout=self._output,
+            stderr=self._output,
+            start_new_session=True,
+            cwd=tempfile.gettempdir(),
+        )
+        deadline = time.monotonic() + 60
+        with httpx.Client(verify=False) as http:
+            while self.process.poll() is None and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    http.get(f"{self.url}/healthz")
+                    return
+                time.sleep(0.03)
+        self.kill()
+        raise RuntimeError(f"the server did not start:\n{self.output()}")
+
+    def output(self) -> str:
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")
+
+    def stop(self) -> int:
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def kill(self) -> None:
+        """SIGKILL to the server and its workers, which form a process group of their own."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._output.close()

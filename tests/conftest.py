@@ -1,0 +1,105 @@
+import os
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks import postgres
+from benchmarks.serving import Server
+from tests.support.desk import Desk
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+GIVEN_DATABASE = os.environ.get("KILEDGER_TEST_DATABASE_URL")
+NO_SKIPS = bool(os.environ.get("KILEDGER_TEST_NO_SKIPS"))
+DATABASES = ["sqlite", "postgresql"]
+
+# The user's own settings must not point a test at a real ledger.
+for name in [name for name in os.environ if name.startswith("KILEDGER_") and not name.startswith("KILEDGER_TEST_")]:
+    del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if NO_SKIPS and report.skipped:
+        report.outcome, report.longrepr = "failed", f"no test may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _session_state(tmp_path_factory):
+    os.environ["KILEDGER_STATE"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _own_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILEDGER_STATE", str(tmp_path / "state"))
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    if not postgres.binaries():
+        pytest.skip("PostgreSQL's binaries (initdb) were not found")
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    if GIVEN_DATABASE:
+        yield GIVEN_DATABASE.replace("+psycopg", "")
+    elif postgres.binaries():
+        with postgres.Cluster("fsync = off", "max_connections = 300") as cluster:
+            yield cluster.url
+    else:
+        pytest.skip("no PostgreSQL: install its server, or set KILEDGER_TEST_DATABASE_URL")
+
+
+@contextmanager
+def new_database(request, kind):
+    """The URL of an empty PostgreSQL database, or None for SQLite."""
+    if kind == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres_url")
+    url = postgres.create_database(server)
+    try:
+        yield url
+    finally:
+        postgres.drop_database(server, url)
+
+
+@pytest.fixture(params=DATABASES)
+def database_url(request):
+    with new_database(request, request.param) as url:
+        yield url
+
+
+@pytest.fixture
+def desk(tmp_path, database_url):
+    """A fresh ledger, on each database in turn."""
+    with Desk(tmp_path / "data", database_url) as made:
+        yield made
+
+
+@pytest.fixture
+def sqlite_desk(tmp_path):
+    """For tests in which the database plays no part."""
+    with Desk(tmp_path / "data") as made:
+        yield made
+
+
+@pytest.fixture(scope="module", params=DATABASES)
+def served(request, tmp_path_factory):
+    """A desk that a module's tests share, with `server`, `url` and `http` for a real server on its database."""
+    with (
+        new_database(request, request.param) as url,
+        Desk(tmp_path_factory.mktemp("served") / "data", url) as made,
+        Server(made.home.folder, url, "--rate-limits", "off") as made.server,
+        httpx.Client(base_url=made.server.url, timeout=60) as made.http,
+    ):
+        made.url = made.server.url
+        yield made

@@ -1,0 +1,213 @@
+"""A real ledger in this process, with a clock that tests can move and a verb for each event."""
+
+import itertools
+from contextlib import contextmanager
+from datetime import timedelta
+
+import msgspec
+import pytest
+import sqlalchemy as sa
+
+from keys.ed25519 import PrivateKey
+from keys.encoding import sha256_name, to_base64
+from keys.files import write_private_key
+from ledger.errors import Refusal
+from ledger.events import predicates as p
+from ledger.events.statement import open_envelope, sign_event
+from ledger.export import export_chunks
+from ledger.store.schema import metadata
+from ledger.store.sequencer import Submission
+from ledger.store.sql import Query
+from ledger.times import format_time, now
+from projections.store import cohorts, histories, runs
+from projections.store.node import Home, Node, read_key
+from projections.store.setup import initialise
+from tests.support import manifests as m
+
+ORIGIN = "ledger.example.org"
+
+
+def encoded(envelope):
+    return msgspec.json.encode(envelope.to_json())
+
+
+def event_id(envelope):
+    return sha256_name(envelope.payload)
+
+
+class Desk:
+    def __init__(self, folder, database_url=None, **node_options):
+        self.home, self.skew = Home(folder, database_url), timedelta()
+        self.log_key = initialise(self.home, ORIGIN)
+        self.node = Node(self.home, clock=self.now, **node_options)
+        self.admin = read_key(self.home.admin_key_file)
+        self._nonces = itertools.count()
+        self.originals = {}
+        self.ingest(m.PROTOCOL)
+        self.ingest(m.ENVIRONMENT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.node.close()
+
+    def now(self):
+        return now() + self.skew
+
+    @property
+    def flags(self):
+        """What a command needs to work on this ledger's database."""
+        return [
+            "--data",
+            self.home.folder,
+            *(["--database-url", self.home.database_url] if self.home.database_url else []),
+        ]
+
+    def key_file(self, key):
+        file = self.home.folder.parent / f"{key.id[7:19]}.key"
+        if not file.exists():
+            write_private_key(file, key)
+        return file
+
+    # Writing
+
+    def sign(self, predicate, subject, key=None):
+        unique = msgspec.structs.replace(predicate, nonce=f"{next(self._nonces):x}")
+        return sign_event(unique, subject=subject, origin=ORIGIN, key=key or self.admin, issued_at=self.now())
+
+    def append(self, *envelopes, address=None):
+        return self.node.sequencer.append(
+            [Submission(open_envelope(encoded(each), ORIGIN), address) for each in envelopes]
+        )
+
+    def send(self, predicate, subject, key=None):
+        (outcome,) = self.append(self.sign(predicate, subject, key))
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome.receipt
+
+    def grant(self, role, operator=None, host=None, *, by=None, key=None):
+        key = key or PrivateKey.generate()
+        name = f"{operator}-{host}" if operator else role
+        self.send(
+            p.KeyGranted(key=to_base64(key.public), role=role, name=name, operator=operator, host=host), key.id, by
+        )
+        return key
+
+    def runner(self, operator="north", host="n1"):
+        return self.grant("runner", operator, host)
+
+    def revoke(self, key, distrust_from=None, *, by=None):
+        return self.send(p.KeyRevoked(reason="compromised", distrust_from=distrust_from), key.id, by)
+
+    def ingest(self, manifest, key=None, source=None):
+        self.send(p.ManifestIngested(manifest=manifest.document, source=source), manifest.digest, key)
+        self.originals[manifest.digest] = manifest
+        return manifest.digest
+
+    def run(self, value=1000, **spec):
+        return self.ingest(m.run(value, **spec))
+
+    def attest(self, run, key=None, **members):
+        return self.send(
+            p.AttestationFiled(**{"kind": "reproduced", "body": "Same here.", **members}),
+            run,
+            key or PrivateKey.generate(),
+        )
+
+    def report(self, run, key=None, detail="Looks wrong."):
+        return self.send(p.ReportFiled(reason="other", detail=detail), run, key or PrivateKey.generate())
+
+    def redact(self, run, event):
+        return self.send(p.ContentRedacted(event=event, reason="personal data"), run)
+
+    def retract(self, run):
+        return self.send(p.RunRetracted(reason="mistake"), run)
+
+    def request(self, run, runner, tolerance=0.05, *, by=None, expires_in=timedelta(hours=1)):
+        expires_at = format_time(self.now() + expires_in)
+        return self.send(p.RerunRequested(runner=runner.id, tolerance=tolerance, expires_at=expires_at), run, by).event
+
+    def result(self, run, request, value=1000, *, environment=m.ENVIRONMENT, samples=None, **spec):
+        original = self.originals[run].document["spec"]
+        same = {name: original[name] for name in ("implementationDigest", "workloadDigest", "protocolDigest")}
+        measured = m.run(value, **{**same, "environmentDigest": environment.digest, **spec})
+        return p.RerunCompleted(
+            request=request, run=measured.document, environment=environment.document, samples_ns=samples
+        )
+
+    def rerun(self, run, runner, value=1000, *, tolerance=0.05, **result):
+        """Request and answer. Returns the rerun's view."""
+        self.send(self.result(run, self.request(run, runner, tolerance), value, **result), run, runner)
+        return self.reruns(run)[-1]
+
+    # Reading
+
+    def read(self, query, *arguments, at=None, **options):
+        with self.node.reading(at) as reading:
+            return query(reading, *arguments, **options)
+
+    @property
+    def size(self):
+        return self.read(lambda reading: reading.size)
+
+    def view(self, run, at=None):
+        return self.read(runs.run_view, run, self.node.ranks, at=at)
+
+    def level(self, run):
+        return self.view(run).evidence.level
+
+    def reruns(self, run, at=None):
+        return self.read(histories.run_rerun_page, run, 1000, None, at=at).items
+
+    def history(self, run, at=None):
+        return self.read(histories.history_page, run, 1000, None, at=at).items
+
+    def ranking(self, run, at=None):
+        page = self.read(cohorts.cohort_page, self.view(run, at).cohort.id, 1000, None, at=at)
+        return [(item.digest, item.rank) for item in page.items]
+
+    def entries(self):
+        return self.read(lambda reading: [entry for page in reading.log.pages(reading.size) for entry in page])
+
+    def export(self):
+        return self.read(
+            lambda reading: b"".join(export_chunks(reading.head.checkpoint, reading.log.pages(reading.size)))
+        )
+
+    def dump(self):
+        """Every row of every table."""
+        with self.node.database.snapshot() as session:
+            return {
+                name: session.rows(Query(sa.select(table).order_by(*table.primary_key)))
+                for name, table in metadata.tables.items()
+            }
+
+    @contextmanager
+    def refuses(self, code):
+        before = self.dump()
+        with pytest.raises(Refusal) as caught:
+            yield
+        assert caught.value.code == code, caught.value
+        assert self.dump() == before
+
+    # What an operator with full access can do
+
+    def sql(self, *statements):
+        with self.node.database.write() as session:
+            for statement in statements:
+                session.run_sql(statement)
+
+    def drop_triggers(self):
+        for table, trigger in (("events", "no_update"), ("events", "no_delete"), ("head", "only_grows")):
+            self.sql(f"DROP TRIGGER IF EXISTS {table}_{trigger}" + f" ON {table}" * self.node.database.postgres)
+
+    def flip_bit(self, table, column, where, offset=0):
+        self.drop_triggers()
+        with self.node.database.read() as session:
+            ((stored,),) = session.rows(Query(sa.text(f"SELECT {column} FROM {table} WHERE {where}")))
+        damaged = bytearray(stored)
+        damaged[offset] ^= 1
+        literal = f"decode('{damaged.hex()}', 'hex')" if self.node.database.postgres else f"x'{damaged.hex()}'"
+        self.sql(f"UPDATE {table} SET {column} = {literal} WHERE {where}")

@@ -1,0 +1,107 @@
+"""KernelIndex's real catalogue and run pages, through the real command and server."""
+
+import io
+import json
+from collections import Counter
+
+import pytest
+import zstandard
+
+from api.client import LedgerClient
+from tests.support import manifests as m
+from tests.support.commands import kiledger
+from tests.support.shared import DATA, PAGES, catalogue, needs_data, page
+
+pytestmark = needs_data
+
+
+def catalogue_rows(table):
+    with catalogue().open("rb") as file:
+        lines = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file))
+        return [record["row"] for record in map(json.loads, lines) if record["table"] == table]
+
+
+@pytest.fixture(scope="module")
+def loaded(served):
+    served.ingesting = ["--url", served.url, "--key", served.home.admin_key_file, "--json"]
+    served.report = kiledger("ingest", catalogue(), *served.ingesting).json
+    with LedgerClient(served.url) as served.client:
+        served.views = {view.digest: view for view in served.client.runs()}
+        served.catalogue_size = served.size
+        kiledger("ingest", *map(page, PAGES), *served.ingesting)
+        yield served
+
+
+def test_every_manifest_is_ingested_once(loaded):
+    assert loaded.report["manifests"] == loaded.report["appended"] == 19_765
+    assert (loaded.report["appendedByKind"]["BenchmarkRun"], loaded.report["appendedByKind"]["ServingRun"]) == (
+        7857,
+        722,
+    )
+    size = loaded.size
+    again = kiledger("ingest", catalogue(), DATA / "run-pages", *loaded.ingesting).json
+    assert (again["appended"], again["skipped"], loaded.size) == (0, again["manifests"], size)
+
+
+def test_levels_and_ranks(loaded):
+    benchmarks = [view for view in loaded.views.values() if view.identity.kind == "BenchmarkRun"]
+    assert Counter(view.evidence.level for view in benchmarks) == {"reproducible": 175, "reported": 7682}
+    ranked = [view for view in benchmarks if view.rank]
+    assert (len(ranked), len({view.cohort.id for view in ranked})) == (7771, 1828)
+    assert (
+        len(list(loaded.client.runs(level="reproducible")))
+        == loaded.http.get("/v1/totals").json()["levels"]["reproducible"]
+        == 175
+    )
+
+
+def test_comparison_keys_sources_and_records_are_kernelindexs(loaded):
+    rows = catalogue_rows("benchmark_runs")
+    for row in rows:
+        view = loaded.views[row["runDigest"]]
+        assert (view.cohort.comparison_key, view.source.upstream_id) == (row["comparisonKey"], row["id"])
+    assert {view.source.snapshot_digest for view in loaded.views.values()} == {m.sha256_name(catalogue().read_bytes())}
+    digests = {row["id"]: row["runDigest"] for row in rows}
+    cohorts = {view.cohort.comparison_key for view in loaded.views.values() if view.rank}
+    records = [record.digest for key in cohorts for record in loaded.client.records(key, loaded.catalogue_size)]
+    assert len(records) == 2948
+    assert set(records) == {digests[row["runId"]] for row in catalogue_rows("record_events")}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "rank"),
+    [
+        ("sol-7003", "d57bd705f8f5c5f2", 3),
+        ("sol-39014", "26ac971513936cd6", 1),
+        ("sol-19281", "f8b7956c7878f763", 4),
+        ("kernelbench-matmul-diagonal", None, 1),
+    ],
+)
+def test_the_four_pages(loaded, name, key, rank):
+    view = kiledger("show", page(name), "--url", loaded.url, "--json").json
+    found = view["cohort"]["comparisonKey"]
+    assert (view["digest"], found and found[7:23], view["rank"], view["evidence"]["level"]) == (
+        PAGES[name],
+        key,
+        rank,
+        "reported",
+    )
+
+
+def test_finding_runs(loaded):
+    wanted = PAGES["sol-7003"]
+    for name in ("afae1abe", "sol-execbench/7003", "sol-execbench/submission/7003"):
+        assert "197.7 µs" in kiledger("show", name, "--url", loaded.url).out
+    for query in ("Mir multimodal_rot", "submission/7003", wanted, wanted[7:15], "01a0352a"):
+        assert wanted in [view.digest for view in loaded.client.runs(q=query)], query
+    assert "row id" in kiledger("show", "01a0352a", "--url", loaded.url, code=1).err
+    assert len(list(loaded.client.runs(source="flashinfer-bench", hardware="b200"))) == 1844
+    assert len(list(loaded.client.runs(q="flashinfer bench nvidia"))) == 1937
+
+
+def test_the_tables_and_an_offline_audit_give_one_state_digest(loaded, tmp_path):
+    kiledger("export", "-o", tmp_path / "log.jsonl.zst", "--url", loaded.url)
+    audited = kiledger("audit", tmp_path / "log.jsonl.zst", "--log-key", loaded.log_key, "--json", process=True).json
+    checked = kiledger("rebuild", "--check", *loaded.flags, "--json", process=True).json
+    assert audited["size"] == loaded.size
+    assert audited["stateDigest"] == checked["stateDigest"] == checked["storedStateDigest"]
