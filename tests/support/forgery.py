@@ -1,0 +1,59 @@
+"""A dishonest operator: holds the real log key, and signs whatever history it likes."""
+
+import msgspec
+from msgspec.structs import replace
+
+from ledger import merkle
+from ledger.checkpoint import sign_checkpoint
+from ledger.events.leaf import decode_leaf, encode_leaf
+from ledger.events.statement import open_envelope
+from ledger.export import Entry, export_chunks
+from ledger.times import format_time, now
+from projections.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry, sign_cover
+from tests.support.desk import ORIGIN, encoded
+
+
+class Forgery:
+    """`events` is a list of [leaf, payload] to edit at will. Indexes are renumbered when it is signed."""
+
+    def __init__(self, desk):
+        self._desk = desk
+        self.events = [[decode_leaf(entry.leaf), entry.payload] for entry in desk.entries()]
+
+    def append(self, predicate, subject, key=None):
+        """Add an event that no rule has seen. Returns its index."""
+        event = open_envelope(encoded(self._desk.sign(predicate, subject, key)), ORIGIN)
+        self.events.append([decode_leaf(encode_leaf(event, 0, format_time(now()))), event.payload])
+        return len(self.events) - 1
+
+    def edit_leaf(self, index, **fields):
+        self.events[index][0] = replace(self.events[index][0], **fields)
+        return index
+
+    def export(self):
+        entries, checkpoint, _ = self._signed()
+        return b"".join(export_chunks(checkpoint.text, [entries]))
+
+    def dossier(self, run, indexes):
+        entries, checkpoint, tree = self._signed()
+        proofs = merkle.prove_inclusions(indexes, checkpoint.size, tree.read)
+        events = [
+            ProvedEntry(entries[index].leaf, entries[index].payload, proof)
+            for index, proof in zip(indexes, proofs, strict=True)
+        ]
+        cover = sign_cover(run, checkpoint, indexes, self._desk.node.signing_key, now())
+        return msgspec.json.encode(Dossier(DOSSIER_FORMAT, checkpoint.text, events, cover))
+
+    def _signed(self):
+        entries = [
+            Entry(msgspec.json.encode(replace(leaf, index=index)), payload)
+            for index, (leaf, payload) in enumerate(self.events)
+        ]
+        frontier, tree = merkle.Frontier(), merkle.MemoryTree()
+        for entry in entries:
+            tree.add(frontier.append(merkle.leaf_hash(entry.leaf)))
+        return (
+            entries,
+            sign_checkpoint(len(entries), frontier.root(), origin=ORIGIN, key=self._desk.node.signing_key),
+            tree,
+        )

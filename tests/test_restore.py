@@ -1,0 +1,117 @@
+"""Restoring from an export, and what a redaction leaves behind."""
+
+import base64
+import subprocess
+import time
+
+import httpx
+import pytest
+
+from api.client import LedgerClient
+from benchmarks.serving import Server
+from keys.ed25519 import PrivateKey
+from ledger.events import predicates as p
+from ledger.receipt import verify_receipt
+from projections.store.node import Home
+from tests.conftest import DATABASES, new_database
+from tests.support.commands import kiledger
+from tests.support.forgery import Forgery
+
+SECRET = "Reach me at 12 Secret Street. "
+
+
+@pytest.mark.parametrize("target", DATABASES)
+def test_a_restored_ledger_has_the_same_root_and_state_and_goes_on(request, desk, tmp_path, target):
+    run, export = desk.run(), tmp_path / "log.jsonl.zst"
+    desk.rerun(run, desk.runner()), desk.redact(run, desk.attest(run).event)
+    kiledger("export", "-o", export, *desk.flags)
+    before = kiledger("rebuild", "--check", *desk.flags, "--json").json
+    with new_database(request, target) as url:
+        flags = ["--data", tmp_path / "new", *(["--database-url", url] if url else [])]
+        assert "NO_LOG_KEY" in kiledger("restore", export, *flags, code=2).err
+        kiledger("restore", export, *flags, "--log-key", desk.home.log_key_file)
+        assert kiledger("rebuild", "--check", *flags, "--json").json == before
+        assert "already holds a ledger" in kiledger("restore", export, *flags, code=1).err
+        kiledger("retract", run, "--reason", "r", *flags, "--key", desk.home.admin_key_file)
+        kiledger("export", "-o", tmp_path / "later.jsonl", *flags)
+    later = kiledger("audit", tmp_path / "later.jsonl", "--log-key", desk.log_key, "--against", export, "--json").json
+    assert later["size"] == before["size"] + 1
+
+
+def test_restore_refuses_a_faulty_a_foreign_or_a_stale_export_and_stores_nothing(sqlite_desk, tmp_path, database_url):
+    desk, home = sqlite_desk, Home(tmp_path / "new", database_url)
+    flags = ["--data", home.folder, *(["--database-url", database_url] if database_url else [])]
+    run, stale, forgery = desk.run(), desk.export(), Forgery(desk)
+    forgery.append(p.RunRetracted(reason="r"), run, PrivateKey.generate())
+    home.folder.mkdir()
+    desk.attest(run)
+    for code, export, key in (
+        ("NOT_ALLOWED", forgery.export(), desk.home.log_key_file),
+        ("WRONG_LOG_KEY", desk.export(), desk.home.admin_key_file),
+        ("ROLLBACK", stale, desk.home.log_key_file),
+    ):
+        if code == "ROLLBACK":
+            home.checkpoint_file.write_text(desk.read(lambda reading: reading.head.checkpoint))
+        assert code in kiledger("restore", "-", *flags, "--log-key", key, stdin=export, code=1).err
+        assert not home.holds_ledger()
+    kiledger("restore", "-", *flags, "--log-key", desk.home.log_key_file, stdin=desk.export())
+
+
+def read_apart(file):
+    """In another process: closing a SQLite file here would drop this process's locks on it."""
+    return subprocess.run(["cat", file], capture_output=True).stdout
+
+
+def holds_secret(data):
+    words = b"12 Secret Street"
+    # In base64 the words have three spellings, by where they start.
+    return any(form in data for form in (words, *(base64.b64encode(words[shift:])[:16] for shift in range(3))))
+
+
+def test_redaction_leaves_the_text_nowhere_and_old_receipts_still_verify(desk):
+    run, key = desk.run(), PrivateKey.generate()
+    with Server(desk.home.folder, desk.home.database_url) as server, httpx.Client(base_url=server.url) as http:
+
+        def leaks():
+            paths = [
+                "/v1/events",
+                "/v1/export",
+                "/v1/reports",
+                f"/v1/runs/{run}/dossier",
+                *(f"/v1/events/{each.event}" for each in receipts),
+            ]
+            paths += [
+                f"/v1/runs/{run}/{part}{at}" for part in ("history", "attestations") for at in ("", f"?at={filed}")
+            ]
+            places = {path: http.get(path).raise_for_status().content for path in paths}
+            places |= {file.name: read_apart(file) for file in desk.home.folder.iterdir()}
+            return {
+                name
+                for name, data in (
+                    places | {"tables": repr(desk.dump()).encode(), "log": server.output().encode()}
+                ).items()
+                if holds_secret(data)
+            }
+
+        with LedgerClient(server.url) as client:
+            said = [
+                p.AttestationFiled(kind="reproduced", body=SECRET, author=SECRET),
+                p.ReportFiled(reason="other", detail=SECRET * 130),
+            ]
+            envelopes = [client.sign(predicate, subject=run, key=key) for predicate in said]
+            receipts, filed = [client.submit(each).receipt for each in envelopes], desk.size
+            assert len(leaks()) >= 11, "the search can find the text"
+            with desk.node.reading(snapshot=True):  # a long read, which holds up the scrub
+                for receipt in receipts:
+                    client.record(
+                        p.ContentRedacted(event=receipt.event, reason="personal data"), subject=run, key=desk.admin
+                    )
+            assert [client.submit(each).new for each in envelopes] == [False, False]
+        deadline = time.monotonic() + 10
+        while leaks() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert leaks() == set()
+    assert [verify_receipt(receipt, desk.log_key)[0].event for receipt in receipts] == [
+        receipt.event for receipt in receipts
+    ]
+    assert kiledger("audit", "-", "--log-key", desk.log_key, "--json", stdin=desk.export()).json["erased"] == 2
