@@ -9,6 +9,7 @@ from ledger.files.catalogue import is_catalogue
 from ledger.files.found import Found
 from ledger.files.reader import read_manifests
 from ledger.files.source import InputFile
+from ledger.manifests.manifest import Manifest
 
 
 def manifests_in(names: Iterable[str]) -> list[Found]:
@@ -17,6 +18,13 @@ def manifests_in(names: Iterable[str]) -> list[Found]:
     for name in names:
         found += _in_folder(Path(name)) if Path(name).is_dir() else _in_file(InputFile(name))
     return found
+
+
+def only_manifest(found: Iterable[Found], kind: str, file: str) -> Manifest:
+    matching = {each.manifest.digest: each.manifest for each in found if each.manifest.kind == kind}
+    if len(matching) != 1:
+        raise Unreadable("NOT_ONE_MANIFEST", file, f"must hold one {kind}, but holds {len(matching)}")
+    return next(iter(matching.values()))
 
 
 def _in_file(file: InputFile) -> list[Found]:

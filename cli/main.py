@@ -28,6 +28,7 @@ SECTIONS: Final = {
     },
     "Check": {
         "digest": ("digest", "Validate manifests and print their digests, offline"),
+        "check-source": ("sources", "Recompute a run's figures from the file that it cites"),
         "dossier": ("fetching", "Fetch a run's offline proof"),
         "verify": ("verifying", "Check a dossier or a receipt, offline"),
         "export": ("fetching", "Fetch the whole log"),

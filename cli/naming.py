@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from cli.output import short
 from cli.signing import public_key
 from keys.ed25519 import key_id
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
+from ledger.files.found import Found
 from ledger.files.source import STDIN
 from ledger.manifests.manifest import RUN_KINDS
 
@@ -26,10 +28,7 @@ _RUN_FORMS = "a digest or its first 8 or more digits, a file that holds the run,
 def run_digest(name: str, client: "LedgerClient | None") -> str:
     """With no client, only a whole digest or a file will do."""
     if name == STDIN or is_file(name):
-        runs = {each.manifest.digest for each in manifests_in([name]) if each.manifest.kind in RUN_KINDS}
-        if len(runs) != 1:
-            raise Unreadable("NOT_ONE_RUN", name, f"holds {len(runs)} runs; give the digest of the one you mean")
-        return runs.pop()
+        return only_run(manifests_in([name]), name)
     digits = _DIGEST.fullmatch(name.removeprefix("Run "))
     if digits and len(digits[1]) == 64:
         return "sha256:" + digits[1].lower()
@@ -40,6 +39,13 @@ def run_digest(name: str, client: "LedgerClient | None") -> str:
             "BAD_RUN", name, "cannot be looked up offline; give the whole digest, or a file that holds the run"
         )
     return _by_prefix(digits[1].lower(), client) if digits else _by_external_id(name, client)
+
+
+def only_run(found: Sequence[Found], file: str) -> str:
+    runs = {each.manifest.digest for each in found if each.manifest.kind in RUN_KINDS}
+    if len(runs) != 1:
+        raise Unreadable("NOT_ONE_RUN", file, f"holds {len(runs)} runs; give the digest of the one you mean")
+    return runs.pop()
 
 
 def _by_prefix(prefix: str, client: "LedgerClient") -> str:
@@ -79,6 +85,27 @@ def event_of_run(names: Sequence[str], client: "LedgerClient | None") -> tuple[s
     if not run or not digits or len(digits[1]) != 64:
         raise click.UsageError("Offline, give the run and then the whole event id.")
     return run_digest(run[0], None), "sha256:" + digits[1].lower()
+
+
+def request_of(names: Sequence[str], runner: str, client: "LedgerClient | None") -> tuple[str, str]:
+    """As `event_of_run`. A run alone will do if the runner has exactly one open request for it."""
+    if len(names) != 1 or client is None:
+        return event_of_run(names, client)
+    (name,) = names
+    if not is_file(name) and (_DIGEST.fullmatch(name) or name.isdecimal()):
+        with suppress(NotFound):
+            return event_of_run(names, client)
+    try:
+        run = run_digest(name, client)
+        waiting = [each.request for each in client.run_reruns(run) if (each.runner, each.state) == (runner, "open")]
+    except NotFound:
+        raise NotFound("UNKNOWN_REQUEST", name, "is neither a rerun request nor a run in this ledger") from None
+    if not waiting:
+        raise NotFound("UNKNOWN_REQUEST", name, "has no open rerun request for this key; see `kiledger rerun list`")
+    if waiting[1:]:
+        why = f"has {len(waiting)} open requests for this key ({', '.join(map(short, waiting))}); give one of them"
+        raise Conflict("AMBIGUOUS_REQUEST", name, why)
+    return run, waiting[0]
 
 
 def key_id_of(name: str, client: "LedgerClient | None") -> str:

@@ -12,50 +12,88 @@ from api.client import Submitted
 from api.ingestion import in_batches
 from api.wire import problem_of
 from cli import output
+from cli.attesting import Finding, finding_of
+from cli.measuring import choice_options, one_from_stdin, original_of, reading_of
 from cli.naming import event_of_run, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
+from cli.wording import describe_deviation
 from keys.dsse import Envelope
 from keys.errors import FormatError
 from ledger.durations import parse_duration_ns
-from ledger.errors import LedgerError, Malformed, Unreadable
+from ledger.errors import LedgerError, Unreadable
 from ledger.events import predicates as p
+from ledger.files.json_values import json_values
 from ledger.files.source import InputFile
-from ledger.strict_json import parse_json
+from ledger.harness.reading import Choice
 from projections.views import AttestationView, ReportView
 
+# What a harness file fills in, unless a flag has.
+_FOUND = ("kind", "body", "observed_ns", "environment_summary")
 _evidence_option = click.option("--evidence-url", metavar="URL", help="An https link to logs or code.")
 
 
 @click.command()
 @click.argument("run")
-@click.option("--kind", required=True, type=click.Choice(get_args(p.AttestationKind)))
-@click.option("--body", required=True, help="What you found, in up to 2,000 characters.")
+@click.option("--kind", type=click.Choice(get_args(p.AttestationKind)), help="With --from, the file can decide.")
+@click.option("--body", help="What you found, in up to 2,000 characters. With --from, the figures by default.")
+@click.option("--from", "harness_file", metavar="FILE", help="Take the measurement from your harness's result file.")
 @click.option("--observed", metavar="DURATION", help="What you measured, such as 198us.")
 @click.option(
     "--environment",
     "--environment-summary",
-    "summary",
+    "environment_summary",
     metavar="TEXT",
     help="Where you measured it, in up to 200 characters.",
 )
 @click.option("--author", help="A name to show. It is marked as self-declared.")
 @click.option("--artifact-digest", metavar="DIGEST", help="The digest of your result file.")
+@click.option(
+    "--tolerance",
+    type=float,
+    default=0.05,
+    show_default=True,
+    help="With --from and no --kind: how far off still counts as reproduced.",
+)
 @_evidence_option
+@choice_options
 @signing_options
-def attest(signer: Signer, run: str, observed: str | None, summary: str | None, **members: Any) -> None:
-    """Sign a reproduction or a note on a run. It never changes the evidence level."""
-    observed_ns = None if observed is None else parse_duration_ns(observed.strip(), "--observed")
-    predicate = p.AttestationFiled(observed_ns=observed_ns, environment_summary=summary, nonce=_nonce(), **members)
-    digest = run_digest(run, signer.client)
+def attest(
+    signer: Signer,
+    run: str,
+    harness_file: str | None,
+    observed: str | None,
+    tolerance: float,
+    choice: Choice,
+    **said: Any,
+) -> None:
+    """Sign a reproduction or a note on a run. It never changes the evidence level.
+
+    Give --kind and --body, or a KernelBench, SOL-ExecBench, FlashInfer or plain samples file as --from.
+    """
+    if not 0 <= tolerance <= 1:
+        raise click.BadParameter("must be a fraction, such as 0.05", param_hint="--tolerance")
+    finding = None
+    if harness_file is None:
+        if said["kind"] is None or said["body"] is None:
+            raise click.UsageError("Give --kind and --body, or a harness's result file as --from FILE.")
+        said["observed_ns"] = None if observed is None else parse_duration_ns(observed.strip(), "--observed")
+        digest = run_digest(run, signer.client)
+    else:
+        if observed or said["artifact_digest"]:
+            raise click.UsageError("--from supplies --observed and --artifact-digest; leave them out.")
+        one_from_stdin([run, harness_file])
+        original, file = original_of(run, signer.client), InputFile(harness_file)
+        reading = reading_of(file, original, choice)
+        finding = finding_of(reading, original, kind=said["kind"], tolerance=tolerance, where=file.name)
+        for warning in finding.warnings:
+            output.note(f"warning: {warning}")
+        said |= {name: getattr(finding, name) for name in _FOUND if said.get(name) is None}
+        digest, said["artifact_digest"] = original.run.digest, file.digest
+    predicate = p.AttestationFiled(nonce=_nonce(), **said)
     own = signer.client.attestations(digest, signer=signer.key.id) if signer.client else ()
-    _file_once(
-        signer,
-        predicate,
-        digest,
-        (each for each in own if not each.withdrawn),
-        "Attestation recorded. It changes no level or rank.",
-    )
+    if submitted := _file_once(signer, predicate, digest, (each for each in own if not each.withdrawn)):
+        _show_attestation(signer, submitted, predicate, finding)
 
 
 @click.command()
@@ -69,7 +107,8 @@ def report(signer: Signer, run: str, **members: Any) -> None:
     digest = run_digest(run, signer.client)
     reports = signer.client.reports(run=digest, state="open") if signer.client else ()
     own = (each for each in reports if each.signer == signer.key.id)
-    _file_once(signer, p.ReportFiled(nonce=_nonce(), **members), digest, own, "Report recorded.")
+    if submitted := _file_once(signer, p.ReportFiled(nonce=_nonce(), **members), digest, own):
+        signer.show(submitted, "Report recorded.")
 
 
 @click.command()
@@ -122,28 +161,58 @@ def _nonce() -> str:
 
 
 def _file_once(
-    signer: Signer, predicate: p.Predicate, run: str, standing: Iterable[AttestationView | ReportView], headline: str
-) -> None:
+    signer: Signer, predicate: p.Predicate, run: str, standing: Iterable[AttestationView | ReportView]
+) -> Submitted | None:
     """A CI job that runs twice should not say the same thing twice."""
     said = [name for name in predicate.__struct_fields__ if name not in p.Predicate.__struct_fields__]
     for earlier in standing:
         if signer.client and all(getattr(earlier, name) == getattr(predicate, name) for name in said):
-            signer.show(Submitted(signer.client.event(earlier.event)[1], new=False), headline)
-            return
-    signer.record(predicate, run, headline)
+            return Submitted(signer.client.event(earlier.event)[1], new=False)
+    return signer.send(predicate, run)
+
+
+def _show_attestation(signer: Signer, submitted: Submitted, said: p.AttestationFiled, finding: Finding | None) -> None:
+    headline = "Attestation recorded. It changes no level or rank."
+    if finding is None:
+        signer.show(submitted, headline)
+        return
+    rows = [
+        ("kind", said.kind),
+        ("measured", said.observed_ns and f"{said.observed_ns:,} ns"),
+        ("reported", finding.reported_ns and f"{finding.reported_ns:,} ns"),
+        ("deviation", describe_deviation(finding.deviation)),
+        ("environment", said.environment_summary),
+        ("file", said.artifact_digest),
+    ]
+
+    def figures() -> None:
+        output.say()
+        output.fields(rows)
+
+    signer.show(
+        submitted,
+        headline,
+        figures,
+        kind=said.kind,
+        observedNs=said.observed_ns,
+        reportedNs=finding.reported_ns,
+        deviation=finding.deviation,
+        environmentSummary=said.environment_summary,
+        artifactDigest=said.artifact_digest,
+        warnings=finding.warnings,
+    )
 
 
 def _envelopes_in(file: InputFile) -> list[Envelope]:
+    text, envelopes = file.text(), list[Envelope]()
     try:
-        documents = parse_json(file.read(), file.name)
-    except Malformed as error:
-        if "trailing characters" not in error.why:
-            raise Unreadable(error.code, error.where, error.why) from None
-        documents = [parse_json(line, f"{file.name}: line {number}") for number, line in file.lines(None)]
-    try:
-        return [
-            Envelope.from_json(each)
-            for each in (documents if isinstance(documents, list) and documents else [documents])
-        ]
-    except FormatError as cause:
-        raise Unreadable("MALFORMED_ENVELOPE", file.name, f"is not a signed envelope: {cause}") from None
+        for line, value in json_values(text):
+            try:
+                envelopes += map(Envelope.from_json, value if isinstance(value, list) else [value])
+            except FormatError as cause:
+                raise Unreadable("MALFORMED_ENVELOPE", f"line {line}", f"is not a signed envelope: {cause}") from None
+    except LedgerError as error:
+        raise error.within(file.name) from None
+    if not envelopes:
+        raise Unreadable("MALFORMED_ENVELOPE", file.name, "holds no signed envelope; --sign-only writes one")
+    return envelopes

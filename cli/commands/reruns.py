@@ -2,20 +2,27 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import get_args
+from functools import partial
+from typing import Any, get_args
 
 import click
 
+from api.client import LedgerClient
+from api.runner.proved import Forecast, ProvedRun
 from cli import output
-from cli.inputs import manifests_in
-from cli.naming import event_of_run, key_id_of, run_digest
+from cli.commands.runner import work
+from cli.inputs import manifests_in, only_manifest
+from cli.measuring import choice_options, environment_in, one_from_stdin, original_of, reading_of
+from cli.naming import key_id_of, request_of, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
 from cli.wording import describe_level, rerun_table
-from ledger.errors import Unreadable
+from keys.dsse import Envelope
 from ledger.events import predicates as p
-from ledger.files.found import Found
 from ledger.files.source import InputFile
+from ledger.harness.reading import Choice, Original
+from ledger.harness.results import completed_rerun, require_same_hardware
+from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest
 from ledger.strict_json import parse_json
 from ledger.times import format_time, now
@@ -47,34 +54,55 @@ def request(signer: Signer, run: str, runner: str, tolerance: float, expires: st
 
 
 @rerun.command()
-@click.argument("names", nargs=-1, required=True, metavar="[RUN] REQUEST")
-@click.option("--result", required=True, metavar="FILE", help="The rerun's BenchmarkRun, alone or in a bundle.")
-@click.option("--environment", metavar="FILE", help="Its ExecutionEnvironment, if that is not in the bundle.")
-@click.option("--samples", metavar="FILE", help="A JSON array of the timings, in nanoseconds.")
+@click.argument("names", nargs=-1, metavar="[RUN] [REQUEST]")
+@click.option("--request", "request_name", metavar="EVENT", help="The request, in place of the argument.")
+@click.option("--from", "harness_file", metavar="FILE", help="What the harness wrote, or plain samples.")
+@click.option("--result", metavar="FILE", help="In place of --from: the rerun's BenchmarkRun, alone or in a bundle.")
+@click.option("--environment", metavar="FILE", help="The ExecutionEnvironment that it was measured in.")
+@click.option("--samples", metavar="FILE", help="With --result: a JSON array of the timings, in nanoseconds.")
+@click.option("--dry-run", is_flag=True, help="Show the verdict that it would get, and send nothing.")
+@choice_options
 @signing_options
-def submit(signer: Signer, names: tuple[str, ...], result: str, environment: str | None, samples: str | None) -> None:
-    """Answer a request. The ledger, not the runner, computes the verdict."""
-    run, request_id = event_of_run(names, signer.client)
-    found = manifests_in([result])
-    measured = _only(found, "BenchmarkRun", result)
-    place = _only(manifests_in([environment]) if environment else found, "ExecutionEnvironment", environment or result)
-    timings = parse_json(InputFile(samples).read(), samples) if samples else None
-    predicate = p.RerunCompleted(
-        request=request_id, run=measured.document, environment=place.document, samples_ns=timings
-    )
-    client, submitted = signer.client, signer.send(predicate, run)
-    if client is None or submitted is None:
-        return
-    answered = next(each for each in client.run_reruns(run) if each.request == request_id)
-    view = client.run(run)
+def submit(
+    signer: Signer,
+    names: tuple[str, ...],
+    request_name: str | None,
+    harness_file: str | None,
+    result: str | None,
+    environment: str | None,
+    samples: str | None,
+    dry_run: bool,
+    choice: Choice,
+) -> None:
+    """Answer a request. The ledger, not the runner, computes the verdict.
 
-    def verdict() -> None:
-        output.say()
-        rerun_table([answered], view.primary.unit if view.primary else None)
-        output.say(f"The run is now {describe_level(view.evidence.level, view.evidence.contested)}.")
+    Name the request, or only the run if this key has one open request for it.
+    """
+    names += (request_name,) if request_name else ()
+    if not names:
+        raise click.UsageError("Give the request, or the run that it is for.")
+    if dry_run and signer.client is None:
+        raise click.UsageError("--dry-run reads the ledger, so it cannot go with --sign-only.")
+    one_from_stdin([*names, harness_file, result, environment, samples])
+    run, request_id = request_of(names, signer.key.id, signer.client)
+    if harness_file and environment and not (result or samples):
+        original = original_of(run if signer.client else names[0], signer.client)
+        predicate = _from_harness(InputFile(harness_file), original, choice, request_id, environment_in(environment))
+    elif result and not harness_file:
+        predicate = _from_manifests(result, environment, samples, request_id)
+    else:
+        raise click.UsageError("Give --from FILE with --environment FILE, or else --result FILE.")
+    if dry_run and signer.client:
+        _show_forecast(signer.client, signer.client.sign(predicate, subject=run, key=signer.key), run)
+    elif (submitted := signer.send(predicate, run)) and signer.client:
+        answered = next(each for each in signer.client.run_reruns(run) if each.request == request_id)
+        view = signer.client.run(run)
+        outcome = Forecast(answered, view.evidence.level, view.evidence.contested)
+        describe = partial(_describe, outcome, view.primary, "is now")
+        signer.show(submitted, "Result recorded.", describe, **_summary(outcome))
 
-    extra = {"verdict": answered.verdict, "deviation": answered.deviation, "level": view.evidence.level}
-    signer.show(submitted, "Result recorded.", verdict, **extra)
+
+rerun.add_command(work)
 
 
 @rerun.command("list")
@@ -103,8 +131,46 @@ def _expiry(given: str) -> str:
         ) from None
 
 
-def _only(found: list[Found], kind: str, file: str) -> Manifest:
-    matching = {each.manifest.digest: each.manifest for each in found if each.manifest.kind == kind}
-    if len(matching) != 1:
-        raise Unreadable("NOT_ONE_MANIFEST", file, f"must hold one {kind}, but holds {len(matching)}")
-    return next(iter(matching.values()))
+def _from_harness(
+    file: InputFile, original: Original, choice: Choice, request_id: str, environment: Manifest
+) -> p.RerunCompleted:
+    reading = reading_of(file, original, choice)
+    require_same_hardware(reading, environment, file.name)
+    output.note(f"Read {reading.format}: {reading.entry}")
+    for remark in filter(None, (reading.cause, *reading.caveats)):
+        output.note(f"warning: {remark}")
+    return completed_rerun(
+        reading, original, request=request_id, environment=environment, file_digest=file.digest, moment=now()
+    )
+
+
+def _from_manifests(result: str, environment: str | None, samples: str | None, request_id: str) -> p.RerunCompleted:
+    found = manifests_in([result])
+    measured = only_manifest(found, "BenchmarkRun", result)
+    place = environment_in(environment) if environment else only_manifest(found, "ExecutionEnvironment", result)
+    timings = parse_json(InputFile(samples).read(), samples) if samples else None
+    return p.RerunCompleted(request=request_id, run=measured.document, environment=place.document, samples_ns=timings)
+
+
+def _show_forecast(client: LedgerClient, result: Envelope, run: str) -> None:
+    proved = ProvedRun(client, run)
+    outcome = proved.forecast(result, now())
+
+    def for_people() -> None:
+        output.say("Dry run: nothing was sent.")
+        _describe(outcome, primary_measurement(proved.original.spec), "would be")
+
+    output.result({"dryRun": True, **_summary(outcome)}, for_people)
+
+
+def _describe(outcome: Forecast, primary: Primary | None, tense: str) -> None:
+    output.say()
+    rerun_table([outcome.rerun], primary.unit if primary else None)
+    output.say(f"The run {tense} {describe_level(outcome.level, outcome.contested)}.")
+
+
+def _summary(outcome: Forecast) -> dict[str, Any]:
+    members = {
+        name: getattr(outcome.rerun, name) for name in ("request", "verdict", "cause", "status", "value", "deviation")
+    }
+    return members | {"level": outcome.level, "contested": outcome.contested}

@@ -1,13 +1,13 @@
 """Finds the JSON or YAML documents in a text, and keeps the prose around them apart."""
 
-import json
 import re
 from typing import Any
 
 import msgspec
 
-from ledger.errors import Malformed, Unreadable
-from ledger.strict_json import parse_json, too_deep
+from ledger.errors import Malformed
+from ledger.files.json_values import end_of_value
+from ledger.strict_json import parse_json
 
 BUNDLE_MEMBERS = ("run", "protocol", "environment")
 SUBMISSION_MEMBERS = ("projects", "operations", "workloads", "implementations", "runs")
@@ -47,8 +47,6 @@ def find_documents(text: str) -> Documents:
 
 
 def _embedded_json(text: str) -> Documents:
-    # Only finds where each value ends; the strict parser then reads it.
-    scanner = json.JSONDecoder(parse_int=str)
     found, prose, position, line = [], [], 0, 1
     while start := _JSON_START.search(text, position):
         prose.append(text[position : start.start()])
@@ -57,26 +55,10 @@ def _embedded_json(text: str) -> Documents:
             line -= prose[-1].count("\n", opened.start())
             prose[-1] = prose[-1][: opened.start()]
         begin = position + len(prose[-1])
-        try:
-            position = scanner.raw_decode(text, begin)[1]
-        except json.JSONDecodeError as cause:
-            raise Unreadable("MALFORMED_JSON", f"line {cause.lineno}", _explain(cause)) from None
-        except RecursionError:
-            raise too_deep(f"line {line}") from None
+        position = end_of_value(text, begin, line)
         found.append((line, parse_json(text[begin:position].encode(), f"the JSON from line {line}")))
         line += text.count("\n", begin, position)
     return Documents(found, "\n".join([*prose, text[position:]]).strip())
-
-
-def _explain(cause: json.JSONDecodeError) -> str:
-    before, after = cause.doc[max(0, cause.pos - 40) : cause.pos], cause.doc[cause.pos : cause.pos + 40]
-    if not after.strip():
-        return "the JSON stops before its end; copy the whole manifest"
-    if re.search(r"\d,$", before) and after[:1].isdigit():
-        return "a number has a comma in it; write it with a decimal point and no thousands separator"
-    if after[0] in "“”":
-        return "has a curly quote where JSON needs a straight one"
-    return f"is not valid JSON: {cause.msg.lower()} at column {cause.colno}"
 
 
 def _split_yaml(text: str) -> tuple[str, str]:

@@ -1,0 +1,80 @@
+"""Running the operator's harness: no shell, no key, a time limit, and nothing left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+_GRACE_S: Final = 2
+_WITHHELD: Final = ("KILEDGER_KEY", "KILEDGER_DATA")  # as prefixes: the passphrase and the database's URL too
+# Leads the harness's process group, and kills it when its input closes: also if the runner dies by SIGKILL.
+_GUARD: Final = "import os, signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.read(0, 1); os.killpg(0, 9)"
+
+
+class Ending(msgspec.Struct, frozen=True):
+    # As `subprocess` gives it: negative for a signal. None if the harness never ended by itself.
+    code: int | None
+    account: str
+
+
+def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
+    """Goes by value as well as by name, since CI systems copy a secret into variables of their own."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith(_WITHHELD) and "PRIVATE KEY-----" not in value and value not in secrets
+    }
+
+
+def run_harness(
+    command: Sequence[str], environment: Mapping[str, str], *, stdout: Path, stderr: Path, limit_s: float
+) -> Ending:
+    with stdout.open("wb") as out, stderr.open("wb") as err, _process_group() as group:
+        try:
+            harness = subprocess.Popen(
+                command, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=group
+            )
+        except OSError as cause:
+            return Ending(None, f"the harness could not be started: {cause.strerror}")
+        try:
+            code = harness.wait(limit_s)
+        except subprocess.TimeoutExpired:
+            return Ending(None, f"the harness was stopped after {limit_s:g} s")
+        finally:
+            _stop(harness, group)
+    return Ending(code, f"the harness {f'died by signal {-code}' if code < 0 else f'exited with status {code}'}")
+
+
+@contextmanager
+def _process_group() -> Iterator[int]:
+    """The guard is reaped last, so that the group's id cannot pass to a stranger while it is being signalled."""
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _GUARD],
+        stdin=subprocess.PIPE,
+        process_group=0,
+        env=without_secrets(os.environ, ()),
+    ) as guard:
+        try:
+            yield guard.pid
+        finally:
+            _signal(guard.pid, signal.SIGKILL)
+
+
+def _stop(harness: "subprocess.Popen[bytes]", group: int) -> None:
+    if harness.poll() is None:
+        _signal(group, signal.SIGTERM)  # a container's client needs the chance to stop its container
+        with suppress(subprocess.TimeoutExpired):
+            harness.wait(_GRACE_S)
+        harness.kill()
+        harness.wait()
+
+
+def _signal(group: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -1,0 +1,101 @@
+"""The runner's memory: a folder for each request, whose files say how far it got.
+
+`job.json`, then `ending.json` once the harness is done, then `unsent.json` once the result is signed. That
+becomes `sent.json` or `refused.json`. Each is written atomically, so a restart goes on from the last one.
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from api.runner.process import Ending
+from keys.dsse import Envelope
+from ledger.errors import Conflict, Unreadable
+from ledger.files.atomic import write_atomically
+from ledger.receipt import Receipt
+
+T = TypeVar("T")
+
+
+class Slot:
+    def __init__(self, folder: Path) -> None:
+        self.folder: Final = folder
+        self.job, self.result = folder / "job.json", folder / "result"
+        self.stdout, self.stderr = folder / "stdout", folder / "stderr"
+        self._ending, self._unsent = folder / "ending.json", folder / "unsent.json"
+        self._sent, self._refused = folder / "sent.json", folder / "refused.json"
+
+    @property
+    def signed(self) -> bool:
+        return any(file.exists() for file in (self._unsent, self._sent, self._refused))
+
+    def begin(self, job: dict[str, Any]) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self.result.unlink(missing_ok=True)  # half-written by an attempt that was cut short
+        _save(self.job, job)
+
+    def ending(self) -> Ending | None:
+        return _load(self._ending, Ending)
+
+    def save_ending(self, ending: Ending) -> None:
+        _save(self._ending, ending)
+
+    def unsent(self) -> Envelope | None:
+        document = _load(self._unsent, dict[str, Any])
+        try:
+            return None if document is None else Envelope.from_json(document)
+        except ValueError as cause:
+            raise _damaged(self._unsent, cause) from None
+
+    def save_unsent(self, result: Envelope) -> None:
+        _save(self._unsent, result.to_json())
+
+    def mark_sent(self, receipt: Receipt) -> None:
+        _save(self.folder / "receipt.json", receipt)
+        self._unsent.replace(self._sent)
+
+    def mark_refused(self) -> None:
+        self._unsent.replace(self._refused)
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self.folder: Final = folder.absolute()
+
+    def slot(self, request: str) -> Slot:
+        return Slot(self.folder / request.removeprefix("sha256:"))
+
+    def unsent(self) -> list[Slot]:
+        return [Slot(file.parent) for file in sorted(self.folder.glob("*/unsent.json"))]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Two workers on one spool would measure the same request, and disturb each other's timings."""
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with (self.folder / "lock").open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Conflict("RUNNER_BUSY", str(self.folder), "another `rerun work` is using this key") from None
+            yield
+
+
+def _save(file: Path, value: Any) -> None:
+    write_atomically(file, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+
+
+def _load(file: Path, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=shape)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, ValueError) as cause:
+        raise _damaged(file, cause) from None
+
+
+def _damaged(file: Path, cause: Exception) -> Unreadable:
+    return Unreadable("DAMAGED_FILE", str(file), f"{cause}; delete it, and the runner will make it again")

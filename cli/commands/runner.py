@@ -1,0 +1,145 @@
+"""`kiledger rerun work`."""
+
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from math import isnan
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import msgspec
+
+from api.runner.process import without_secrets
+from api.runner.spool import Spool
+from api.runner.worker import Delivery, Harness, Worker
+from api.trust import file_name, state_folder
+from cli import output
+from cli.measuring import environment_in, one_from_stdin
+from cli.options import Target, is_file, key_option, ledger_options
+from cli.signing import PASSPHRASE_VARIABLE, private_key
+from cli.wording import describe_deviation
+from ledger.errors import Unavailable
+from projections.rules.verdicts import CAUSES
+
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        return self.fail("must be a number", param, ctx) if isnan(seconds) else seconds
+
+
+_SECONDS = _Seconds(0, 10**7, min_open=True)
+
+
+@click.command()
+@click.option(
+    "--exec",
+    "command",
+    required=True,
+    metavar="COMMAND",
+    help="Your harness. It gets the job file as its last argument, and no shell runs it.",
+)
+@click.option(
+    "--environment",
+    envvar="KILEDGER_ENVIRONMENT",
+    show_envvar=True,
+    required=True,
+    metavar="FILE",
+    help="This machine's ExecutionEnvironment.",
+)
+@click.option("--once", is_flag=True, help="Answer the requests that are open now, then exit.")
+@click.option("--timeout", type=_SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one job.")
+@click.option("--interval", type=_SECONDS, default=10, show_default=True, metavar="SECONDS", help="Time between polls.")
+@click.option(
+    "--spool",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where jobs and signed results are kept.  [default: under KILEDGER_STATE]",
+)
+@key_option
+@ledger_options
+def work(
+    target: Target,
+    key_name: str | None,
+    command: str,
+    environment: str,
+    once: bool,
+    timeout: float,
+    interval: float,
+    spool: Path | None,
+) -> None:
+    """Answer this key's rerun requests with your harness. Needs the role runner.
+
+    Each request is first proved against the log. Every outcome is signed, saved and submitted.
+    """
+    one_from_stdin([key_name, environment])
+    key = private_key(key_name, target)
+    harness = Harness(_split(command), _variables(key_name), timeout, environment_in(environment))
+    client = target.connect()
+    kept = Spool((spool or state_folder() / "runner") / file_name(f"{client.log_key} {key.id}"))
+    worker = Worker(client, key, harness, kept, output.note)
+    with kept.held():
+        if not once:
+            _keep_working(worker, interval)
+        deliveries = list(_announced(worker))
+    output.result(
+        {"items": list(map(_as_json, deliveries))}, lambda: None if deliveries else output.say("No open requests.")
+    )
+    if any(each.problem for each in deliveries):
+        sys.exit(1)
+
+
+def _keep_working(worker: Worker, interval: float) -> NoReturn:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds, which stops a harness in good order
+    output.note(f"Waiting for requests; polling every {interval:g} s.")
+    reachable = True
+    while True:
+        try:
+            for delivery in _announced(worker):
+                if output.wants_json():
+                    output.write_bytes(msgspec.json.encode(_as_json(delivery)) + b"\n")
+            reachable = True
+        except Unavailable as outage:
+            if reachable:
+                output.note(f"warning: {outage}; signed results are kept, and will be sent")
+            reachable = False
+        time.sleep(interval)
+
+
+def _announced(worker: Worker) -> Iterator[Delivery]:
+    for delivery in worker.work():
+        request, rerun = output.short(delivery.request), delivery.rerun
+        if delivery.problem:
+            output.note(f"error: request {request}: the result was refused: {delivery.problem.detail}")
+        elif rerun and not output.wants_json():
+            reasons = filter(None, (CAUSES.get(rerun.cause or ""), describe_deviation(rerun.deviation)))
+            output.say(f"Request {request}, run {output.short(rerun.run)}: {rerun.verdict} ({', '.join(reasons)})")
+        yield delivery
+
+
+def _as_json(delivery: Delivery) -> Any:
+    return delivery.rerun or {"request": delivery.request, "problem": delivery.problem}
+
+
+def _split(command: str) -> list[str]:
+    """A mistyped command is caught here, or it would use up every open request."""
+    try:
+        words = shlex.split(command)
+    except ValueError as cause:
+        raise click.BadParameter(str(cause).lower(), param_hint="--exec") from None
+    if not words or not shutil.which(words[0]):
+        raise click.BadParameter(f"{(words or [''])[0]!r} is not a program that can be run", param_hint="--exec")
+    if operators := {"|", "||", "&&", ";", ">", ">>", "<", "2>&1"}.intersection(words):
+        why = f"no shell runs this command, so {min(operators)} would be an argument; put it in a script"
+        raise click.BadParameter(why, param_hint="--exec")
+    return words
+
+
+def _variables(key_name: str | None) -> dict[str, str]:
+    path = str(Path(key_name).absolute()) if key_name and is_file(key_name) else None
+    return without_secrets(os.environ, set(filter(None, (key_name, path, os.environ.get(PASSPHRASE_VARIABLE)))))

@@ -1,0 +1,83 @@
+"""What the commands that read harness files share."""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec.structs import replace
+
+from cli.inputs import manifests_in, only_manifest
+from cli.naming import only_run, run_digest
+from cli.options import is_file
+from ledger.errors import NotFound, Unreadable
+from ledger.files.source import STDIN, InputFile
+from ledger.harness import kernelbench
+from ledger.harness.formats import read_result
+from ledger.harness.reading import Choice, Original, Reading
+from ledger.manifests.manifest import Manifest, named_digests
+
+if TYPE_CHECKING:
+    from api.client import LedgerClient
+
+
+def choice_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that choose among a file's entries. The command receives them as `choice`."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        choice = Choice(**{name: given.pop(name) for name in Choice.__struct_fields__})
+        command(choice=choice, **given)
+
+    for option in (
+        click.option("--repeat", type=click.IntRange(1), metavar="N", help="Which repeat, if the file has several."),
+        click.option("--sample", type=int, metavar="ID", help="Which sample_id of KernelBench's eval results."),
+        click.option("--solution", metavar="NAME", help="Which solution's traces."),
+        click.option("--problem", metavar="NAME", help="Which problem in the file, if the run names none."),
+    ):
+        run = option(run)
+    return run
+
+
+def names_file(run: str) -> bool:
+    return run == STDIN or is_file(run)
+
+
+def original_of(run: str, client: "LedgerClient | None") -> Original:
+    """The run and the manifests it names: from its file if RUN is one, and the rest from the ledger."""
+    manifests: dict[str, Manifest] = {}
+    if names_file(run):
+        found = manifests_in([run])
+        digest, manifests = only_run(found, run), {each.manifest.digest: each.manifest for each in found}
+    elif client is None:
+        raise Unreadable("BAD_RUN", run, "cannot be looked up offline; give a file that holds the run")
+    else:
+        digest = run_digest(run, client)
+        try:
+            manifests[digest] = client.manifest(digest)
+        except NotFound:
+            raise NotFound("UNKNOWN_RUN", run, "is not an ingested run") from None
+    if client and (lacking := [each for each in named_digests(manifests[digest]) if each not in manifests]):
+        manifests |= {each: client.manifest(each) for each in client.held(lacking)}
+    return Original.among(manifests, digest)
+
+
+def environment_in(name: str) -> Manifest:
+    return only_manifest(manifests_in([name]), "ExecutionEnvironment", name)
+
+
+def reading_of(file: InputFile, original: Original, choice: Choice) -> Reading:
+    reading = read_result(file.text(), file.name, original, choice)
+    if reading.format == kernelbench.BASELINE:
+        # Eager and compiled timings look alike. Only the file's name tells them apart.
+        given, cited = (PurePath(name).stem.lower() for name in (file.name, original.native.benchmark or ""))
+        if given != cited and all(stem.startswith("baseline_time_") for stem in (given, cited)):
+            caveat = f"the run is from {cited}.json, and {given}.json may time another variant"
+            return replace(reading, caveats=[*reading.caveats, caveat])
+    return reading
+
+
+def one_from_stdin(names: Iterable[str | None]) -> None:
+    if sum(name == STDIN for name in names) > 1:
+        raise click.UsageError("Only one file can come from standard input.")

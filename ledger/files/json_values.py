@@ -1,0 +1,70 @@
+"""The JSON values in a program's output: one document, JSON Lines, or either of them among log lines."""
+
+import json
+import re
+from typing import Any
+
+from ledger.errors import LedgerError, Malformed, Unreadable
+from ledger.limits import SAFE_INTEGER
+from ledger.strict_json import parse_json, too_deep
+
+# A log line may open with a bracket too ("[Eval] done", "[2/5] nvcc", "[1] 4242"), but not like this.
+_START = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*[{"]|\[\s*-?[0-9][0-9.eE+-]*\s*(?:,|\][ \t]*$))', re.MULTILINE)
+_NEXT_ON_LINE = re.compile(r'[ \t]*(?=\{\s*")')
+# Only finds where a value ends; the strict parser then reads it.
+_SCANNER = json.JSONDecoder(parse_int=str)
+
+
+def json_values(text: str) -> list[tuple[int, Any]]:
+    """Each value with its first line. NaN and Infinity are let through, and `100.0` becomes `100`.
+
+    A value that starts and then breaks off is an error, never skipped as if it were a log line.
+    """
+    found, position, line = [], 0, 1
+    while start := (position and _NEXT_ON_LINE.match(text, position)) or _START.search(text, position):
+        line += text.count("\n", position, start.end())
+        position = end_of_value(text, start.end(), line)
+        try:
+            found.append((line, _whole_numbers(parse_json(text[start.end() : position].encode(), "", allow_nan=True))))
+        except Malformed as error:
+            raise Unreadable(error.code, f"the JSON from line {line}", error.why) from None
+        except LedgerError as error:
+            raise error.within(f"line {line}") from None
+        line += text.count("\n", start.end(), position)
+    if not found and (opening := re.match(r"\s*(?=[{\[])", text)):
+        end_of_value(text, opening.end(), 1)  # for its account of what is wrong
+    return found
+
+
+def end_of_value(text: str, start: int, line: int) -> int:
+    try:
+        return _SCANNER.raw_decode(text, start)[1]
+    except json.JSONDecodeError as cause:
+        raise Unreadable("MALFORMED_JSON", f"line {cause.lineno}", _explain(cause)) from None
+    except RecursionError:
+        raise too_deep(f"line {line}") from None
+
+
+def _explain(cause: json.JSONDecodeError) -> str:
+    before, after = cause.doc[max(0, cause.pos - 40) : cause.pos], cause.doc[cause.pos : cause.pos + 40]
+    if not after.strip() or (cause.msg.startswith("Unterminated") and "\n" not in cause.doc[cause.pos :].strip()):
+        return "the JSON stops before its end; copy or save the whole of it"
+    if re.search(r"\d,$", before) and after[:1].isdigit():
+        return "a number has a comma in it; write it with a decimal point and no thousands separator"
+    if after[0] in "“”":
+        return "has a curly quote where JSON needs a straight one"
+    if after[0] == "'":
+        return "has a single quote where JSON needs a double one"
+    if after.startswith(("//", "/*", "#")):
+        return "has a comment, which JSON does not allow; remove it"
+    if re.search(r",\s*[\]}]", before.rstrip()[-1:] + after.lstrip()[:1]) or re.match(r",\s*[\]}]", after):
+        return "has a comma before a closing bracket; remove it"
+    return f"is not valid JSON: {cause.msg.lower().removesuffix(' at')} at column {cause.colno}"
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= SAFE_INTEGER else value

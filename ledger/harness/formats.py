@@ -1,0 +1,70 @@
+"""Tells harness files apart by their content, and hands each to its reader."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.files.json_values import json_values
+from ledger.harness import kernelbench, samples, traces
+from ledger.harness.reading import Choice, Original, Reading, listed
+
+_EXPECTED = "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, or plain samples"
+
+
+def read_result(text: str, name: str, original: Original, choice: Choice) -> Reading:
+    """What the file called `name` says about the run. Raises unless one entry is that run's."""
+    with reading_file(name):
+        values = json_values(text)
+        if found := traces_among(values):
+            return traces.read_traces(found, original, choice)
+        if not values and samples.is_sample_text(text):
+            return samples.read_text(text)
+        document = only_document(values, _EXPECTED)
+        if kernelbench.is_baseline(document):
+            return kernelbench.read_baseline(document, original, choice)
+        if kernelbench.is_evaluation(document):
+            return kernelbench.read_evaluation(document, original, choice)
+        if samples.is_report(document):
+            return samples.read_report(document)
+        if isinstance(document, list) and not isinstance(document[0], dict):
+            return samples.read_array(document)
+        if isinstance(document, dict) and document.keys() & {"apiVersion", "run"}:
+            why = "is a manifest, not a harness's result; `kiledger rerun submit` takes one as --result"
+            raise Unreadable("UNKNOWN_FORMAT", "", why)
+        raise unknown_format(_EXPECTED)
+
+
+def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:
+    """If any value is a trace, all of them with their places, so that a damaged one is not passed over."""
+    placed: list[tuple[str, Any]] = []
+    for line, value in values:
+        if isinstance(value, list):
+            placed += [(f"trace {number}", item) for number, item in enumerate(value, 1)]
+        else:
+            placed.append((f"line {line}", value))
+    return placed if any(traces.is_trace(value) for _, value in placed) else []
+
+
+def only_document(values: list[tuple[int, Any]], expected: str) -> Any:
+    if not values:
+        raise unknown_format(expected)
+    if values[1:]:
+        why = f"holds {len(values)} JSON values (from lines {listed(line for line, _ in values)}); keep only the result"
+        raise Unreadable("SEVERAL_RESULTS", "", why)
+    return values[0][1]
+
+
+def unknown_format(expected: str) -> Unreadable:
+    return Unreadable("UNKNOWN_FORMAT", "", f"holds no result; expected {expected}")
+
+
+@contextmanager
+def reading_file(name: str) -> Iterator[None]:
+    """Places errors in the file. A field of the wrong shape makes it unreadable, which is not a refusal."""
+    try:
+        yield
+    except LedgerError as error:
+        if isinstance(error, Invalid) and error.code in ("INVALID_FIELD", "UNKNOWN_FIELD"):
+            raise Unreadable(error.code, error.where, error.why).within(name) from None
+        raise error.within(name) from None
