@@ -10,6 +10,7 @@ from litestar.openapi.plugins import JsonRenderPlugin
 
 from api.edge import Edge
 from api.openapi import get_openapi
+from api.pages.handlers import page_router
 from api.problems import answer_problem
 from api.routes import events, health, registry, runs, tree
 from api.service import Service
@@ -25,7 +26,11 @@ def create_app(settings: Settings) -> Edge:
     service = Service(settings)
     sections = {"Events": events, "Runs": runs, "Registry": registry, "Tree": tree, "Health": health}
     app = Litestar(
-        [*(Router("/", route_handlers=module.ROUTES, tags=[tag]) for tag, module in sections.items()), get_openapi],
+        [
+            *(Router("/", route_handlers=module.ROUTES, tags=[tag]) for tag, module in sections.items()),
+            get_openapi,
+            page_router(),
+        ],
         state=State({"service": service}),
         lifespan=[service.running],
         exception_handlers={Exception: answer_problem},

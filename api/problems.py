@@ -1,16 +1,20 @@
-"""Every failure leaves as a problem document."""
+"""Every failure leaves as a problem document, or as a page that says the same to a person."""
 
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Final
 
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
 from api.logs import describe, log
+from api.pages.rendering import error_page
 from api.wire import PROBLEM_TYPE, Problem, problem, problem_of
 from ledger.errors import LedgerError, Refusal
 
 AnyRequest = Request[Any, Any, Any]
+
+# Set in the `opt` of routes that people read.
+PAGE_OPTION: Final = "page"
 
 
 def diagnose(request: AnyRequest, error: Exception) -> Problem:
@@ -43,6 +47,16 @@ def problem_headers(found: Problem, error: Exception) -> dict[str, str]:
     return headers
 
 
-def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem]:
+def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem] | Response[str]:
     found = diagnose(request, error)
-    return Response(found, status_code=found.status, media_type=PROBLEM_TYPE, headers=problem_headers(found, error))
+    headers = problem_headers(found, error)
+    if _wants_page(request):
+        return error_page(found, headers)
+    return Response(found, status_code=found.status, media_type=PROBLEM_TYPE, headers=headers)
+
+
+def _wants_page(request: AnyRequest) -> bool:
+    """A route decides for itself. Where there is none, a browser gets a page unless it asked under /v1."""
+    if handler := request.scope.get("route_handler"):
+        return PAGE_OPTION in handler.opt
+    return request.scope["path"].split("/")[1:2] != ["v1"] and "text/html" in request.headers.get("accept", "")

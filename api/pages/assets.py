@@ -1,0 +1,25 @@
+"""The style sheet, scripts and icon, read once and served from memory."""
+
+import hashlib
+from pathlib import Path
+from typing import Final, NamedTuple
+
+_MEDIA_TYPES: Final = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class Asset(NamedTuple):
+    content: bytes
+    media_type: str
+
+
+ASSETS: Final = {
+    file.name: Asset(file.read_bytes(), _MEDIA_TYPES[file.suffix])
+    for file in sorted((Path(__file__).parent / "static").iterdir())
+    if file.suffix in _MEDIA_TYPES
+}
+# One version for all, in the path: modules then import each other by relative name and are never of mixed age.
+VERSION: Final = hashlib.sha256(b"\0".join(asset.content for asset in ASSETS.values())).hexdigest()[:12]
+
+
+def asset_path(name: str) -> str:
+    return f"/static/{VERSION}/{name}"

@@ -1,0 +1,254 @@
+"""A run's manifests as the labelled facts that its page lists."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+from api.pages import formats
+from api.pages.sources import SOL_EXECBENCH, credit_for, headline_figures
+from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from projections.store import records
+from projections.store.reading import Reading
+from projections.views import RunView
+
+_TITLE_SEPARATOR: Final = " · "
+_FROM_RUN: Final = "going by the run's own manifest"
+_SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
+# A run may name any digest. Only a manifest of a fitting kind is read as the thing that it is named for.
+_KINDS: Final = {
+    "implementation": ("ImplementationRevision",),
+    "workload": (*WORKLOAD_KINDS, "ServingWorkload"),
+    "protocol": ("BenchmarkProtocol",),
+    "environment": ("ExecutionEnvironment",),
+    "model": ("ModelRevision",),
+    "configuration": ("ServingConfiguration",),
+}
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str
+    url: str | None = None
+    remark: str | None = None
+
+
+class RunFacts:
+    """Each section is a list of facts. A manifest that the ledger lacks gives none, and is named in `missing`."""
+
+    def __init__(self, reading: Reading, run: RunView) -> None:
+        self._run = run
+        self.manifest: Final = records.manifest(reading, run.digest)
+        named = run.identity.digests
+        kinds = {status.digest: status.kind for status in records.manifest_statuses(reading, list(named.values()))}
+        self.held: Final[dict[str, Manifest]] = {
+            role: records.manifest(reading, digest)
+            for role, digest in named.items()
+            if kinds.get(digest) in _KINDS[role]
+        }
+        self.missing: Final = [role for role in _KINDS if role in named and role not in self.held]
+        self._spec = self.manifest.document["spec"]
+        self._native = self._spec.get("sourceNative", {})
+        self._metrics = self._native.get("metrics", {})
+        self._serving = self.manifest.kind == "ServingRun"
+
+    @property
+    def canonical(self) -> dict[str, Any]:
+        shown = {role: self.held[role].document for role in ("protocol", "environment") if role in self.held}
+        return {"run": self.manifest.document, **shown}
+
+    @property
+    def figures(self) -> list[str]:
+        return headline_figures(self._metrics)
+
+    @property
+    def topic(self) -> tuple[str, str] | None:
+        """What the run is a result for: a name to read, and words that find its rivals."""
+        benchmark = self._run.identity.benchmark
+        if not benchmark:
+            return None
+        if "/" in benchmark:  # a file of many problems; the title names this one
+            problem = self._title_parts(self.manifest)[0]
+            return problem, problem
+        name = " ".join(_SPELLINGS.get(word, word) for word in re.sub(r"^[0-9]+_", "", benchmark).split("_"))
+        return name[:1].upper() + name[1:], benchmark
+
+    @property
+    def identity(self) -> list[Fact]:
+        if self._serving:
+            model = self._spec_of("model").get("model")
+            return [*_given(Fact("model", model or "")), *self._workload_summary()]
+        return [*self._implementation(), *self._workload_summary()]
+
+    @property
+    def origin(self) -> list[Fact]:
+        source = self._run.source
+        slug = source.slug if source else self._native.get("source")
+        external_id = (source and source.external_id) or self._native.get("externalId") or ""
+        if slug == SOL_EXECBENCH and external_id.isdecimal():
+            external_id = f"submission/{external_id}"
+        credit = credit_for(slug or "")
+        return _given(
+            Fact("source", credit.name, (source and source.url) or credit.url),
+            Fact("external id", external_id),
+            Fact("KernelIndex run", (source and source.upstream_id) or ""),
+            *flattened(self.manifest.metadata.labels or {}),
+        )
+
+    @property
+    def correctness(self) -> list[Fact]:
+        if self._serving:
+            caveats = [Fact("caveat", text) for text in self._spec.get("caveats", ())]
+            return [Fact("qualityPolicy", self._spec["qualityPolicy"]), *caveats]
+        return list(flattened(self._spec.get("correctness", {})))
+
+    @property
+    def workload(self) -> list[Fact]:
+        spec = self._spec_of("workload")
+        if "correctness" not in spec:
+            comparator = self._spec_of("protocol").get("correctness", {}).get("comparator", "")
+            return [*flattened(spec), *_given(Fact("definition comparator", comparator, remark="from the protocol"))]
+        policy = dict(spec["correctness"])
+        tensors = [Fact(name, f"{each['dtype']} {each['shape']}") for name, each in spec.get("tensors", {}).items()]
+        scalars = [Fact(name, f"{each['dtype']} {each['value']}") for name, each in spec.get("scalars", {}).items()]
+        comparator = Fact("definition comparator", policy.pop("comparator"))
+        return [comparator, *flattened(policy), *flattened(spec.get("axes", {})), *tensors, *scalars]
+
+    @property
+    def cases(self) -> list[Fact]:
+        """A suite's cases, each by the axes in which they differ."""
+        cases = self._spec_of("workload").get("cases", [])
+        shared = set.intersection(*(set(case["axes"].items()) for case in cases)) if len(cases) > 1 else set()
+        differing = [Fact(case["externalId"], _axes(set(case["axes"].items()) - shared)) for case in cases]
+        return [*_given(Fact("every case", _axes(shared))), *differing]
+
+    @property
+    def measurements(self) -> list[Fact]:
+        timing = self._spec.get("timing", {})
+        facts = [
+            Fact(f"latency · {name}", " to ".join(formats.quantity(end, "ns") for end in _listed(value)))
+            for name, value in timing.get("latencyNs", {}).items()
+        ]
+        for each in self._spec.get("measurements", ()):
+            samples = formats.count(each["sampleCount"], "sample") if "sampleCount" in each else None
+            value = formats.quantity(each["value"], each["unit"])
+            facts.append(Fact(f"{each['metric']} · {each['statistic']}", value, remark=samples))
+        return facts + _given(Fact("samples", str(timing.get("samples", ""))))
+
+    @property
+    def native_metrics(self) -> list[Fact]:
+        return list(flattened(self._metrics))
+
+    @property
+    def protocol(self) -> list[Fact]:
+        spec = self._spec if self._serving else self._spec_of("protocol")
+        harness, comparability = spec["harness"], spec.get("comparability", {})
+        entry = {name: self._native[name] for name in ("scenario", "division", "category") if name in self._native}
+        return _given(
+            Fact("harness", f"{harness['name']} {harness.get('version', '')}".strip(), harness.get("repository")),
+            Fact("harnessCommit", harness.get("commit", "")),
+            *flattened(spec.get("measurement", entry)),
+            Fact("correctnessReference", spec.get("correctness", {}).get("reference", "")),
+            *flattened(spec.get("devicePolicy", {})),
+            Fact("comparabilityFamily", comparability.get("family", "")),
+            Fact("comparabilityNotes", comparability.get("notes", "")),
+        )
+
+    @property
+    def environment(self) -> list[Fact]:
+        if self._serving:
+            return [*flattened(self._spec["topology"]), *flattened(self._spec_of("configuration"))]
+        spec = self._spec_of("environment")
+        hardware = {name: value for name, value in spec["hardware"].items() if name != "vendor"}
+        product, architecture = hardware.pop("product"), hardware.pop("architecture")
+        return _given(
+            Fact("gpu", product if architecture == "unknown" else f"{product} ({architecture})"),
+            *flattened({**hardware, **spec["software"], **spec.get("settings", {})}),
+            Fact("imageDigest", spec.get("imageDigest", "")),
+        )
+
+    @property
+    def artifacts(self) -> list[Fact]:
+        evidence = self._spec.get("evidence", {})
+        files = [
+            ("raw samples", self._spec.get("timing", {}).get("rawSamples")),
+            ("raw samples", evidence.get("rawSamples")),
+            ("logs", evidence.get("logs")),
+        ]
+        facts = [Fact(label, file["uri"], file["uri"], file["digest"]) for label, file in files if file]
+        if harness := evidence.get("harness"):
+            facts.append(Fact("harness", harness["repository"], harness["repository"], harness["commit"]))
+        if source := self._spec_of("implementation").get("source"):
+            facts.append(Fact("source file", source.get("fileName", "unnamed"), remark=source["contentDigest"]))
+        return facts + [Fact("reference", ref.url, ref.url) for ref in self.manifest.metadata.source_refs or ()]
+
+    def _implementation(self) -> list[Fact]:
+        if manifest := self.held.get("implementation"):
+            revision, licensing = (manifest.document["spec"][name] for name in ("projectRevision", "licensing"))
+            authors = ", ".join(filter(None, (each.name or each.github for each in manifest.metadata.authors or ())))
+            repository = revision.get("repository")
+            parts = self._title_parts(manifest)
+            name = _TITLE_SEPARATOR.join([part for part in parts if part != self._run.identity.benchmark] or parts)
+            return _given(
+                Fact("implementation", name),
+                Fact("project", authors or (repository or "").removeprefix("https://") or "not stated", repository),
+                Fact("revision", revision.get("version") or revision.get("commit") or "not stated"),
+                Fact("license", licensing.get("concluded") or licensing.get("declared") or ""),
+            )
+        if self._native.get("source") == SOL_EXECBENCH and "externalId" in self._native:
+            # That leaderboard's titles start with the submitter, and a submission is its own revision.
+            submitter = self._title_parts(self.manifest)[0]
+            revision = f"submission-{self._native['externalId']}"
+            return [Fact("implementation", submitter), Fact("project", submitter), Fact("revision", revision)]
+        digest = formats.shortened(self._run.identity.digests["implementation"])
+        return [Fact("implementation", digest, remark="known only by its digest")]
+
+    def _workload_summary(self) -> list[Fact]:
+        manifest, primary = self.held.get("workload"), self._run.primary
+        if manifest and manifest.kind == "WorkloadSuite":
+            spec = manifest.document["spec"]
+            return [Fact("workload", _suite(len(spec["cases"]), **spec["aggregation"]))]
+        if manifest:
+            return [Fact("workload", manifest.metadata.title or manifest.metadata.name)]
+        if primary and isinstance(cases := self._metrics.get("fast_1_total"), int):
+            return [Fact("workload", _suite(cases, primary.metric, primary.statistic), remark=_FROM_RUN)]
+        digest = formats.shortened(self._run.identity.digests["workload"])
+        return [Fact("workload", digest, remark="known only by its digest")]
+
+    def _spec_of(self, role: str) -> dict[str, Any]:
+        return self.held[role].document["spec"] if role in self.held else {}
+
+    @staticmethod
+    def _title_parts(manifest: Manifest) -> list[str]:
+        return (manifest.metadata.title or manifest.metadata.name).split(_TITLE_SEPARATOR)
+
+
+def flattened(members: Mapping[str, Any], prefix: str = "") -> Iterator[Fact]:
+    for name, value in members.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name} · ")
+        else:
+            yield Fact(prefix + name, "; ".join(map(_text, _listed(value))))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_text(member)}" for name, member in value.items())
+    return str(value)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _given(*facts: Fact) -> list[Fact]:
+    return [fact for fact in facts if fact.text]
+
+
+def _axes(axes: set[tuple[str, int]]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(axes))
+
+
+def _suite(cases: int, metric: str, statistic: str) -> str:
+    return f"suite of {formats.count(cases, 'case')} · {statistic} {metric}"

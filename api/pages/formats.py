@@ -1,0 +1,67 @@
+"""How numbers, digests, times and codes are written on a page."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any, Final
+
+from ledger.durations import NS_PER_UNIT, format_quantity
+
+_DIGITS: Final = 4
+# Characters that reorder or hide their neighbours, or that HTML cannot carry.
+_DECEPTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def quantity(value: float, unit: str) -> str:
+    """As KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
+    if unit not in NS_PER_UNIT:
+        return format_quantity(value, re.sub(r"_s$", "/s", unit))
+    number, name = format_quantity(value, unit).split(" ")
+    if name == "ns":
+        return f"{number} {name}"
+    places = max(0, _DIGITS - 1 - Decimal(number).adjusted())
+    return f"{Decimal(number):.{places}f} {name}"
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction * 100:g}%"
+
+
+def signed_percent(fraction: float) -> str:
+    return f"{fraction:+,.2%}".replace("-", "−")
+
+
+def bare(digest: str) -> str:
+    return digest.removeprefix("sha256:")
+
+
+def shortened(digest: str, digits: int = 16) -> str:
+    return f"sha256:{bare(digest)[:digits]}…"
+
+
+def fingerprint(key_id: str) -> str:
+    """Long enough that making a key to look like another one is out of reach."""
+    return bare(key_id)[:20]
+
+
+def minute(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:16]} UTC"
+
+
+def words(code: str) -> str:
+    return code.replace("_", " ").lower()
+
+
+def pretty_json(document: Any) -> str:
+    """Indented JSON that a page shows unchanged, so that a script can parse it back."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    return _DECEPTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def defused(text: str) -> str:
+    """`<bdi>` alone is not enough: text can close the isolate that it is in, and reverse what follows."""
+    return _DECEPTIVE.sub("\ufffd", text)

@@ -1,0 +1,107 @@
+"""A cohort's ranking and records, and two runs side by side."""
+
+from collections import defaultdict
+from typing import Any, Final
+
+from litestar import get
+
+from api.pages import plots
+from api.pages.facts import Fact, RunFacts
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
+from api.pages.sources import credits_of
+from api.problems import AnyRequest
+from api.routes.parameters import At, Cursor, Filter, Name
+from api.service import service_of
+from projections.rules.verdicts import deviation
+from projections.store import browsing, cohorts, runs
+from projections.store.reading import Reading
+from projections.views import RunView
+
+_RECORDS: Final = 100
+_SHARED_TERMS: Final = ("workload", "protocol", "environment")
+
+
+@get("/cohorts/{id:str}")
+async def cohort_page(
+    request: AnyRequest, id: Name, cursor: Cursor = None, records: Cursor = None, at: At = None
+) -> Html:
+    ranks = service_of(request).node.ranks
+
+    def gather(reading: Reading, _: Site) -> Context:
+        cohort = cohorts.cohort_page(reading, id, PAGE_ITEMS, cursor)
+        leader = next(iter(cohorts.cohort_page(reading, id, 1, None).items if cursor else cohort.items), None)
+        progression, unit = cohorts.record_page(reading, id, _RECORDS, records), cohort.metric.rpartition(":")[2]
+        cards = browsing.cards(
+            reading, {run.digest for run in cohort.items} | {run.digest for run in progression.items}
+        )
+        reading.state.latest.prefetch(cards)
+        return {
+            "cohort": cohort,
+            "contested": {digest for digest in cards if reading.latest(digest).contested},
+            "unit": unit,
+            "leader": leader,
+            "behind": {run.digest: deviation(run.value, leader.value) for run in cohort.items if leader},
+            "facts": RunFacts(reading, runs.run_view(reading, leader.digest, ranks)) if leader else None,
+            "records": progression,
+            "progress": plots.progress(progression.items, unit),
+            "credits": credits_of(cards.values()),
+        }
+
+    return await show(request, "cohort.html", gather, cohorts.cursor_size(cursor) or at)
+
+
+@get("/compare")
+async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, at: At = None) -> Html:
+    """Without `b`, the run `a` is compared with the first of its cohort."""
+    ranks = service_of(request).node.ranks
+
+    def gather(reading: Reading, _: Site) -> Context:
+        first = runs.run_view(reading, a.strip(), ranks) if a else None
+        other = b.strip() if b else first and _leader(reading, first)
+        if not first or not other:
+            return {"pair": None, "a": a or "", "b": b or ""}
+        second = runs.run_view(reading, other, ranks)
+        comparable = bool(first.cohort and second.cohort and first.cohort.id == second.cohort.id)
+        values = [run.primary.value if run.primary and comparable else None for run in (first, second)]
+        return {
+            "pair": (first, second),
+            "a": first.digest,
+            "b": second.digest,
+            "comparable": comparable,
+            "difference": deviation(*values),
+            "unlike": [
+                term for term in _SHARED_TERMS if first.identity.digests.get(term) != second.identity.digests.get(term)
+            ],
+            "sections": _side_by_side(RunFacts(reading, first), RunFacts(reading, second)),
+            "credits": credits_of([first, second]),
+        }
+
+    return await show(request, "compare.html", gather, at)
+
+
+def _leader(reading: Reading, run: RunView) -> str | None:
+    ranked = cohorts.cohort_page(reading, run.cohort.id, 1, None).items if run.cohort else []
+    return ranked[0].digest if ranked else None
+
+
+def _side_by_side(first: RunFacts, second: RunFacts) -> dict[str, list[tuple[str, str, str]]]:
+    sections = {
+        "Identity": (first.identity + first.origin, second.identity + second.origin),
+        "Measurements": (first.measurements + first.native_metrics, second.measurements + second.native_metrics),
+        "Correctness": (first.correctness, second.correctness),
+        "Workload": (first.workload, second.workload),
+        "Protocol": (first.protocol, second.protocol),
+        "Environment": (first.environment, second.environment),
+    }
+    return {name: _aligned(*sides) for name, sides in sections.items() if any(sides)}
+
+
+def _aligned(first: list[Fact], second: list[Fact]) -> list[tuple[str, str, str]]:
+    texts: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, facts in enumerate((first, second)):
+        for fact in facts:
+            texts[fact.label][side].append(fact.text)
+    return [(label, "; ".join(left), "; ".join(right)) for label, (left, right) in texts.items()]
+
+
+ROUTES: list[Any] = [cohort_page, compare_page]

@@ -1,0 +1,90 @@
+"""The log, and one event of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from litestar import get
+from litestar.params import FromPath
+from litestar.response import Redirect
+
+from api.pages.facts import flattened
+from api.pages.formats import bare
+from api.pages.handlers.parameters import Before
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
+from api.pages.sources import credit_for, credits_of
+from api.problems import AnyRequest
+from api.routes.parameters import At, Name
+from api.service import service_of
+from ledger.events.leaf import Leaf
+from projections.store import browsing, records
+from projections.store.reading import Reading, only
+from projections.views import EventView
+
+# Shown elsewhere on the page, or too large for a list of facts.
+_NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
+
+
+@get("/events")
+async def events_page(request: AnyRequest, before: Before = None, at: At = None) -> Html:
+    return await show(request, "events.html", lambda reading, _: event_list(reading, PAGE_ITEMS, before), at)
+
+
+@get("/events/{id:str}")
+async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
+    def gather(reading: Reading, _: Site) -> Context:
+        (event,) = records.events_at(reading, [reading.event_index(id)])
+        statement = None if event.payload is None else msgspec.json.decode(event.payload)
+        predicate = statement["predicate"] if statement else {}
+        about = describe_events(reading, [event])
+        source = [credit_for(predicate["source"]["slug"])] if "source" in predicate else []
+        return {
+            **about,
+            "event": event,
+            "statement": statement,
+            "author": predicate.get("author"),
+            "manifest": predicate.get("manifest"),
+            "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
+            "marks": reading.state.marks[event.index],
+            "changes": records.level_changes(reading, event.index),
+            "credits": about["credits"] or source,
+        }
+
+    return await show(request, "event.html", gather, at)
+
+
+@get("/log/{index:int}")
+async def event_by_index(request: AnyRequest, index: FromPath[int], at: At = None) -> Redirect:
+    """A route of its own, because from eight digits on an index would read as the start of an id."""
+
+    def event_id(reading: Reading) -> str:
+        held = only([index] if 0 <= index < reading.size else [], "event", str(index))
+        return reading.log.leaves([held])[held].event
+
+    found = await service_of(request).read(event_id, at)
+    return Redirect(f"/events/{bare(found)}" + (f"?at={at}" if at else ""))
+
+
+def event_list(reading: Reading, limit: int, before: int | None = None) -> Context:
+    """The newest events below an index. Only leaves are read, so large payloads cost nothing."""
+    end = min(before or reading.size, reading.size)
+    start = max(0, end - limit)
+    leaves = [leaf for _, leaf in sorted(reading.log.leaves(range(start, end)).items(), reverse=True)]
+    return {**describe_events(reading, leaves), "older": start or None}
+
+
+def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Context:
+    """What a list of events needs beyond their leaves: the runs that they are about, and their signers' roles."""
+    cards = browsing.cards(reading, {event.subject for event in events})
+    reading.state.keys.prefetch(event.signer for event in events)
+
+    def role(event: Leaf | EventView) -> str:
+        key = reading.state.keys[event.signer]
+        held = key and key.granted_at is not None and (key.granted_at < event.index or event.index == 0)
+        return key.role if key and key.role and held else "community"
+
+    roles = {event.index: role(event) for event in events}
+    return {"events": events, "cards": cards, "roles": roles, "credits": credits_of(cards.values())}
+
+
+ROUTES: list[Any] = [events_page, event_page, event_by_index]

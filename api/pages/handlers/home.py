@@ -1,0 +1,51 @@
+"""Finding a run."""
+
+from typing import Any, Final
+
+from litestar import get
+
+from api.pages.handlers.events import event_list
+from api.pages.handlers.parameters import choice
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
+from api.pages.sources import credit_for, credits_of
+from api.problems import AnyRequest
+from api.routes.parameters import At, Cursor, Filter
+from api.service import service_of
+from projections.rules.evidence import LEVELS
+from projections.store import runs
+from projections.store.reading import Reading
+
+_RECENT_EVENTS: Final = 8
+
+
+@get("/")
+async def home_page(
+    request: AnyRequest,
+    q: Filter = None,
+    source: Filter = None,
+    level: Filter = None,
+    hardware: Filter = None,
+    cohort: Filter = None,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Html:
+    wanted = runs.RunFilter(q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort)
+    ranks, searching = service_of(request).node.ranks, any((q, source, level, hardware, cohort, cursor))
+
+    def gather(reading: Reading, _: Site) -> Context:
+        found, totals = runs.run_page(reading, wanted, PAGE_ITEMS, cursor, ranks), runs.totals(reading)
+        recent = event_list(reading, 0 if searching else _RECENT_EVENTS)
+        return {
+            **recent,
+            "wanted": wanted,
+            "searching": searching,
+            "found": found,
+            "totals": totals,
+            "source_names": {slug: credit_for(slug).name for slug in sorted(totals.sources) if slug},
+            "credits": credits_of([*found.items, *recent["cards"].values()]),
+        }
+
+    return await show(request, "home.html", gather, at)
+
+
+ROUTES: list[Any] = [home_page]

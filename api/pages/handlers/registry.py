@@ -1,0 +1,94 @@
+"""Keys, the two queues, and the API reference."""
+
+from typing import Annotated, Any, get_args
+
+from litestar import get
+from litestar.params import QueryParameter
+
+from api import openapi
+from api.pages import reference
+from api.pages.handlers.events import describe_events
+from api.pages.handlers.parameters import choice
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
+from api.pages.sources import credits_of
+from api.problems import AnyRequest
+from api.routes.parameters import At, Cursor, Filter, Name
+from projections import views
+from projections.store import browsing, histories, records
+from projections.store.reading import Reading
+
+# Litestar keeps the name `state` for itself.
+State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
+
+
+@get("/keys")
+async def keys_page(request: AnyRequest, cursor: Cursor = None, at: At = None) -> Html:
+    return await show(
+        request, "keys.html", lambda reading, _: {"keys": records.key_page(reading, PAGE_ITEMS, cursor)}, at
+    )
+
+
+@get("/keys/{id:str}")
+async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
+    def gather(reading: Reading, _: Site) -> Context:
+        acts = records.act_page(reading, id, PAGE_ITEMS, cursor)
+        return {"key": records.key(reading, id), "next": acts.next, **describe_events(reading, acts.items)}
+
+    return await show(request, "key.html", gather, at)
+
+
+@get("/reruns")
+async def reruns_page(
+    request: AnyRequest,
+    wanted: State = None,
+    runner: Filter = None,
+    run: Filter = None,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Html:
+    """With `run`, all of that run's reruns; the other filters are for the queue."""
+    states = get_args(views.RerunState)
+    state = choice("state", wanted, states)
+
+    def gather(reading: Reading, _: Site) -> Context:
+        if run:
+            queue = histories.run_rerun_page(reading, run, PAGE_ITEMS, cursor)
+        else:
+            key_id = records.key(reading, runner).id if runner else None
+            queue = histories.rerun_page(reading, PAGE_ITEMS, cursor, runner=key_id, state=state)
+        return {"states": () if run else states, **_with_runs(reading, queue)}
+
+    return await show(request, "reruns.html", gather, at)
+
+
+@get("/reports")
+async def reports_page(
+    request: AnyRequest, wanted: State = None, run: Filter = None, cursor: Cursor = None, at: At = None
+) -> Html:
+    states = get_args(views.ReportState)
+    state = choice("state", wanted, states)
+
+    def gather(reading: Reading, _: Site) -> Context:
+        queue = histories.report_page(reading, PAGE_ITEMS, cursor, state=state, run=run or None)
+        return {"states": states, **_with_runs(reading, queue)}
+
+    return await show(request, "reports.html", gather, at)
+
+
+@get("/docs")
+async def reference_page(request: AnyRequest) -> Html:
+    document = openapi.document(request.app)
+
+    def gather(*_: object) -> Context:
+        sections, schemas = reference.operations_by_tag(document), reference.schemas(document)
+        return {"info": document["info"], "sections": sections, "schemas": schemas}
+
+    return await show(request, "reference.html", gather)
+
+
+def _with_runs(reading: Reading, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
+    cards = browsing.cards(reading, {item.run for item in queue.items})
+    return {"queue": queue, "cards": cards, "credits": credits_of(cards.values())}
+
+
+ROUTES: list[Any] = [keys_page, key_page, reruns_page, reports_page, reference_page]

@@ -1,0 +1,127 @@
+"""Where the marks of the two charts go. Horizontal places are percentages, so text keeps its size on a phone."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from api.pages import formats
+from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.manifests.comparison import Primary
+from projections.rules.verdicts import deviation
+from projections.views import AttestationView, RecordRun, RerunView
+
+MAX_RERUNS: Final = 12
+# The narrowest that holds every point is used. A stranger's wild figure must not squeeze the reruns into a line.
+_SPANS: Final = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+_MARGIN: Final = 3
+_RECORDS_TOP, _RECORDS_HEIGHT = 24, 170
+
+
+class Tick(NamedTuple):
+    place: float
+    label: str
+    detail: str = ""
+
+
+class RerunMark(NamedTuple):
+    rerun: RerunView
+    band_from: float
+    band_width: float
+    # None until there is a comparable result.
+    x: float | None
+    # −1 or 1 where the value lies beyond that end of the axis.
+    beyond: int
+
+
+class NoteMark(NamedTuple):
+    note: AttestationView
+    x: float
+    beyond: int
+
+
+class Spread(NamedTuple):
+    """Reruns and community measurements around the reported value, which is at 50%."""
+
+    ticks: list[Tick]
+    reruns: list[RerunMark]
+    notes: list[NoteMark]
+
+
+class RecordMark(NamedTuple):
+    run: RecordRun
+    x: float
+    y: float
+
+
+class Progress(NamedTuple):
+    marks: list[RecordMark]
+    ticks: list[Tick]
+    logarithmic: bool
+
+
+def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence[AttestationView]) -> Spread | None:
+    if primary is None or primary.unit not in NS_PER_UNIT or primary.value <= 0:
+        return None
+    reruns, reported_ns = reruns[-MAX_RERUNS:], to_ns(primary.value, primary.unit)
+    measured = [
+        (note, off)
+        for note in notes
+        if not note.withdrawn and (off := deviation(note.observed_ns, reported_ns)) is not None
+    ]
+    offsets = [off for _, off in measured] + [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
+    reach = max(map(abs, offsets), default=_SPANS[1])
+    span = next((span for span in _SPANS if span > reach), _SPANS[-1])
+
+    def place(off: float) -> float:
+        return round(50 + (50 - _MARGIN) * max(-1, min(1, off / span)), 2)
+
+    def beyond(off: float) -> int:
+        return (off > span) - (off < -span)
+
+    def tick(off: float) -> Tick:
+        label = f"{off:+.0%}".replace("-", "−") if off else "reported"
+        return Tick(place(off), label, formats.quantity(min(primary.value * (1 + off), 1e308), primary.unit))
+
+    return Spread(
+        [tick(-span), tick(0), tick(span)],
+        [
+            RerunMark(
+                each,
+                band_from=place(-each.tolerance),
+                band_width=round(place(each.tolerance) - place(-each.tolerance), 2),
+                x=None if each.deviation is None else place(each.deviation),
+                beyond=beyond(each.deviation or 0),
+            )
+            for each in reruns
+        ],
+        [NoteMark(note, place(off), beyond(off)) for note, off in measured],
+    )
+
+
+def progress(records: Sequence[RecordRun], unit: str) -> Progress | None:
+    """Records as a staircase through time. Each is lower than the one before."""
+    if len(records) < 2:
+        return None
+    first, best = records[0].value, records[-1].value
+    logarithmic = best > 0 and first > 10 * best
+    heights = [math.log(run.value) if logarithmic else run.value / 2 for run in records]
+    times = [datetime.fromisoformat(run.observed_at).timestamp() for run in records]
+    marks = [
+        RecordMark(
+            run,
+            x=round(_MARGIN + (100 - 2 * _MARGIN) * _share(time, times[0], times[-1]), 2),
+            y=round(_RECORDS_TOP + _RECORDS_HEIGHT * _share(height, heights[0], heights[-1]), 1),
+        )
+        for run, time, height in zip(records, times, heights, strict=True)
+    ]
+    middle = math.sqrt(first) * math.sqrt(best) if logarithmic else first / 2 + best / 2
+    ticks = [
+        Tick(_RECORDS_TOP + _RECORDS_HEIGHT * step / 2, formats.quantity(value, unit))
+        for step, value in enumerate((first, middle, best))
+    ]
+    return Progress(marks, ticks, logarithmic)
+
+
+def _share(value: float, start: float, end: float) -> float:
+    return (value - start) / (end - start) if end != start else 0.5

@@ -1,0 +1,59 @@
+"""Templates, and the headers that keep users' text from becoming anything else."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final
+
+import jinja2
+from litestar import Response
+
+from api.pages import formats
+from api.pages.assets import asset_path
+from api.wire import Problem
+from projections.rules.evidence import LEVELS
+from projections.rules.verdicts import CAUSES
+
+_NOTHING_ELSE: Final = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+PAGE_HEADERS: Final = {
+    "Content-Security-Policy": f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; require-trusted-types-for 'script'",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    # Even a page of the past can change, by a redaction.
+    "Cache-Control": "no-cache",
+}
+ASSET_HEADERS: Final = {"Content-Security-Policy": f"{_NOTHING_ELSE}; form-action 'none'"}
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(asset=asset_path, LEVELS=LEVELS, CAUSES=CAUSES)
+_templates.filters.update(
+    bare=formats.bare,
+    counted=formats.count,
+    fingerprint=formats.fingerprint,
+    minute=formats.minute,
+    percent=formats.percent,
+    pretty_json=formats.pretty_json,
+    quantity=formats.quantity,
+    quoted=shlex.quote,
+    shortened=formats.shortened,
+    signed_percent=formats.signed_percent,
+    words=formats.words,
+)
+
+
+def render(template: str, context: Mapping[str, Any]) -> str:
+    return formats.defused(_templates.get_template(template).render(context))
+
+
+def error_page(found: Problem, headers: Mapping[str, str]) -> Response[str]:
+    """Needs no database, which may be what failed."""
+    html = render("error.html", {"problem": found, "site": None})
+    return Response(html, status_code=found.status, media_type="text/html", headers={**PAGE_HEADERS, **headers})

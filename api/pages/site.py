@@ -1,0 +1,80 @@
+"""What every page knows: which ledger it shows, at what size, and how to link within that."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+from urllib.parse import urlencode
+
+import msgspec
+from litestar import Response
+
+from api.pages.formats import bare
+from api.pages.rendering import PAGE_HEADERS, render
+from api.problems import AnyRequest
+from api.service import service_of
+from projections.store.reading import Reading
+
+PAGE_ITEMS: Final = 25
+Context = dict[str, Any]
+Html = Response[str]
+
+_HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
+
+
+class Site(msgspec.Struct, frozen=True):
+    origin: str
+    log_key: str
+    read_only: bool
+    # Where the reader found this server, for text that is copied elsewhere.
+    url: str
+    path: str
+    query: Mapping[str, str]
+    size: int
+    present_size: int
+    # The log size that the reader asked for, which links keep.
+    at: int | None
+
+    def link(self, path: str, **query: object) -> str:
+        given = {name: value for name, value in {"at": self.at, **query}.items() if value not in (None, "")}
+        return f"{path}?{urlencode(given)}" if given else path
+
+    def here(self, **changes: object) -> str:
+        """This page with some parameters changed. None removes one."""
+        query = {**self.query, **changes}
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return f"{self.path}?{urlencode(given)}" if given else self.path
+
+    def run(self, digest: str) -> str:
+        return self.link(f"/runs/{bare(digest)}")
+
+
+async def show(
+    request: AnyRequest, template: str, gather: Callable[[Reading, Site], Context], at: int | None = None
+) -> Html:
+    """Read and render off the event loop. Everything on the page is as of one log size."""
+    service = service_of(request)
+    node, url, query = service.node, _public_url(request), dict(request.query_params.items())
+    path = "/" + request.scope["path"].lstrip("/")
+
+    def read(reading: Reading) -> str:
+        site = Site(
+            origin=node.origin,
+            log_key=str(node.log_key),
+            read_only=node.read_only,
+            url=url,
+            path=path,
+            query=query,
+            size=reading.size,
+            present_size=reading.head.size,
+            at=at,
+        )
+        return render(template, {"site": site, **gather(reading, site)})
+
+    return Response(await service.read(read, at), media_type="text/html", headers=PAGE_HEADERS)
+
+
+def _public_url(request: AnyRequest) -> str:
+    host = request.headers.get("host", "")
+    # Anyone may claim https: it only changes the links in their own answer.
+    secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+    return f"{'https' if secure else 'http'}://{host if _HOST.fullmatch(host) else 'localhost'}"

@@ -1,0 +1,56 @@
+"""Credit for the sources of results, and their own figures in their own notation."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, NamedTuple
+
+from projections.rules.listing import Card
+from projections.views import RunView
+
+SOL_EXECBENCH: Final = "sol-execbench"
+
+
+class Credit(NamedTuple):
+    name: str
+    url: str | None = None
+    terms: str | None = None
+
+
+_KNOWN: Final = {
+    SOL_EXECBENCH: Credit("NVIDIA SOL-ExecBench", "https://research.nvidia.com/benchmarks/sol-execbench"),
+    "kernelbench": Credit("KernelBench", "https://github.com/ScalingIntelligence/KernelBench", "MIT"),
+    "gpumode-kernelbot": Credit(
+        "GPU Mode and the KernelBot dataset",
+        "https://huggingface.co/datasets/GPUMODE/kernelbot-data",
+        "June 9 Researcher Reciprocity License v1.0",
+    ),
+    "flashinfer-bench": Credit(
+        "FlashInfer-Bench", "https://huggingface.co/datasets/flashinfer-ai/flashinfer-trace", "Apache-2.0"
+    ),
+    "mlperf-inference": Credit(
+        "MLPerf™ Inference by MLCommons",
+        "https://mlcommons.org/benchmarks/inference-datacenter/",
+        "Apache-2.0; MLPerf™ is a trademark of MLCommons",
+    ),
+    "kernelindex": Credit("KernelIndex", "https://kernelindex.com"),
+}
+
+
+def credit_for(slug: str) -> Credit:
+    return _KNOWN.get(slug) or Credit(slug)
+
+
+def credits_of(runs: Iterable[RunView | Card]) -> list[Credit]:
+    return [credit_for(slug) for slug in sorted({run.source.slug for run in runs if run.source})]
+
+
+def headline_figures(metrics: Mapping[str, Any]) -> list[str]:
+    """The figures that a leaderboard itself leads with."""
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    figures = []
+    if "sol_score" in numbers:
+        figures.append(f"SOL {numbers['sol_score']:.4f}")
+    if (speedup := numbers.get("avg_speedup", numbers.get("speedup_factor"))) is not None:
+        figures.append(f"{speedup:.2f}× reference")
+    if "fast_1_count" in numbers and "fast_1_total" in numbers:
+        figures.append(f"{numbers['fast_1_count']:g}/{numbers['fast_1_total']:g} cases faster")
+    return figures

@@ -1,0 +1,126 @@
+// The checks on what a ledger answers. They take values, do no I/O, and throw a Mismatch where one fails.
+
+import { canonical, concat, digestOf, equal, fromBase64, sha256, signatureHolds, textOf, toHex, utf8 } from "./bytes.js";
+
+export const PAYLOAD_TYPE = "application/vnd.in-toto+json";
+export const STATEMENT_TYPE = "https://in-toto.io/Statement/v1";
+export const PREDICATE_PREFIX = "https://kernelindex.dev/ledger/v1/";
+const COVER_TYPE = "application/vnd.kiledger.cover+json";
+const ERASABLE = ["attestation.filed", "report.filed"];
+
+export class Mismatch extends Error {}
+
+export function ensure(holds, complaint) {
+  if (!holds) throw new Mismatch(complaint);
+}
+
+/** What DSSE signs. */
+export function preAuthEncoding(type, payload) {
+  return concat(utf8(`DSSEv1 ${utf8(type).length} ${type} ${payload.length} `), payload);
+}
+
+export function manifestDigest({ apiVersion, kind, spec }) {
+  return digestOf(utf8(canonical({ apiVersion, kind, spec })));
+}
+
+/** A C2SP verifier key, or null if the text is not one. */
+export async function parseLogKey(text) {
+  const [, origin, id, encoded] = /^([^+\s]+)\+([0-9a-f]{8})\+(A[A-Za-z0-9+/]{43})$/.exec(text) ?? [];
+  if (!origin) return null;
+  const typed = fromBase64(encoded);
+  const hash = (await sha256(utf8(`${origin}\n`), typed)).slice(0, 4);
+  return typed[0] === 1 && toHex(hash) === id ? { text, origin, hash, publicKey: typed.slice(1) } : null;
+}
+
+export async function openCheckpoint(note, logKey) {
+  const split = note.lastIndexOf("\n\n");
+  const body = note.slice(0, split + 1);
+  const lead = `— ${logKey.origin} `;
+  const signature = note
+    .slice(split + 2)
+    .split("\n")
+    .filter((line) => line.startsWith(lead))
+    .map((line) => fromBase64(line.slice(lead.length)))
+    .find((signed) => equal(signed.slice(0, 4), logKey.hash));
+  ensure(signature, "The checkpoint is not signed by this log key.");
+  ensure(await signatureHolds(logKey.publicKey, signature.slice(4), utf8(body)), "The checkpoint's signature is wrong.");
+  const [origin, size, root] = body.split("\n");
+  ensure(origin === logKey.origin && /^[1-9][0-9]{0,14}$/.test(size), "The checkpoint is not one of this log.");
+  return { size: Number(size), root: fromBase64(root) };
+}
+
+/** RFC 9162 §2.1.3.2. Halving by division, because bit operators would cut an index to 32 bits. */
+export async function isIncluded(leaf, index, proof, { size, root }) {
+  if (!Number.isSafeInteger(index) || index < 0 || index >= size) return false;
+  let [place, last] = [index, size - 1];
+  const climb = () => ([place, last] = [Math.floor(place / 2), Math.floor(last / 2)]);
+  let hash = await sha256([0], leaf);
+  for (const sibling of proof) {
+    if (last === 0 || sibling.length !== hash.length) return false;
+    if (place % 2 === 1 || place === last) {
+      hash = await sha256([1], sibling, hash);
+      while (place % 2 === 0 && place !== 0) climb();
+    } else {
+      hash = await sha256([1], hash, sibling);
+    }
+    climb();
+  }
+  return last === 0 && equal(hash, root);
+}
+
+/** The leaf of an entry that the checkpoint covers. */
+export async function openLeaf(encoded, proof, checkpoint) {
+  const bytes = fromBase64(encoded);
+  const leaf = JSON.parse(textOf(bytes));
+  const included = await isIncluded(bytes, leaf.index, proof.map(fromBase64), checkpoint);
+  ensure(included, `The inclusion proof of event ${leaf.index} does not lead to the signed root.`);
+  return leaf;
+}
+
+/** The statement that a leaf stands for, or null if it was erased. */
+export async function openPayload(leaf, encoded, origin) {
+  const event = `event ${leaf.index}`;
+  if (encoded === null) {
+    ensure(ERASABLE.includes(leaf.type), `The payload of ${event} is missing, and is not of a type that can be erased.`);
+    return null;
+  }
+  const payload = fromBase64(encoded);
+  ensure((await digestOf(payload)) === leaf.event, `The payload of ${event} does not hash to its id.`);
+  const statement = JSON.parse(textOf(payload));
+  const publicKey = fromBase64(statement.predicate.publicKey);
+  const signed = await signatureHolds(publicKey, fromBase64(leaf.signature), preAuthEncoding(PAYLOAD_TYPE, payload));
+  ensure(signed, `The signature of ${event} is wrong.`);
+  const agrees =
+    statement._type === STATEMENT_TYPE &&
+    statement.predicateType === PREDICATE_PREFIX + leaf.type &&
+    statement.subject.length === 1 &&
+    `sha256:${statement.subject[0].digest.sha256}` === leaf.subject &&
+    (await digestOf(publicKey)) === leaf.signer;
+  ensure(agrees, `The leaf of ${event} names another type, subject or signer than its payload.`);
+  ensure(statement.predicate.origin === origin, `The statement of ${event} was signed for another ledger.`);
+  return statement;
+}
+
+/** A receipt for the event `id`, with its C2SP tlog-proof. */
+export async function openReceipt(receipt, id, logKey) {
+  const layout = /^c2sp\.org\/tlog-proof@v1\n(?:extra [^\n]*\n)?index ([0-9]+)\n((?:[^\n]+\n){0,64})\n(.*)$/s;
+  const [, index, hashes, note] = layout.exec(receipt.proof) ?? [];
+  ensure(note, "The receipt holds no proof.");
+  const checkpoint = await openCheckpoint(note, logKey);
+  const leaf = await openLeaf(receipt.leaf, hashes.split("\n").slice(0, -1), checkpoint);
+  const same = leaf.event === id && receipt.event === id && leaf.index === receipt.index && leaf.index === Number(index);
+  ensure(same, "The receipt is for another event.");
+  return { leaf, checkpoint };
+}
+
+/** The log's signed list of the events that belong in a run's dossier. */
+export async function openCover(envelope, run, checkpoint, logKey) {
+  const payload = fromBase64(envelope.payload);
+  const signature = fromBase64(envelope.signatures[0].sig);
+  const signed = await signatureHolds(logKey.publicKey, signature, preAuthEncoding(COVER_TYPE, payload));
+  ensure(signed && envelope.payloadType === COVER_TYPE, "The signature on the dossier's cover is wrong.");
+  const cover = JSON.parse(textOf(payload));
+  const fits = cover.run === run && cover.size === checkpoint.size && equal(fromBase64(cover.root), checkpoint.root);
+  ensure(fits, "The dossier's cover is for another run or another tree.");
+  return cover;
+}
