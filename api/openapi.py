@@ -47,6 +47,8 @@ def document(app: Litestar) -> dict[str, Any]:
 
 
 def _complete(described: dict[str, Any]) -> dict[str, Any]:
+    # Litestar writes `int | float` as oneOf, which no whole number satisfies, being both.
+    described = json.loads(json.dumps(described).replace('"oneOf":', '"anyOf":'))
     operations = {
         operation["operationId"]: operation for path in described["paths"].values() for operation in path.values()
     }

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -77,7 +78,7 @@ class Cluster:
 
     def stop(self) -> None:
         """As a crash would: no checkpoint, so the next start replays the write-ahead log."""
-        if (self.data / "postmaster.pid").exists():
+        with suppress(RuntimeError):  # it may have stopped already
             self.run("pg_ctl", "stop", "-w", "-m", "immediate", "-D", str(self.data))
 
     def promote(self) -> None:

@@ -84,3 +84,21 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._output.close()
+
+
+def process_tree(pid: int) -> list[int]:
+    """A process and all its descendants. Linux only."""
+    parents = {}
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            parents[int(file.parent.name)] = int(file.read_text().rpartition(")")[2].split()[1])
+    tree = [pid]
+    for member in tree:
+        tree += [child for child, parent in parents.items() if parent == member]
+    return tree
+
+
+def peak_memory(pid: int) -> int:
+    """The most bytes that a living process has had resident."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 if "VmHWM:" in status else 0

@@ -1,0 +1,77 @@
+"""Writers that keep going through faults, and the check that nothing they were promised was lost."""
+
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from typing import Final, Self
+
+from api.client import LedgerClient
+from keys.ed25519 import PrivateKey
+from keys.note import VerifierKey
+from ledger.checkpoint import open_checkpoint, require_extends
+from ledger.events.predicates import AttestationFiled
+from ledger.receipt import Receipt, verify_receipt
+from projections.store import rebuild
+from projections.store.node import Home, Node
+
+_MAX_SECONDS: Final = 3600
+_MAX_EVENTS: Final = 500_000
+
+
+class Writers:
+    """One verifying client a URL, each sending one note after another until the block ends."""
+
+    def __init__(self, urls: Sequence[str], log_key: VerifierKey, run: str) -> None:
+        self.receipts: Final[list[Receipt]] = []
+        self._log_key, self._run = log_key, run
+        self._failures: list[Exception] = []
+        self._stop, self._connected = threading.Event(), threading.Barrier(len(urls) + 1, timeout=60)
+        self._threads = [threading.Thread(target=self._write, args=(url,)) for url in urls]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        self._connected.wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        if self._failures:
+            raise self._failures[0]
+
+    def await_more(self, count: int = 20) -> None:
+        wanted, deadline = len(self.receipts) + count, time.monotonic() + 60
+        while len(self.receipts) < wanted:
+            if self._failures or time.monotonic() > deadline:
+                raise TimeoutError("the writers made no progress")
+            time.sleep(0.005)
+
+    def _write(self, url: str) -> None:
+        key, deadline = PrivateKey.generate(), time.monotonic() + _MAX_SECONDS
+        try:
+            with LedgerClient(url, log_key=self._log_key, patience_s=60) as client:
+                client.checkpoint()
+                self._connected.wait()
+                while not self._stop.is_set() and time.monotonic() < deadline and len(self.receipts) < _MAX_EVENTS:
+                    note = AttestationFiled(kind="reproduced", body="Under load.", nonce=secrets.token_hex(8))
+                    self.receipts.append(client.record(note, subject=self._run, key=key).receipt)
+        except Exception as failure:
+            self._failures.append(failure)
+
+
+def require_intact(home: Home, receipts: Sequence[Receipt]) -> int:
+    """Each receipt verifies and is in the log, all checkpoints agree, and a rebuild is clean. Returns the size."""
+    with Node(home, read_only=True) as node:
+        report = rebuild.check(node.database, node.log_key)  # this also proves the indexes dense
+        if report.tables:
+            raise AssertionError(f"the projections differ from the log: {report.differences[:3]}")
+        with node.reading() as reading:
+            final = open_checkpoint(reading.head.checkpoint, node.log_key)
+            for receipt in receipts:
+                require_extends(verify_receipt(receipt, node.log_key)[1], final, reading.log.nodes)
+                if reading.log.entries([receipt.index])[receipt.index].leaf != receipt.leaf:
+                    raise AssertionError(f"event {receipt.index} is not the one that was acknowledged")
+    return report.size

@@ -1,0 +1,96 @@
+"""Synthetic ledgers, filled through the real sequencer with every check on."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from keys.dsse import Envelope
+from keys.ed25519 import PrivateKey
+from keys.encoding import sha256_name
+from ledger.errors import Refusal
+from ledger.events import predicates as p
+from ledger.events.statement import open_event, sign_event
+from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
+from ledger.store.sequencer import Submission
+from ledger.times import now
+from projections.store.node import Home, Node, read_key
+from projections.store.setup import initialise
+
+ORIGIN: Final = "bench.example"
+_BODY: Final = "Ran the published harness three times with locked clocks, and the medians agree within one percent."
+
+
+def _manifest(kind: str, name: str, spec: dict[str, Any]) -> Manifest:
+    return parse_manifest({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
+
+
+_PROTOCOL: Final = _manifest(
+    "BenchmarkProtocol",
+    "synthetic",
+    {"harness": {"name": "none"}, "measurement": {"timer": "none", "primaryStatistic": "mean"}},
+)
+_ENVIRONMENT: Final = _manifest(
+    "ExecutionEnvironment",
+    "synthetic",
+    {"hardware": {"vendor": "none", "product": "Fictional GPU", "architecture": "none"}, "software": {}},
+)
+
+
+def notes(runs: Sequence[str], count: int, *, origin: str = ORIGIN) -> Iterator[Envelope]:
+    """Attestations on random runs, from keys that change as it goes."""
+    chance, issued_at = random.Random(), now()
+    for number in range(count):
+        if number % 500 == 0:
+            keys = [PrivateKey.generate() for _ in range(20)]
+        nonce = f"{chance.getrandbits(128):032x}"
+        note = p.AttestationFiled(
+            kind="reproduced", body=_BODY, observed_ns=chance.randrange(10**4, 10**6), nonce=nonce
+        )
+        yield sign_event(note, subject=chance.choice(runs), origin=origin, key=chance.choice(keys), issued_at=issued_at)
+
+
+class Workshop:
+    def __init__(self, folder: Path, database_url: str | None) -> None:
+        self.home: Final = Home(folder, database_url)
+        self.log_key: Final = initialise(self.home, ORIGIN)
+        self._admin, self._serial = read_key(self.home.admin_key_file), itertools.count()
+        self.append(map(self._ingestion, (_PROTOCOL, _ENVIRONMENT)))
+
+    def append(self, envelopes: Iterable[Envelope]) -> None:
+        events = (Submission(open_event(each.payload, signature=each.signature, origin=ORIGIN)) for each in envelopes)
+        with Node(self.home) as node:
+            while batch := list(itertools.islice(events, 5000)):
+                for outcome in node.sequencer.append(batch):
+                    if isinstance(outcome, Refusal):
+                        raise outcome
+
+    def add_runs(self, count: int, *, per_cohort: int = 4, name: str = "kernel") -> list[str]:
+        chance, first, digests = random.Random(count), next(self._serial), []
+
+        def runs() -> Iterator[Envelope]:
+            for number in range(count):
+                mean = chance.randrange(10**4, 10**7)
+                spec = {
+                    "implementationDigest": sha256_name(f"{first} {number}".encode()),
+                    "workloadDigest": sha256_name(f"{first} cohort {number // per_cohort}".encode()),
+                    "protocolDigest": _PROTOCOL.digest,
+                    "environmentDigest": _ENVIRONMENT.digest,
+                    "status": "passed",
+                    "timing": {
+                        "primaryStatistic": "mean",
+                        "latencyNs": {"mean": mean, "confidence95": [mean - 50, mean + 50]},
+                    },
+                    "observedAt": "2026-01-01T00:00:00Z",
+                }
+                run = _manifest("BenchmarkRun", f"synthetic-{name}-op{first}x{number // per_cohort}n-{number}", spec)
+                digests.append(run.digest)
+                yield self._ingestion(run)
+
+        self.append(runs())
+        return digests
+
+    def _ingestion(self, manifest: Manifest) -> Envelope:
+        predicate = p.ManifestIngested(manifest=manifest.document, source=p.Source(slug="synthetic"))
+        return sign_event(predicate, subject=manifest.digest, origin=ORIGIN, key=self._admin, issued_at=now())

@@ -1,0 +1,270 @@
+"""Each bound at its limit and one past it, with the process under a memory cap."""
+
+import asyncio
+import re
+import resource
+import socket
+import subprocess
+import sys
+from datetime import timedelta
+from ipaddress import ip_network
+
+import httpx
+import pytest
+import zstandard
+
+from api.intake import client_address
+from api.writer import GROUP_EVENTS, Writer
+from benchmarks.serving import KILEDGER, Server, peak_memory, process_tree
+from keys.dsse import Envelope
+from keys.ed25519 import PrivateKey
+from keys.note import VerifierKey
+from ledger import limits
+from ledger.canonical import canonical_json
+from ledger.errors import Unavailable
+from ledger.events import predicates as p
+from ledger.events.statement import PAYLOAD_TYPE, open_envelope
+from ledger.limits import MIB
+from ledger.store.quotas import RateLimits
+from ledger.store.sequencer import Submission
+from tests.support import manifests as m
+from tests.support.desk import ORIGIN, Desk, encoded
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+NOTE = p.AttestationFiled(kind="reproduced", body="b")
+
+
+@pytest.fixture(scope="module")
+def capped(served):
+    workers = process_tree(served.server.process.pid)
+    for pid in workers:
+        resource.prlimit(pid, resource.RLIMIT_DATA, (1024 * MIB,) * 2)
+    served.subject = served.run()
+    yield served
+    assert max(map(peak_memory, workers)) < 512 * MIB
+
+
+def assert_edge(desk, build, limit, code, path="/v1/events"):
+    size = desk.size
+    past = desk.http.post(path, content=build(limit + 1))
+    assert (past.status_code, past.json()["code"], desk.size) == (413, code, size)
+    assert past.elapsed.total_seconds() < 5
+    assert desk.http.post(path, content=build(limit)).is_success
+    assert desk.size > size
+
+
+def resigned(desk, change):
+    return encoded(Envelope.sign(PAYLOAD_TYPE, change(desk.sign(NOTE, desk.subject).payload), desk.admin))
+
+
+def test_a_community_payload(capped):
+    assert_edge(
+        capped,
+        lambda size: resigned(capped, lambda payload: payload.ljust(size)),
+        limits.COMMUNITY_PAYLOAD_BYTES,
+        "PAYLOAD_TOO_LARGE",
+    )
+
+
+def test_nesting(capped):
+    def nested(depth):
+        return resigned(capped, lambda payload: b'{"x":%b,%b' % (b"[" * (depth - 1) + b"]" * (depth - 1), payload[1:]))
+
+    assert_edge(capped, nested, limits.NESTING, "NESTING_TOO_DEEP")
+    for path in ("/v1/events", "/v1/events/batch"):
+        assert capped.http.post(path, content=b"[" * MIB).json()["code"] == "NESTING_TOO_DEEP"
+
+
+def test_a_manifest(capped):
+    def ingestion(size):
+        document = m.workload().document
+        document["spec"]["axes"]["a"] = 1
+        document["spec"]["axes"] = {"tokens": 1, "a" * (1 + size - len(canonical_json(document))): 1}
+        digest = m.sha256_name(canonical_json({name: document[name] for name in ("apiVersion", "kind", "spec")}))
+        return encoded(capped.sign(p.ManifestIngested(manifest=document), digest))
+
+    assert_edge(capped, ingestion, limits.MANIFEST_BYTES, "MANIFEST_TOO_LARGE")
+
+
+@pytest.mark.parametrize(
+    "send",
+    [bytes, lambda body: (body[start : start + 65536] for start in range(0, len(body), 65536))],
+    ids=["whole", "chunked"],
+)
+def test_an_envelope_and_a_batch(capped, send):
+    def note():
+        return encoded(capped.sign(NOTE, capped.subject))
+
+    assert_edge(capped, lambda size: send(note().ljust(size)), limits.ENVELOPE_BYTES, "ENVELOPE_TOO_LARGE")
+    batch = {"code": "BATCH_TOO_LARGE", "path": "/v1/events/batch"}
+    assert_edge(capped, lambda size: send((b"[%b]" % note()).ljust(size)), limits.BATCH_BYTES, **batch)
+    assert_edge(
+        capped, lambda count: send(b"[%b]" % b",".join(note() for _ in range(count))), limits.BATCH_EVENTS, **batch
+    )
+
+
+def test_a_batch_of_millions_of_tiny_items_or_one_huge_one(capped):
+    assert (
+        capped.http.post("/v1/events/batch", content=b"[%b0]" % (b"0," * 15_000_000)).json()["code"]
+        == "BATCH_TOO_LARGE"
+    )
+    (item,) = capped.http.post("/v1/events/batch", content=b"[[%b0]]" % (b"0," * 15_000_000)).json()["items"]
+    assert item["problem"]["code"] == "ENVELOPE_TOO_LARGE"
+
+
+def test_a_stalled_body_is_dropped_and_holds_up_nobody(capped):
+    with socket.create_connection(("127.0.0.1", capped.server.port), timeout=30) as slow:
+        slow.sendall(b"POST /v1/events HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n")
+        assert capped.http.post("/v1/events", content=encoded(capped.sign(NOTE, capped.subject))).status_code == 201
+        assert b"BODY_TOO_SLOW" in slow.recv(4096) + slow.recv(4096)
+
+
+def test_long_reads_do_not_stall_writers(capped):
+    capped.append(*(capped.sign(NOTE, capped.subject) for _ in range(3000)))
+    paths = [
+        "/v1/export",
+        f"/v1/runs/{capped.subject}/dossier",
+        f"/v1/runs/{capped.subject}/history?limit=1000&at={capped.size}",
+    ]
+    readers = [socket.create_connection(("127.0.0.1", capped.server.port)) for _ in range(9)]
+    with capped.node.reading(snapshot=True):
+        for reader, path in zip(readers, paths * 3, strict=True):
+            reader.sendall(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode())  # and never read the answer
+        for _ in range(5):
+            assert (
+                capped.http.post(
+                    "/v1/events", content=encoded(capped.sign(NOTE, capped.subject)), timeout=8
+                ).status_code
+                == 201
+            )
+    for reader in readers:
+        reader.close()
+
+
+def zstd_of(piece, times):
+    compressor = zstandard.ZstdCompressor().compressobj()
+    return b"".join([*(compressor.compress(piece) for _ in range(times)), compressor.flush()])
+
+
+ALIASES = "apiVersion: x\na0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 12)
+)
+BOMBS = {
+    "aliases": ("digest", lambda: ALIASES.encode(), "YAML_ALIAS_BOMB"),
+    "an alias of itself": ("digest", lambda: b"apiVersion: &a [*a]", "NESTING_TOO_DEEP"),
+    "deep YAML": ("digest", lambda: b"apiVersion: " + b"[" * 100_000, "NESTING_TOO_DEEP"),
+    "deep JSON": ("digest", lambda: b'{"spec":' + b"[" * 100_000, "NESTING_TOO_DEEP"),
+    "zstd of spaces": ("digest", lambda: zstd_of(b" " * MIB, 2000), "DECOMPRESSION_BOMB"),
+    "zstd of rows": ("digest", lambda: zstd_of(b'{"table":"t","row":{}}\n' * 50_000, 1000), "DECOMPRESSION_BOMB"),
+    "zstd of one line": ("audit", lambda: zstd_of(b"x" * MIB, 2000), "DECOMPRESSION_BOMB|LINE_TOO_LONG"),
+    "zstd of empty lines": ("audit", lambda: zstd_of(b"\n" * MIB, 2000), "DECOMPRESSION_BOMB"),
+    "a large document": ("digest", lambda: b"x" * (limits.DOCUMENT_BYTES + 1), "FILE_TOO_LARGE"),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_a_hostile_file_is_refused_quickly_and_by_name(tmp_path, bomb):
+    command, build, code = BOMBS[bomb]
+    (tmp_path / "file").write_bytes(build())
+    key = ["--log-key", str(VerifierKey(ORIGIN, PrivateKey.generate().public))] * (command == "audit")
+    capped_run = ["prlimit", f"--data={256 * MIB}", "--cpu=10", *KILEDGER, command, tmp_path / "file", *key]
+    done = subprocess.run(capped_run, capture_output=True, text=True)
+    assert done.returncode == 1 and re.search(code, done.stderr), done.stderr
+
+
+def test_rate_limits_count_new_community_events_and_reset(tmp_path, database_url):
+    with Desk(tmp_path / "data", database_url, rates=RateLimits(per_key_per_day=2, per_address_per_minute=3)) as desk:
+        run, one, other = desk.run(), PrivateKey.generate(), PrivateKey.generate()
+        first = desk.sign(NOTE, run, one)
+
+        def outcomes(address, *signers):
+            sent = desk.append(
+                *(key if isinstance(key, Envelope) else desk.sign(NOTE, run, key) for key in signers), address=address
+            )
+            return [getattr(each, "where", "ok") for each in sent]
+
+        assert outcomes("a", first, one, one, first, other, other, desk.admin) == [
+            "ok",
+            "ok",
+            "predicate.publicKey",
+            "ok",
+            "ok",
+            "client address",
+            "ok",
+        ]
+        assert outcomes("b", one, other) == ["predicate.publicKey", "ok"]
+        desk.skew = timedelta(seconds=61)
+        assert outcomes("a", one, PrivateKey.generate()) == ["predicate.publicKey", "ok"]
+        desk.skew = timedelta(days=1, seconds=1)
+        assert outcomes("a", one) == ["ok"]
+
+
+def test_the_real_limits_hold_across_nodes_and_only_proxies_may_forward(desk):
+    run, key = desk.run(), PrivateKey.generate()
+    with (
+        Server(desk.home.folder, desk.home.database_url) as direct,
+        Server(desk.home.folder, desk.home.database_url, "--trusted-proxy", "127.0.0.0/8") as proxied,
+    ):
+
+        def accepted(server, count, forwarded):
+            batch = [desk.sign(NOTE, run, key).to_json() for _ in range(count)]
+            reply = httpx.post(
+                f"{server.url}/v1/events/batch", json=batch, headers={"X-Forwarded-For": forwarded}, timeout=60
+            )
+            return [item["status"] for item in reply.json()["items"]].count(201)
+
+        assert accepted(direct, 601, "192.0.2.1") == 600
+        assert accepted(direct, 1, "192.0.2.2") == 0
+        assert accepted(proxied, 401, "192.0.2.2") == 400
+        refused = httpx.post(
+            f"{proxied.url}/v1/events",
+            content=encoded(desk.sign(NOTE, run, key)),
+            headers={"X-Forwarded-For": "192.0.2.3"},
+        )
+        assert refused.status_code == 429 and 86_000 < int(refused.headers["retry-after"]) <= 86_400
+
+
+@pytest.mark.parametrize(
+    ("peer", "forwarded", "address"),
+    [
+        ("192.0.2.1", "198.51.100.1", "192.0.2.1"),
+        ("10.0.0.1", "203.0.113.9, 198.51.100.1, 10.0.0.2", "198.51.100.1"),
+        ("10.0.0.1", "198.51.100.1, nonsense", "10.0.0.1"),
+        ("::ffff:10.0.0.1", "2001:db8::1:2", "2001:db8::/64"),
+    ],
+)
+def test_whose_address_counts(peer, forwarded, address):
+    scope = {"client": (peer, 1), "headers": [(b"x-forwarded-for", forwarded.encode())]}
+    assert client_address(scope, [ip_network("10.0.0.0/8")]) == address
+
+
+def test_the_queue_is_bounded_and_a_flood_of_notes_does_not_starve_a_rerun(desk):
+    run, runner = desk.run(), desk.runner()
+    result, start = desk.sign(desk.result(run, desk.request(run, runner)), run, runner), desk.size
+    flood = [[Submission(open_envelope(encoded(desk.sign(NOTE, run)), ORIGIN))] for _ in range(3 * GROUP_EVENTS)]
+
+    async def scenario():
+        writer = Writer(desk.node.sequencer, capacity=len(flood))
+        waiting = [writer.submit(note, granted=False) for note in flood]
+        with pytest.raises(Unavailable, match="OVERLOADED"):
+            writer.submit(flood[0], granted=False)
+        (rerun,) = await writer.submit([Submission(open_envelope(encoded(result), ORIGIN))], granted=True)
+        await asyncio.gather(*waiting, writer.close())
+        return rerun.receipt.index
+
+    assert asyncio.run(scenario()) == start
+    assert desk.size == start + 1 + len(flood)
+
+
+def test_metrics_add_up_over_workers(sqlite_desk):
+    run = sqlite_desk.run()
+    with Server(sqlite_desk.home.folder, None, "--workers", "3") as server:
+        for _ in range(30):  # a new connection each time, so that they spread
+            httpx.post(f"{server.url}/v1/events", content=encoded(sqlite_desk.sign(NOTE, run)), verify=False)
+        httpx.post(f"{server.url}/v1/events", content=b"{")
+        for _ in range(5):
+            lines = httpx.get(f"{server.url}/metrics", verify=False).text.splitlines()
+            assert 'kiledger_events_appended_total{type="attestation.filed"} 30.0' in lines
+            assert 'kiledger_http_requests_total{method="POST",route="/v1/events",status="201"} 30.0' in lines
+            assert 'kiledger_events_refused_total{code="MALFORMED_JSON"} 1.0' in lines
+            assert f"kiledger_log_size {sqlite_desk.size}.0" in lines
