@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+from collections.abc import Callable
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, Final
@@ -37,23 +38,27 @@ def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
     with TemporaryDirectory(prefix="kiledger-metrics-") as shared:
         # prometheus_client reads this when it is imported, which happens in each worker.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
-        server = Granian(
-            "kiledger",
-            address=address,
-            port=port,
-            workers=workers,
-            interface=Interfaces.ASGI,
-            loop=Loops.uvloop,
-            runtime_mode=RuntimeModes.st,
-            http=HTTPModes.http1,
-            http1_settings=HTTP1Settings(header_read_timeout=10_000),
-            websockets=False,
-            respawn_failed_workers=True,
-            workers_kill_timeout=DRAIN_S,
-            log_level=LogLevels.warning,
-            log_dictconfig=STDLIB_LOGGING,
-        )
-        server.serve(target_loader=partial(_load_worker, settings), wrap_loader=False)
+        run_granian(partial(_load_worker, settings), address=address, port=port, workers=workers)
+
+
+def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers: int) -> None:
+    server = Granian(
+        "kiledger",
+        address=address,
+        port=port,
+        workers=workers,
+        interface=Interfaces.ASGI,
+        loop=Loops.uvloop,
+        runtime_mode=RuntimeModes.st,
+        http=HTTPModes.http1,
+        http1_settings=HTTP1Settings(header_read_timeout=10_000),
+        websockets=False,
+        respawn_failed_workers=True,
+        workers_kill_timeout=DRAIN_S,
+        log_level=LogLevels.warning,
+        log_dictconfig=STDLIB_LOGGING,
+    )
+    server.serve(target_loader=load_app, wrap_loader=False)
 
 
 def _load_worker(settings: Settings) -> Any:

@@ -1,0 +1,120 @@
+"""A ledger of a million events beside one of twenty thousand. The large one has a huge cohort and a busy run."""
+
+import random
+import statistics
+from collections.abc import Callable
+from typing import Final
+
+import sqlalchemy as sa
+
+from api.client import LedgerClient
+from benchmarks import load
+from benchmarks.ledgers import Workshop, notes
+from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
+from benchmarks.serving import Server
+from ledger.limits import MIB
+from ledger.store.sql import Query
+from projections.store.node import Node
+
+_NOTES_PER_RUN: Final = 3
+_SERVING: Final = ("--workers", "2", "--rate-limits", "off")
+
+
+def growth(bench: Bench, database: str) -> None:
+    small, large, empty = (Workshop(*bench.place(database)) for _ in range(3))
+    # Both have the same ordinary runs: in cohorts of four, with a few notes each.
+    ordinary = {}
+    for ledger in (small, large):
+        ordinary[ledger] = ledger.add_runs(bench.scaled(5000))
+        ledger.append(notes(ordinary[ledger], _NOTES_PER_RUN * len(ordinary[ledger])))
+    crowd = large.add_runs(bench.scaled(50_000), per_cohort=10**9, name="crowd")
+    large.append(notes(crowd[:1], bench.scaled(50_000)))
+    large.append(notes(crowd[1:], bench.scaled(880_000)))
+    with (
+        Server(small.home.folder, small.home.database_url, *_SERVING) as at_small,
+        Server(large.home.folder, large.home.database_url, *_SERVING) as at_large,
+    ):
+        _reads(bench, {"small": (at_small, ordinary[small]), "large": (at_large, ordinary[large])}, crowd)
+    for ledger in (small, large):
+        _whole_log(bench, ledger, database)
+    fresh = empty.add_runs(bench.scaled(5000))
+    with (
+        Server(empty.home.folder, empty.home.database_url, *_SERVING) as at_empty,
+        Server(large.home.folder, large.home.database_url, *_SERVING) as at_large,
+    ):
+
+        def rate(server: Server, runs: list[str]) -> float:
+            return send_notes(server.port, runs, bench.scaled(4000)).rate
+
+        rate(at_empty, fresh), rate(at_large, ordinary[large])
+        bench.compare(
+            f"Appends when large, {database}",
+            lambda: rate(at_large, ordinary[large]),
+            "events/s",
+            new=lambda: rate(at_empty, fresh),
+        )
+
+
+def _reads(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]], crowd: list[str]) -> None:
+    def microseconds(size: str, path: Callable[[str], str]) -> Callable[[], float]:
+        server, runs = ledgers[size]
+        requests = [load.get(path(run)) for run in random.choices(runs, k=bench.scaled(100))]
+        return lambda: statistics.median(load.drive(server.port, requests, connections=1, status=200).latencies_s) * 1e6
+
+    with LedgerClient(ledgers["large"][0].url) as client:
+
+        def cohort_of(run: str) -> str:
+            cohort = client.run(run).cohort
+            return f"/v1/cohorts/{cohort.id if cohort else ''}"
+
+        words = {run: f"op0x{place // 4}n" for _, runs in ledgers.values() for place, run in enumerate(runs)}
+        reads: dict[str, Callable[[str], str]] = {
+            "An ordinary run's view": lambda run: f"/v1/runs/{run}",
+            "Its history": lambda run: f"/v1/runs/{run}/history",
+            "Its dossier": lambda run: f"/v1/runs/{run}/dossier",
+            "A search": lambda run: f"/v1/runs?q=synthetic+{words[run]}",
+        }
+        for work, path in reads.items():
+            bench.compare(work, microseconds("large", path), "µs", small=microseconds("small", path))
+        big, busy = cohort_of(crowd[0]), f"/v1/runs/{crowd[0]}"
+        extremes: dict[str, tuple[str, Callable[[str], str]]] = {
+            "First page of the big cohort": (big, cohort_of),
+            "The busy run's view": (busy, reads["An ordinary run's view"]),
+            "First page of its history": (f"{busy}/history", reads["Its history"]),
+            "First page of its notes": (f"{busy}/attestations", lambda run: f"/v1/runs/{run}/attestations"),
+        }
+        for work, (extreme, path) in extremes.items():
+            bench.compare(work, microseconds("large", _always(extreme)), "µs", ordinary=microseconds("large", path))
+
+
+def _always(path: str) -> Callable[[str], str]:
+    return lambda _: path
+
+
+def _whole_log(bench: Bench, ledger: Workshop, database: str) -> None:
+    here, export = flags(ledger.home.folder, ledger.home.database_url), bench.folder / "growth.jsonl.zst"
+    with Node(ledger.home) as node, node.reading() as reading:
+        size, file = reading.size, node.database.file
+        stored = (
+            file.stat().st_size
+            if file
+            else reading.session.rows(Query(sa.text("SELECT pg_database_size(current_database())")))[0][0]
+        )
+    copy = flags(*bench.place(database))
+    for command in (
+        ["export", "-o", export, *here],
+        ["audit", export, "--log-key", ledger.log_key],
+        ["restore", export, *copy, "--log-key", ledger.home.log_key_file],
+        ["rebuild", *here],
+    ):
+        seconds, memory = bench.run(KILEDGER_SCRIPT, *command, watch_memory=True)
+        report(
+            f"{command[0]} of {size:,} events, {database}",
+            f"{seconds:.1f} s, {seconds / size * 1e6:.0f} µs an event",
+            f"{memory // MIB} MiB",
+        )
+    report(
+        f"Bytes an event at {size:,}, {database}",
+        f"{stored // size:,} stored",
+        f"{export.stat().st_size // size:,} in a .zst export",
+    )
