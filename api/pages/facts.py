@@ -12,7 +12,9 @@ from projections.store.reading import Reading
 from projections.views import RunView
 
 _TITLE_SEPARATOR: Final = " · "
+_SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
 _FROM_RUN: Final = "going by the run's own manifest"
+_GEOMETRIC: Final = "over a suite, this source's mean is geometric"
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
 # A run may name any digest. Only a manifest of a fitting kind is read as the thing that it is named for.
 _KINDS: Final = {
@@ -53,7 +55,7 @@ class RunFacts:
 
     @property
     def canonical(self) -> dict[str, Any]:
-        shown = {role: self.held[role].document for role in ("protocol", "environment") if role in self.held}
+        shown = {role: held.document for role, held in self.held.items() if role in _SHOWN_WITH_RUN}
         return {"run": self.manifest.document, **shown}
 
     @property
@@ -69,6 +71,8 @@ class RunFacts:
         if "/" in benchmark:  # a file of many problems; the title names this one
             problem = self._title_parts(self.manifest)[0]
             return problem, problem
+        if "_" not in benchmark:
+            return benchmark, benchmark
         name = " ".join(_SPELLINGS.get(word, word) for word in re.sub(r"^[0-9]+_", "", benchmark).split("_"))
         return name[:1].upper() + name[1:], benchmark
 
@@ -128,6 +132,8 @@ class RunFacts:
             Fact(f"latency · {name}", " to ".join(formats.quantity(end, "ns") for end in _listed(value)))
             for name, value in timing.get("latencyNs", {}).items()
         ]
+        if self._native.get("source") == SOL_EXECBENCH and "fast_1_total" in self._metrics:
+            facts = [fact._replace(remark=_GEOMETRIC) if fact.label == "latency · mean" else fact for fact in facts]
         for each in self._spec.get("measurements", ()):
             samples = formats.count(each["sampleCount"], "sample") if "sampleCount" in each else None
             value = formats.quantity(each["value"], each["unit"])

@@ -11,7 +11,7 @@ from ledger.manifests.comparison import Primary
 from projections.rules.verdicts import deviation
 from projections.views import AttestationView, RecordRun, RerunView
 
-MAX_RERUNS: Final = 12
+_MAX_RERUNS: Final = 12
 # The narrowest that holds every point is used. A stranger's wild figure must not squeeze the reruns into a line.
 _SPANS: Final = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _MARGIN: Final = 3
@@ -61,9 +61,10 @@ class Progress(NamedTuple):
 
 
 def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence[AttestationView]) -> Spread | None:
+    """Both lists are newest first. None unless the run reports a duration."""
     if primary is None or primary.unit not in NS_PER_UNIT or primary.value <= 0:
         return None
-    reruns, reported_ns = reruns[-MAX_RERUNS:], to_ns(primary.value, primary.unit)
+    reruns, reported_ns = reruns[:_MAX_RERUNS], to_ns(primary.value, primary.unit)
     measured = [
         (note, off)
         for note in notes

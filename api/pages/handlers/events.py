@@ -17,9 +17,11 @@ from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.service import service_of
 from ledger.events.leaf import Leaf
-from projections.store import browsing, records
+from ledger.events.predicates import RerunCompleted, RerunRequested
+from ledger.limits import SAFE_INTEGER
+from projections.store import browsing, histories, records
 from projections.store.reading import Reading, only
-from projections.views import EventView
+from projections.views import EventView, RerunView
 
 # Shown elsewhere on the page, or too large for a list of facts.
 _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
@@ -45,6 +47,7 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
             "author": predicate.get("author"),
             "manifest": predicate.get("manifest"),
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
+            "rerun": _rerun_of(reading, event),
             "marks": reading.state.marks[event.index],
             "changes": records.level_changes(reading, event.index),
             "credits": about["credits"] or source,
@@ -85,6 +88,14 @@ def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Con
 
     roles = {event.index: role(event) for event in events}
     return {"events": events, "cards": cards, "roles": roles, "credits": credits_of(cards.values())}
+
+
+def _rerun_of(reading: Reading, event: EventView) -> RerunView | None:
+    """The rerun that an event requested or answered."""
+    if event.type not in (RerunRequested.TYPE, RerunCompleted.TYPE):
+        return None
+    reruns = histories.run_rerun_page(reading, event.subject, SAFE_INTEGER, None).items
+    return next((rerun for rerun in reruns if event.index in (rerun.index, rerun.result_index)), None)
 
 
 ROUTES: list[Any] = [events_page, event_page, event_by_index]

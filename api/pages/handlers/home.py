@@ -16,6 +16,7 @@ from projections.store import runs
 from projections.store.reading import Reading
 
 _RECENT_EVENTS: Final = 8
+_OPENING_RUNS: Final = 10
 
 
 @get("/")
@@ -33,7 +34,8 @@ async def home_page(
     ranks, searching = service_of(request).node.ranks, any((q, source, level, hardware, cohort, cursor))
 
     def gather(reading: Reading, _: Site) -> Context:
-        found, totals = runs.run_page(reading, wanted, PAGE_ITEMS, cursor, ranks), runs.totals(reading)
+        found = runs.run_page(reading, wanted, PAGE_ITEMS if searching else _OPENING_RUNS, cursor, ranks)
+        totals = runs.totals(reading)
         recent = event_list(reading, 0 if searching else _RECENT_EVENTS)
         return {
             **recent,

@@ -77,11 +77,11 @@ async def command_page(request: AnyRequest, digest: Name) -> Html:
 
 
 def _replications(reading: Reading, run: RunView, before: int | None) -> Context:
-    reruns = histories.run_rerun_page(reading, run.digest, SAFE_INTEGER, None).items
+    reruns = histories.run_rerun_page(reading, run.digest, SAFE_INTEGER, None).items[::-1]
     newest = browsing.newest_attestations(reading, run.digest, _PLOTTED_NOTES + 1)
     notes = newest if before is None else browsing.newest_attestations(reading, run.digest, PAGE_ITEMS + 1, before)
     return {
-        "reruns": reruns[::-1][:PAGE_ITEMS],
+        "reruns": reruns[:PAGE_ITEMS],
         "notes": notes[:PAGE_ITEMS],
         "older_notes": notes[PAGE_ITEMS - 1].index if len(notes) > PAGE_ITEMS else None,
         "spread": plots.spread(run.primary, reruns, newest[:_PLOTTED_NOTES]),

@@ -53,10 +53,7 @@ async function checkEvent(id, logKey) {
 async function checkRun(run, logKey, progress) {
   const shown = JSON.parse(document.getElementById("canonical").textContent);
   await checkDigests(shown, run);
-  const { events, scope } = await fromDossier(run, logKey, progress).catch((error) => {
-    if (error.code !== "READ_ONLY") throw error;
-    return fromReceipts(run, logKey, progress);
-  });
+  const { events, scope } = await provedEvents(run, logKey, progress);
   const ingestion = events.find(({ leaf }) => leaf.type === "manifest.ingested" && leaf.subject === run);
   ensure(ingestion, "No proved event puts this run in the log.");
   const sameMetadata = canonical(ingestion.statement.predicate.manifest.metadata) === canonical(shown.run.metadata);
@@ -92,6 +89,16 @@ function checkErasures(events) {
     ensure(redactedAt.get(leaf.event) > leaf.index, `The payload of event ${leaf.index} is missing, and no redaction names it.`);
   }
   return erased.length;
+}
+
+async function provedEvents(run, logKey, progress) {
+  try {
+    if (!("readOnly" in document.body.dataset)) return await fromDossier(run, logKey, progress);
+  } catch (error) {
+    // Behind a load balancer, a read-only node may answer for the one that drew the page.
+    if (error.code !== "READ_ONLY") throw error;
+  }
+  return fromReceipts(run, logKey, progress);
 }
 
 async function fromDossier(run, logKey, progress) {
