@@ -30,7 +30,7 @@ def write_private_key(path: Path, key: PrivateKey) -> None:
 
 def parse_private_key(text: str, passphrase: str | None = None) -> PrivateKey:
     label, pem = _pem_block(text)
-    if "PUBLIC" in label or _SSH_PUBLIC.search(text):
+    if "PUBLIC" in label or (not label and _SSH_PUBLIC.search(text)):
         raise FormatError("is a public key, but signing needs the private key (the file without .pub)")
     if "PRIVATE KEY" not in label:
         raise FormatError(f"is not a PEM or OpenSSH private key; {_USE_KEYGEN}")
@@ -71,8 +71,8 @@ def parse_any_public_key(text: str, passphrase: str | None = None) -> bytes:
 
 
 def _pem_block(text: str) -> tuple[str, bytes]:
-    """The first PEM block, wrapped afresh: secret stores indent keys, join their lines or escape them."""
-    block = _PEM.search(text)
+    """The private key's block, else the first, wrapped afresh: secret stores indent keys, join or escape lines."""
+    block = min(_PEM.finditer(text), key=lambda each: "PRIVATE" not in each[1], default=None)
     if block is None:
         return "", b""
     label = block[1]

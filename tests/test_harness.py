@@ -108,6 +108,14 @@ def test_without_the_workload_cases_are_counted_and_that_is_said():
     assert refusal([*suite_traces(), trace(9)], bare).code == "AMBIGUOUS_ENTRY"
 
 
+def test_log_lines_among_traces_are_passed_over():
+    assert measured(f"[1/3] compiling\n[64, 128]\n{lines(suite_traces())}done", SUITE) == 4000
+
+
+def test_plain_samples_for_a_suite_come_with_a_warning():
+    assert "the whole suite" in read([4000], SUITE).caveats[0] and not read([4000], PLAIN).caveats
+
+
 def test_a_run_that_names_no_problem_needs_the_users_word():
     case = original(m.run(), m.WORKLOAD)
     assert "--problem" in refusal([trace(1, 0.002)], case).why
@@ -129,6 +137,8 @@ def test_baseline_timings_are_exact_milliseconds():
 def test_eval_results():
     assert measured({"11": [sample(0, 9)], "12": [sample()]}, KERNELBENCH) == 3_710_000
     assert measured({"12": sample()}, KERNELBENCH) == 3_710_000
+    reading = read({"12": sample()}, KERNELBENCH)
+    assert reading.hardware == ["NVIDIA B200"] and f"taken to be level1/{PROBLEM}" in reading.caveats[0]
     several = {"12": [sample(0), sample(4, 0.0412)]}
     assert "(0, 4); choose with --sample" in refusal(several, KERNELBENCH).why
     assert measured(several, KERNELBENCH, sample=4) == 41_200

@@ -35,7 +35,7 @@ def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) ->
 def run_harness(
     command: Sequence[str], environment: Mapping[str, str], *, stdout: Path, stderr: Path, limit_s: float
 ) -> Ending:
-    with stdout.open("wb") as out, stderr.open("wb") as err, _process_group() as group:
+    with stdout.open("wb") as out, stderr.open("wb") as err, _process_group(environment) as group:
         try:
             harness = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=group
@@ -52,14 +52,10 @@ def run_harness(
 
 
 @contextmanager
-def _process_group() -> Iterator[int]:
+def _process_group(environment: Mapping[str, str]) -> Iterator[int]:
     """The guard is reaped last, so that the group's id cannot pass to a stranger while it is being signalled."""
-    with subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _GUARD],
-        stdin=subprocess.PIPE,
-        process_group=0,
-        env=without_secrets(os.environ, ()),
-    ) as guard:
+    command = [sys.executable, "-I", "-S", "-c", _GUARD]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, process_group=0) as guard:
         try:
             yield guard.pid
         finally:

@@ -33,6 +33,11 @@ class Slot:
     def signed(self) -> bool:
         return any(file.exists() for file in (self._unsent, self._sent, self._refused))
 
+    @property
+    def output(self) -> Path:
+        """Where the harness left its result."""
+        return self.result if self.result.is_file() and self.result.stat().st_size else self.stdout
+
     def begin(self, job: dict[str, Any]) -> None:
         self.folder.mkdir(exist_ok=True)
         self.result.unlink(missing_ok=True)  # half-written by an attempt that was cut short

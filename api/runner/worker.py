@@ -87,7 +87,7 @@ class Worker:
                 limit_s=limit_s,
             )
             slot.save_ending(ending)
-        output = InputFile(slot.result if slot.result.is_file() else slot.stdout)
+        output = InputFile(slot.output)
         reading = outcome_of(ending, output, original, harness.environment)
         result = completed_rerun(
             reading,

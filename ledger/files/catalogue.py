@@ -4,7 +4,7 @@ Rows state their own digests and comparison keys. Each is recomputed, and one th
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 import msgspec
@@ -13,6 +13,7 @@ from ledger import limits
 from ledger.errors import Invalid, LedgerError
 from ledger.events.predicates import Source
 from ledger.files.found import Found, read_bundle, require_digest
+from ledger.files.json_values import json_values
 from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import cohort_terms, comparison_key, workload_terms
@@ -47,19 +48,30 @@ class _RunRow(msgspec.Struct, rename="camel"):
 
 
 def is_catalogue(start: bytes) -> bool:
-    return re.match(rb'\{\s*"(table|row)"\s*:', start) is not None
+    first = re.search(rb'^[\[\s]{0,100}\{\s*"([^"\n]*)"\s*:', start, re.MULTILINE)
+    return first is not None and first[1] in (b"table", b"row") and b"\napiVersion:" not in b"\n" + start
 
 
 def read_catalogue(file: InputFile, advance: Callable[[int], None]) -> list[Found]:
     reader = _Reader(file)
-    for number, line in file.lines(limits.CATALOGUE_BYTES):
+    for number, record in _records(file):
         try:
-            reader.add(parse_json(line, ""), number)
+            reader.add(record, number)
         except LedgerError as error:
             raise error.within(f"line {number}") from None
         if number % 1000 == 0:
             advance(number)
     return reader.finish()
+
+
+def _records(file: InputFile) -> Iterator[tuple[int, Any]]:
+    """As exported, it is read line by line. An excerpt that was indented, fenced or made an array is read whole."""
+    if re.match(rb'\{[ \t]*"', file.start()):
+        for number, line in file.lines(limits.CATALOGUE_BYTES):
+            yield number, parse_json(line, f"line {number}")
+    else:
+        for number, value in json_values(file.text()):
+            yield from ((number, record) for record in (value if isinstance(value, list) else [value]))
 
 
 class _Reader:

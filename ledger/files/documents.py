@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ledger.errors import Malformed
-from ledger.files.json_values import end_of_value
+from ledger.files.json_values import end_of_value, json_values, with_plain_spaces
 from ledger.strict_json import parse_json
 
 BUNDLE_MEMBERS = ("run", "protocol", "environment")
@@ -14,6 +14,7 @@ SUBMISSION_MEMBERS = ("projects", "operations", "workloads", "implementations", 
 _TOP_KEY = "|".join(("apiVersion", "kind", "metadata", "spec", *BUNDLE_MEMBERS, *SUBMISSION_MEMBERS))
 
 _JSON_START = re.compile(rf'(?:\[\s*)?\{{\s*"(?:{_TOP_KEY})"\s*:')
+_ANY_JSON = re.compile(r"\s*(?:\[\s*)?\{")
 _YAML_MARK = re.compile(r"(?:^|[{,])[ \t-]*apiVersion[ \t]*:", re.MULTILINE)
 _YAML_START = re.compile(rf"^(?:- +)?(?:{_TOP_KEY})[ \t]*:", re.MULTILINE)
 _YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?: |$)", re.MULTILINE)
@@ -34,10 +35,11 @@ def find_documents(text: str) -> Documents:
         try:
             return Documents([(1, parse_json(text.encode(), ""))])
         except Malformed:
-            if not _JSON_START.search(text) and not _YAML_MARK.search(text):
-                raise
-    if _JSON_START.search(text) and not _YAML_MARK.search(text):
-        return _embedded_json(text)
+            if not _JSON_START.search(with_plain_spaces(text)) and not _YAML_MARK.search(text):
+                # Broken JSON is named as such. JSON Lines, or prose that opens with a bracket, is just not ours.
+                return Documents(json_values(text)[:1] if _ANY_JSON.match(text) else [])
+    if not _YAML_MARK.search(text) and _JSON_START.search(plain := with_plain_spaces(text)):
+        return _embedded_json(plain)
     if not _YAML_MARK.search(text) and not re.search(rf"^[\"']?(?:{_TOP_KEY})[\"']?[ \t]*:", text, re.MULTILINE):
         return Documents([], text)
     from ledger.files.yaml_documents import parse_yaml  # slow to import

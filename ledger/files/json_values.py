@@ -11,6 +11,7 @@ from ledger.strict_json import parse_json, too_deep
 # A log line may open with a bracket too ("[Eval] done", "[2/5] nvcc", "[1] 4242"), but not like this.
 _START = re.compile(r'^[ \t]*(?=\{\s*"|\[\s*[{"]|\[\s*-?[0-9][0-9.eE+-]*\s*(?:,|\][ \t]*$))', re.MULTILINE)
 _NEXT_ON_LINE = re.compile(r'[ \t]*(?=\{\s*")')
+_STRING_OR_WEB_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|\xa0')
 # Only finds where a value ends; the strict parser then reads it.
 _SCANNER = json.JSONDecoder(parse_int=str)
 
@@ -20,6 +21,7 @@ def json_values(text: str) -> list[tuple[int, Any]]:
 
     A value that starts and then breaks off is an error, never skipped as if it were a log line.
     """
+    text = with_plain_spaces(text)
     found, position, line = [], 0, 1
     while start := (position and _NEXT_ON_LINE.match(text, position)) or _START.search(text, position):
         line += text.count("\n", position, start.end())
@@ -34,6 +36,11 @@ def json_values(text: str) -> list[tuple[int, Any]]:
     if not found and (opening := re.match(r"\s*(?=[{\[])", text)):
         end_of_value(text, opening.end(), 1)  # for its account of what is wrong
     return found
+
+
+def with_plain_spaces(text: str) -> str:
+    """Browsers put no-break spaces between JSON's tokens. Inside a string they are content, and stay."""
+    return _STRING_OR_WEB_SPACE.sub(lambda found: found[1] or " ", text) if "\xa0" in text else text
 
 
 def end_of_value(text: str, start: int, line: int) -> int:
@@ -57,7 +64,7 @@ def _explain(cause: json.JSONDecodeError) -> str:
         return "has a single quote where JSON needs a double one"
     if after.startswith(("//", "/*", "#")):
         return "has a comment, which JSON does not allow; remove it"
-    if re.search(r",\s*[\]}]", before.rstrip()[-1:] + after.lstrip()[:1]) or re.match(r",\s*[\]}]", after):
+    if re.match(r",\s*[\]}]", after if after[0] == "," else before.rstrip()[-1:] + after):
         return "has a comma before a closing bracket; remove it"
     return f"is not valid JSON: {cause.msg.lower().removesuffix(' at')} at column {cause.colno}"
 

@@ -27,13 +27,22 @@ def parse_yaml(text: str) -> list[tuple[int, Any]]:
         nodes = YAML(typ="safe", pure=True).compose_all(text)
         documents = [(node.start_mark.line + 1, builder.value(node, 1)) for node in nodes]
     except MarkedYAMLError as cause:
-        place = f"line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
-        raise Unreadable("MALFORMED_YAML", place, f"is not valid YAML: {cause.problem}") from None
+        raise _explain(cause, text) from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as cause:
         raise Unreadable("MALFORMED_YAML", "", f"is not valid YAML: {str(cause).partition(chr(10))[0]}") from None
     except RecursionError:
         raise too_deep("") from None
     return [(line, document) for line, document in documents if document is not None]
+
+
+def _explain(cause: MarkedYAMLError, text: str) -> Unreadable:
+    """The parser trips over invisible characters without naming them, and often a line late."""
+    if pasted := re.search(r"^[ -]*\w+:\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return Unreadable("MALFORMED_YAML", f"line {line}", "has a no-break space after its colon; type a plain one")
+    place = f"line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
+    advice = "; indent with spaces, not tabs" if r"'\t'" in str(cause.problem) else ""
+    return Unreadable("MALFORMED_YAML", place, f"is not valid YAML: {cause.problem}{advice}")
 
 
 class _Builder:

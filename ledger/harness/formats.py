@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledger.errors import Invalid, LedgerError, Unreadable
 from ledger.files.json_values import json_values
 from ledger.harness import kernelbench, samples, traces
@@ -15,32 +17,39 @@ _EXPECTED = "KernelBench timings or eval results, SOL-ExecBench or FlashInfer tr
 def read_result(text: str, name: str, original: Original, choice: Choice) -> Reading:
     """What the file called `name` says about the run. Raises unless one entry is that run's."""
     with reading_file(name):
-        values = json_values(text)
-        if found := traces_among(values):
-            return traces.read_traces(found, original, choice)
-        if not values and samples.is_sample_text(text):
-            return samples.read_text(text)
-        document = only_document(values, _EXPECTED)
-        if kernelbench.is_baseline(document):
-            return kernelbench.read_baseline(document, original, choice)
-        if kernelbench.is_evaluation(document):
-            return kernelbench.read_evaluation(document, original, choice)
-        if samples.is_report(document):
-            return samples.read_report(document)
-        if isinstance(document, list) and not isinstance(document[0], dict):
-            return samples.read_array(document)
-        if isinstance(document, dict) and document.keys() & {"apiVersion", "run"}:
-            why = "is a manifest, not a harness's result; `kiledger rerun submit` takes one as --result"
-            raise Unreadable("UNKNOWN_FORMAT", "", why)
-        raise unknown_format(_EXPECTED)
+        reading = _read(text, original, choice)
+    if reading.samples_ns and original.workload and original.workload.kind == "WorkloadSuite":
+        return replace(reading, caveats=["each sample is taken as a figure for the whole suite, not for one case"])
+    return reading
+
+
+def _read(text: str, original: Original, choice: Choice) -> Reading:
+    values = json_values(text)
+    if found := traces_among(values):
+        return traces.read_traces(found, original, choice)
+    if not values and samples.is_sample_text(text):
+        return samples.read_text(text)
+    document = only_document(values, _EXPECTED)
+    if kernelbench.is_baseline(document):
+        return kernelbench.read_baseline(document, original, choice)
+    if kernelbench.is_evaluation(document):
+        return kernelbench.read_evaluation(document, original, choice)
+    if samples.is_report(document):
+        return samples.read_report(document)
+    if isinstance(document, list) and not isinstance(document[0], dict):
+        return samples.read_array(document)
+    if isinstance(document, dict) and document.keys() & {"apiVersion", "run"}:
+        why = "is a manifest, not a harness's result; `kiledger rerun submit` takes one as --result"
+        raise Unreadable("UNKNOWN_FORMAT", "", why)
+    raise unknown_format(_EXPECTED)
 
 
 def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:
-    """If any value is a trace, all of them with their places, so that a damaged one is not passed over."""
+    """If any value is a trace, every object with its place, so that a damaged trace is not passed over."""
     placed: list[tuple[str, Any]] = []
     for line, value in values:
         if isinstance(value, list):
-            placed += [(f"trace {number}", item) for number, item in enumerate(value, 1)]
+            placed += [(f"trace {number}", item) for number, item in enumerate(value, 1) if isinstance(item, dict)]
         else:
             placed.append((f"line {line}", value))
     return placed if any(traces.is_trace(value) for _, value in placed) else []

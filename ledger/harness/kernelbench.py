@@ -80,7 +80,7 @@ def read_evaluation(document: dict[str, Any], original: Original, choice: Choice
     sample = _sample(document[number], number, choice)
     entry = f"problem {number}, sample {sample.sample_id}"
     details, stats = sample.metadata or {}, sample.runtime_stats or {}
-    hardware = distinct(name for each in (stats, details) if isinstance(name := each.get("hardware"), str))
+    hardware = distinct(each["hardware"] for each in (stats, details) if isinstance(each.get("hardware"), str))
     if failure := _failure(sample):
         return Reading(EVALUATION, entry, failure[0], cause=failure[1], hardware=hardware)
     timings = convert(stats | {"mean": stats.get("mean", sample.runtime)}, Timings, f"{entry}: runtime_stats")

@@ -41,7 +41,8 @@ def is_sample_text(text: str) -> bool:
 
 
 def read_report(document: dict[str, Any]) -> Reading:
-    report = convert(document, _Report, "")
+    status = document.get("status", "passed")
+    report = convert(document | {"status": status.lower() if isinstance(status, str) else status}, _Report, "")
     hardware = distinct([report.hardware])
     if report.status != "passed":
         cause = report.note or f"the harness reported {report.status}"

@@ -1,0 +1,219 @@
+"""Files as people save them: the clean file's result, or a message that names the place and the cause."""
+
+import base64
+import gzip
+import json
+
+import pytest
+import zstandard
+from cryptography.hazmat.primitives import serialization as s
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from keys.encoding import to_base64
+from ledger.files.reader import read_manifests
+from ledger.files.source import InputFile
+from tests.support import manifests as m
+from tests.support.commands import kiledger
+from tests.support.harness_files import PROBLEM, kernelbench_run, lines, suite_run, suite_traces, timings
+from tests.support.shared import EXAMPLES, PAGES, needs_data, page
+
+DIGEST = PAGES["sol-7003"]
+BUNDLE = (EXAMPLES / "sol-7003.json").read_text(encoding="utf-8")
+PAGE = f"Primary measurement\n\n197.7µs\n\nIdentity\n\n{DIGEST[:30]}…\n\nCanonical manifest\n\n{BUNDLE}\nCite this\n"
+CATALOGUE = [{"table": "benchmark_runs", "row": {"manifest": json.loads(BUNDLE), "runDigest": DIGEST}}]
+_SPEC = json.loads(BUNDLE)["run"]["spec"]
+YAML = """\
+# Typed by hand.
+apiVersion: kernelindex.dev/v1alpha1
+kind: BenchmarkRun
+metadata:
+  name: typed
+spec:
+  status: passed  # all 16 cases
+  observedAt: 2026-06-12T07:25:29.503Z
+  timing:
+    primaryStatistic: mean
+    latencyNs:
+      mean: 197.707 us
+""" + "".join(
+    f"  {name}: {json.dumps(value)}\n" for name, value in _SPEC.items() if name.endswith(("Digest", "Native"))
+)
+
+SAVED = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd": lambda text: zstandard.compress(text.encode("utf-8-sig")),
+    "from a chat": lambda text: f"Here it is:\n\n```\n{text}\n```\n\nThanks!".encode(),
+    "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
+}
+each_way = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+
+
+def digests(content):
+    data = content if isinstance(content, bytes) else content.encode()
+    return [each.manifest.digest for each in read_manifests(InputFile("FILE.TXT", content=data))]
+
+
+def signed(tmp_path, run, *flags, key, **options):
+    """The predicate of an attestation that is signed offline."""
+    (tmp_path / "run").write_text(json.dumps([each.document for each in run]))
+    done = kiledger("attest", tmp_path / "run", *flags, "--key", key, "--sign-only", "--origin", "a.example", **options)
+    return done.err if done.code else json.loads(base64.b64decode(done.json["payload"]))["predicate"]
+
+
+def private_text(key, form=s.PrivateFormat.PKCS8, passphrase=None):
+    encryption = s.BestAvailableEncryption(passphrase) if passphrase else s.NoEncryption()
+    return key.private_bytes(s.Encoding.PEM, form, encryption).decode()
+
+
+KEY = ed25519.Ed25519PrivateKey.generate()
+PUBLIC = to_base64(KEY.public_key().public_bytes_raw())
+SSH_PUBLIC = KEY.public_key().public_bytes(s.Encoding.OpenSSH, s.PublicFormat.OpenSSH).decode()
+NOTE = ("--kind", "environment_note", "--body", "A note.")
+
+
+@each_way
+@pytest.mark.parametrize("text", [PAGE, BUNDLE, YAML, lines(CATALOGUE)], ids=["page", "json", "yaml", "catalogue"])
+def test_a_manifest_has_one_digest_however_it_is_saved(text, save):
+    assert DIGEST in digests(save(text))
+
+
+@needs_data
+@each_way
+@pytest.mark.parametrize("name", PAGES)
+def test_real_pages_however_they_are_saved(name, save):
+    assert digests(save(page(name).read_text(encoding="utf-8")))[0] == PAGES[name]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BUNDLE.replace("0.197707", "1.97707E-1").replace(": 197707", ": 197707.0").replace("1.6358", "1.63580"),
+        PAGE.replace('": ', '":\xa0').replace("\n  ", "\n\xa0 "),
+        BUNDLE.replace("{\n  ", "{\xa0"),
+        f"{json.dumps(m.PROTOCOL.document)}\n{json.dumps(json.loads(BUNDLE))}\n",
+        f"---\n{YAML.replace('us', 'µs').replace('statµs', 'status')}---\n{YAML}...\n",
+        json.dumps(CATALOGUE),
+        json.dumps(CATALOGUE[0], indent=2),
+        "// an excerpt\n" + lines(CATALOGUE),
+    ],
+    ids=range(8),
+)
+def test_other_spellings_and_layouts(text):
+    assert DIGEST in digests(text)
+
+
+def test_a_no_break_space_inside_a_string_is_content():
+    spaced = m.environment(product="NVIDIA\xa0B200")
+    assert digests(json.dumps(spaced.document, ensure_ascii=False).replace(": ", ":\xa0")) == [spaced.digest]
+    assert spaced.digest != m.ENVIRONMENT.digest
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "place", "advice"),
+    [
+        (YAML.replace("503Z", "503+02:00"), 1, "spec.observedAt", "convert a time with an offset to UTC"),
+        (YAML.replace("observedAt", "observed_at"), 1, "spec.observed_at", "did you mean `observedAt`"),
+        (YAML.replace("197.707", "197,707"), 1, "latencyNs.mean", "with a decimal point"),
+        (YAML.replace("197.707 us", "0197707"), 2, "line 12", "leading zeros"),
+        (YAML.replace("  name", "\tname"), 2, "line 5", "indent with spaces"),
+        (YAML.replace("status: ", "status:\xa0"), 2, "line 7", "no-break space"),
+        (YAML + "  status: timeout\n", 1, "line 18", "repeats the key"),
+        ('{"kind": "BenchmarkRun",\n "spec": {"value": 1,5}}', 2, "line 2", "with a decimal point"),
+        ('{"kind": "BenchmarkRun",\n "spec": {},\n}', 2, "line ", "comma before a closing bracket"),
+        ('{"kind": "BenchmarkRun",\n // mine\n "spec": {}}', 2, "line 2", "has a comment"),
+        ('{"kind": "BenchmarkRun",\n “spec”: {}}', 2, "line 2", "curly quote"),
+        (BUNDLE[:500], 2, "line ", "stops before its end"),
+        (PAGE.replace("197707", "197708"), 1, "Identity", "save the page again"),
+        (PAGE + PAGE.replace("197707", "197708"), 2, "2 runs", "each page in a file of its own"),
+        (PAGE.replace(BUNDLE, ""), 2, "standard input", "Show manifest"),
+        (PAGE.encode("cp1252"), 2, "line 3", "save the file as UTF-8"),
+        (gzip.compress(BUNDLE.encode())[:-20], 2, "standard input", "cut short"),
+        ("", 2, "standard input", "holds no manifest"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_a_form_that_is_ambiguous_or_would_change_the_digest_is_named(content, code, place, advice):
+    refused = kiledger("digest", "-", stdin=content, code=code)
+    assert place in refused.err and advice in refused.err and not refused.out
+
+
+def test_a_folder_may_hold_other_things_but_no_broken_manifest(tmp_path):
+    (tmp_path / "deeper").mkdir()
+    for name, content in {
+        "deeper/RUN.YML": YAML.encode(),
+        "README.md": b"[![badge](badge.png)](about) Our results.",
+        "traces.jsonl": lines(suite_traces()).encode(),
+        "badge.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
+        "._RUN.YML": b"kind: [",
+    }.items():
+        (tmp_path / name).write_bytes(content)
+    found = kiledger("digest", tmp_path, "--json")
+    assert ([item["digest"] for item in found.json["items"]], found.err.count("skipped")) == ([DIGEST], 3)
+    (tmp_path / "cut.json").write_text(BUNDLE[:500])
+    assert "cut.json" in kiledger("digest", tmp_path, code=2).err
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("run", "text", "observed_ns"),
+    [
+        (suite_run(), lines(suite_traces()).replace("0.002", "2E-3").replace('"TOKENS": 1', '"TOKENS": 1.0'), 4000),
+        (
+            [kernelbench_run()],
+            json.dumps({"level1": {PROBLEM: timings(3.71) | {"num_trials": 1e2}}}, indent=1),
+            3710000,
+        ),
+    ],
+    ids=["traces", "baseline"],
+)
+def test_a_harness_file_gives_one_value_however_it_is_saved(tmp_path, run, text, observed_ns, save):
+    said = signed(tmp_path, run, "--from", "-", key=private_text(KEY), stdin=save(text))
+    assert (said["kind"], said["observedNs"]) == ("reproduced", observed_ns)
+
+
+@each_way
+@pytest.mark.parametrize("form", [s.PrivateFormat.PKCS8, s.PrivateFormat.OpenSSH], ids=["pem", "openssh"])
+def test_a_key_however_it_is_saved(tmp_path, form, save):
+    assert signed(tmp_path, [m.run()], *NOTE, key="-", stdin=save(private_text(KEY, form)))["publicKey"] == PUBLIC
+
+
+def test_a_key_as_secret_stores_mangle_it(tmp_path):
+    text = private_text(KEY, s.PrivateFormat.OpenSSH)
+    for mangled in (text.replace("\n", " "), text.replace("\n", "\\n"), f"{SSH_PUBLIC}\n{text}"):
+        assert signed(tmp_path, [m.run()], *NOTE, key=mangled)["publicKey"] == PUBLIC
+
+
+@pytest.mark.parametrize("form", [s.PrivateFormat.PKCS8, s.PrivateFormat.OpenSSH], ids=["pem", "openssh"])
+def test_a_key_with_a_passphrase(tmp_path, form):
+    def attempt(passphrase, code):
+        return signed(tmp_path, [m.run()], *NOTE, key=text, env={"KILEDGER_KEY_PASSPHRASE": passphrase}, code=code)
+
+    text = private_text(KEY, form, "sésame".encode())
+    assert attempt("sésame", 0)["publicKey"] == PUBLIC
+    assert "needs its passphrase; set KILEDGER_KEY_PASSPHRASE" in attempt(None, 2)
+    assert "does not open with this passphrase" in attempt("wrong", 2)
+
+
+def test_a_key_of_the_wrong_kind_is_named_and_never_echoed(tmp_path):
+    other, forms = rsa.generate_private_key(65537, 2048), s.PrivateFormat
+    curve = "-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n"
+    for text, message in (
+        *(
+            (private_text(other, form), "is an RSA key")
+            for form in (forms.PKCS8, forms.OpenSSH, forms.TraditionalOpenSSL)
+        ),
+        (curve + private_text(ec.generate_private_key(ec.SECP256R1()), forms.TraditionalOpenSSL), "is an EC key"),
+        (SSH_PUBLIC, "is a public key"),
+        (
+            KEY.public_key().public_bytes(s.Encoding.PEM, s.PublicFormat.SubjectPublicKeyInfo).decode(),
+            "is a public key",
+        ),
+        (private_text(KEY)[:70], "is not a PEM or OpenSSH private key"),
+    ):
+        error = signed(tmp_path, [m.run()], *NOTE, key=text, code=2)
+        assert message in error and text[40:60] not in error
