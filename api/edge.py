@@ -1,7 +1,7 @@
 """What every request gets, routed or not: an id, safe headers, a log line, metrics, and HEAD."""
 
+import random
 import re
-import secrets
 import time
 from typing import Any, Final
 
@@ -9,6 +9,7 @@ from litestar import Litestar
 
 from api import metrics
 from api.logs import log
+from api.routes.events import SUBMIT_PATH, submit_directly
 
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
@@ -19,7 +20,7 @@ class Edge:
 
     def __init__(self, app: Litestar, *, log_requests: bool) -> None:
         self.app: Final = app
-        self._log_requests = log_requests
+        self._service, self._log_requests = app.state["service"], log_requests
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
@@ -27,7 +28,9 @@ class Edge:
             return
         started, method, status = time.perf_counter(), scope["method"], 0
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
-        request_id = scope["request_id"] = given.decode() if _GIVEN_ID.fullmatch(given) else secrets.token_hex(8)
+        request_id = scope["request_id"] = (
+            given.decode() if _GIVEN_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
+        )
         if method == "HEAD":
             scope["method"] = "GET"
 
@@ -43,7 +46,11 @@ class Edge:
             await send(message)
 
         try:
-            await self.app(scope, receive, answer)
+            if method == "POST" and scope["path"] == SUBMIT_PATH:
+                scope["path_template"] = SUBMIT_PATH
+                await submit_directly(self._service, scope, receive, answer)
+            else:
+                await self.app(scope, receive, answer)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("path_template") or "unknown"
             metrics.observe_request(method, route, status, seconds)

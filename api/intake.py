@@ -70,10 +70,10 @@ class Body:
                 return b"".join(chunks)
 
 
-def open_batch(body: bytes, origin: str) -> list[Event | Refusal]:
+def open_each(envelopes: Sequence[msgspec.Raw], origin: str) -> list[Event | Refusal]:
     """Check each envelope apart, so that a bad one spoils no neighbour."""
     opened: list[Event | Refusal] = []
-    for envelope in _split_batch(body):
+    for envelope in envelopes:
         try:
             opened.append(open_envelope(bytes(envelope), origin))
         except Refusal as refusal:
@@ -101,7 +101,7 @@ def client_address(scope: Any, proxies: Sequence[IPv4Network | IPv6Network]) -> 
     return found
 
 
-def _split_batch(body: bytes) -> list[msgspec.Raw]:
+def split_batch(body: bytes) -> list[msgspec.Raw]:
     if b"\\u" in body:
         # Half a surrogate pair would fail the whole array here. As a stray byte it fails only its own envelope.
         body = _ESCAPES.sub(lambda escape: b"\xff" if escape[1] else escape[0], body)

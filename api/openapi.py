@@ -46,9 +46,9 @@ def document(app: Litestar) -> dict[str, Any]:
     return described
 
 
-def _complete(described: dict[str, Any]) -> dict[str, Any]:
+def _complete(generated: dict[str, Any]) -> dict[str, Any]:
     # Litestar writes `int | float` as oneOf, which no whole number satisfies, being both.
-    described = json.loads(json.dumps(described).replace('"oneOf":', '"anyOf":'))
+    described: dict[str, Any] = json.loads(json.dumps(generated).replace('"oneOf":', '"anyOf":'))
     operations = {
         operation["operationId"]: operation for path in described["paths"].values() for operation in path.values()
     }

@@ -67,5 +67,7 @@ def _load_worker(settings: Settings) -> Any:
     exit_with_parent()
     configure_logging()
     app = create_app(settings)
-    gc.freeze()  # collections then skip the objects made at start-up
+    # Collections then skip what was made at start-up, and do not walk each batch's parsed JSON again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     return app

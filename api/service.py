@@ -42,6 +42,7 @@ class Service:
         self._past_readers = ThreadPoolExecutor(2, "past-reader")
         self._bulk_readers = ThreadPoolExecutor(2, "bulk-reader")
         self._door = ThreadPoolExecutor(2, "door")
+        self._triage = ThreadPoolExecutor(1, "triage")
         self._chores = ThreadPoolExecutor(1, "chores")
         self._downloads = 0
 
@@ -54,7 +55,14 @@ class Service:
             if self._writer:
                 await self._writer.close()
             chores.cancel()
-            for threads in (self._readers, self._past_readers, self._bulk_readers, self._door, self._chores):
+            for threads in (
+                self._readers,
+                self._past_readers,
+                self._bulk_readers,
+                self._door,
+                self._triage,
+                self._chores,
+            ):
                 threads.shutdown(cancel_futures=True)
             self.node.close()
 
@@ -89,19 +97,20 @@ class Service:
     async def append(self, events: Sequence[Event], scope: Any) -> list[Outcome]:
         if self._writer is None:
             raise refused_as_read_only()
-        granted = not any(event.open_to_anyone for event in events) and await self._all_granted(events)
+        granted = not any(event.open_to_anyone for event in events) and await self._deserves_priority(events)
         address = client_address(scope, self.settings.trusted_proxies) if self.settings.rates else None
         return await self._writer.submit([Submission(event, address) for event in events], granted=granted)
 
-    async def _all_granted(self, events: Sequence[Event]) -> bool:
-        """Only picks the lane. Authority is decided under the head lock."""
+    async def _deserves_priority(self, events: Sequence[Event]) -> bool:
+        """New events of live, granted keys. Anyone can replay old ones. Authority is decided under the lock."""
         signers = {event.signer for event in events}
 
         def look_up(reading: Reading) -> bool:
             reading.state.keys.prefetch(signers)
-            return all((key := reading.state.keys[signer]) and key.revoked_at is None for signer in signers)
+            live = all((key := reading.state.keys[signer]) and key.revoked_at is None for signer in signers)
+            return live and not reading.log.leaves_by_id([event.id for event in events])
 
-        return await self.at_door(lambda: self._read(look_up, None))
+        return await _in_thread(self._triage, lambda: self._read(look_up, None))
 
     def _read(self, query: Callable[[Reading], T], at: int | None) -> T:
         try:

@@ -8,15 +8,12 @@ import msgspec
 from keys.encoding import sha256_name
 from ledger.limits import SAFE_INTEGER
 
+_encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def canonical_json(value: Any) -> bytes:
-    if _spelt_alike((value,)):
-        return _encode_sorted(value)
-    import rfc8785  # few values get here, and `kiledger digest` counts its imports
-
-    return rfc8785.dumps(_with_doubles(value))
+    return _encode_sorted(value) if _spelt_alike((value,)) else _encode(_spelt_out(value))
 
 
 def digest_of(value: Any) -> str:
@@ -47,12 +44,16 @@ def _spelt_alike(values: Any) -> bool:
     return True
 
 
-def _with_doubles(value: Any) -> Any:
-    """1e16 is spelt as bare digits, which read back as an int; that must canonicalise the same way again."""
+def _spelt_out(value: Any) -> Any:
+    """A copy with its keys in order and its numbers already spelt."""
     if isinstance(value, dict):
-        return {key: _with_doubles(member) for key, member in value.items()}
+        return {key: _spelt_out(value[key]) for key in sorted(value, key=lambda key: key.encode("utf-16-be"))}
     if isinstance(value, list | tuple):
-        return [_with_doubles(member) for member in value]
-    if type(value) is int and SAFE_INTEGER < abs(value) < 10**21 and exact(float(value)) == value:
-        return float(value)
-    return value
+        return [_spelt_out(member) for member in value]
+    if type(value) not in (int, float) or _spelt_alike((value,)):
+        return value
+    import rfc8785  # few values get here, and `kiledger digest` counts its imports
+
+    # 1e16 is spelt as bare digits, which read back as an int. That must give the same bytes again.
+    is_double = abs(value) < 10**21 and exact(float(value)) == value
+    return msgspec.Raw(rfc8785.dumps(float(value) if is_double else value))

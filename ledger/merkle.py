@@ -115,7 +115,8 @@ def inclusion_spans(index: int, size: int) -> list[Span]:
     for level in range((size - 1).bit_length()):
         start = ((index >> level) ^ 1) << level
         if start < size:
-            spans.append((start, min(start + (1 << level), size)))
+            end = start + (1 << level)
+            spans.append((start, end if end < size else size))
     return spans
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -18,6 +19,8 @@ _HEADER = "c2sp.org/tlog-proof@v1"
 _PROOF = re.compile(
     rf"{re.escape(_HEADER)}\n(?:extra [^\n]*\n)?index {DECIMAL}\n((?:[^\n]+\n){{0,{PROOF_HASHES}}})\n(.*)", re.DOTALL
 )
+# Receipts of one batch share most of their lines.
+_decode_hash = lru_cache(maxsize=256)(from_base64)
 
 
 class Receipt(msgspec.Struct, frozen=True, gc=False):
@@ -32,13 +35,35 @@ def format_proof(index: int, hashes: Sequence[bytes], checkpoint: str) -> str:
     return f"{_HEADER}\nindex {index}\n{lines}\n{checkpoint}"
 
 
+def format_proofs(indexes: range, size: int, read: merkle.NodeReader, checkpoint: str) -> list[str]:
+    """`format_proof` for neighbouring leaves. They share their upper paths, so each line is made only once."""
+    if not indexes:
+        return []
+    levels = range((size - 1).bit_length())
+    on_paths = [range(indexes[0] >> level, (indexes[-1] >> level) + 1) for level in levels]
+    siblings = {
+        (level, position): (start, min(start + (1 << level), size))
+        for level in levels
+        for position in on_paths[level]
+        if (start := (position ^ 1) << level) < size
+    }
+    lines = {
+        node: to_base64(found) + "\n"
+        for node, found in zip(siblings, merkle.hash_spans(siblings.values(), read), strict=True)
+    }
+    paths = {0: ""}
+    for level in reversed(levels):
+        paths = {position: lines.get((level, position), "") + paths[position >> 1] for position in on_paths[level]}
+    return [f"{_HEADER}\nindex {index}\n{paths[index]}\n{checkpoint}" for index in indexes]
+
+
 def parse_proof(text: str) -> tuple[int, list[bytes], str]:
     """The index, the inclusion hashes and the checkpoint, none of them checked yet."""
     parts = _PROOF.fullmatch(text)
     try:
         if parts is None:
             raise FormatError(f"is not in the format {_HEADER}")
-        return int(parts[1]), [from_base64(line) for line in parts[2].split("\n")[:-1]], parts[3]
+        return int(parts[1]), list(map(_decode_hash, parts[2].split("\n")[:-1])), parts[3]
     except FormatError as cause:
         raise Tampering("BAD_PROOF", "proof", str(cause)) from None
 

@@ -1,11 +1,12 @@
 """JSON that every implementation reads alike: no duplicate keys, no infinities, no inexact integers."""
 
+from functools import reduce
 from math import isfinite
 from typing import Any
 
 import jiter
 
-from ledger.errors import Invalid, Malformed, TooLarge
+from ledger.errors import Invalid, Malformed, Refusal, TooLarge
 from ledger.limits import NESTING, SAFE_INTEGER
 
 
@@ -28,25 +29,34 @@ def too_deep(where: str) -> TooLarge:
 
 def check_values(container: Any, where: str, *, allow_null: bool = False, depth: int = 1) -> None:
     """Enforce the bounds on numbers and nesting in a dict or list, and turn `100.0` into `100` in place."""
+    if misfit := _first_misfit(container, allow_null, depth):
+        error, steps = misfit
+        raise error.within(reduce(child_path, reversed(steps), where))
+
+
+def _first_misfit(container: Any, allow_null: bool, depth: int) -> tuple[Refusal, list[str | int]] | None:
+    """The fault, and the steps from it up to `container`. Paths are built only when there is one."""
     if depth > NESTING:
-        raise too_deep(where)
+        return too_deep(""), []
     for key, value in container.items() if type(container) is dict else enumerate(container):
         kind = type(value)
         if kind is str:
             continue
         if kind is dict or kind is list:
-            check_values(value, child_path(where, key), allow_null=allow_null, depth=depth + 1)
+            if misfit := _first_misfit(value, allow_null, depth + 1):
+                return misfit[0], [*misfit[1], key]
         elif kind is int:
             if not -SAFE_INTEGER <= value <= SAFE_INTEGER:
                 why = "is an integer beyond ±(2^53 − 1), which JSON cannot carry exactly"
-                raise Invalid("NUMBER_OUT_OF_RANGE", child_path(where, key), why)
+                return Invalid("NUMBER_OUT_OF_RANGE", "", why), [key]
         elif kind is float:
             if not isfinite(value):
-                raise Invalid("NUMBER_OUT_OF_RANGE", child_path(where, key), "is not a finite number")
+                return Invalid("NUMBER_OUT_OF_RANGE", "", "is not a finite number"), [key]
             if value.is_integer() and abs(value) <= SAFE_INTEGER:
                 container[key] = int(value)
         elif value is None and not allow_null:
-            raise Invalid("INVALID_FIELD", child_path(where, key), "is null or empty; give a value or leave it out")
+            return Invalid("INVALID_FIELD", "", "is null or empty; give a value or leave it out"), [key]
+    return None
 
 
 def child_path(parent: str, key: str | int) -> str:

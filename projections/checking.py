@@ -1,5 +1,6 @@
 """Checks entries on several cores, and hands them back in order with bounded memory."""
 
+import gc
 import os
 import signal
 from collections import deque
@@ -89,3 +90,4 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
     exit_with_parent()
+    gc.set_threshold(100_000)  # parsed JSON has no cycles, so frequent collections only cost time

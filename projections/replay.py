@@ -65,7 +65,7 @@ class Replay:
             raise Tampering(refusal.code, at_event(index), why) from None
         self.state.record(event, index, rows)
         self.recorded_at = checked.recorded_at
-        if event.predicate is None:
+        if event.issued_at is None:
             self.erased += 1
             self.unexplained.add(index)
         elif (erased := policy.erased_by(event, rows)) is not None:

@@ -67,6 +67,17 @@ def test_an_event_is_stored_byte_for_byte_and_a_repeat_in_another_spelling_is_th
     assert served.http.get(f"/v1/runs/{run}/attestations").json()["items"][-1]["body"] == "~~~???>>> \0 é"
 
 
+def test_the_shortcut_for_one_event_answers_as_the_routed_handler_does(served, run):
+    def answer(path, body):
+        response = served.http.post(path, json=body, headers={"X-Request-Id": "same"})
+        return response.status_code, response.content, {**response.headers, "date": None}
+
+    known = signed(statement(served, run))
+    assert answer("/v1/events/", known)[0] == 201  # with the slash it takes Litestar's router
+    for body in (known, {}, signed(statement(served, run, body=""))):
+        assert answer("/v1/events", body) == answer("/v1/events/", body)
+
+
 def test_an_envelope_signed_by_securesystemslib_is_accepted(served, run):
     envelope = TheirEnvelope(json.dumps(statement(served, run)).encode(), PAYLOAD_TYPE, {})
     envelope.sign(CryptoSigner(Ed25519PrivateKey.from_private_bytes(KEY.seed)))

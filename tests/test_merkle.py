@@ -1,6 +1,7 @@
 import pytest
 
 from ledger import merkle
+from ledger.receipt import format_proof, format_proofs
 
 LEAVES = [merkle.leaf_hash(bytes([number])) for number in range(40)]
 
@@ -38,3 +39,12 @@ def test_every_proof_in_every_small_tree_holds_and_no_damaged_one_does():
             for wrong in damaged(proof):
                 with pytest.raises(merkle.ProofError):
                     merkle.verify_consistency(wrong, old_size=old_size, old_root=old_root, size=size, root=root)
+
+
+def test_proofs_made_together_equal_proofs_made_one_by_one():
+    frontier, tree = merkle.Frontier(), merkle.MemoryTree()
+    for size, leaf in enumerate(LEAVES, 1):
+        tree.add(frontier.append(leaf))
+        plain = [format_proof(index, merkle.prove_inclusion(index, size, tree.read), "note") for index in range(size)]
+        for start in range(size + 1):
+            assert format_proofs(range(start, size), size, tree.read, "note") == plain[start:]

@@ -1,17 +1,19 @@
 """Writing events, and reading them back."""
 
+import asyncio
+from functools import partial
 from typing import Any
 
 import msgspec
-from litestar import Response, get, post
+from litestar import Request, Response, get, post
 from litestar.response import Stream
 
 from api import metrics
-from api.intake import Body, open_batch
-from api.problems import AnyRequest
+from api.intake import Body, open_each, split_batch
+from api.problems import AnyRequest, diagnose, problem_headers
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
-from api.service import service_of
-from api.wire import BatchItem, BatchReply, ProvedEvent, problem_of
+from api.service import Service, service_of
+from api.wire import PROBLEM_TYPE, BatchItem, BatchReply, ProvedEvent, problem_of
 from api.writer import Outcome
 from ledger import limits
 from ledger.errors import Refusal
@@ -22,29 +24,47 @@ from projections.store import records
 from projections.store.reading import Reading
 from projections.views import EventView, LevelChange, Page
 
+SUBMIT_PATH = "/v1/events"
+_PART_EVENTS = 250
 _INLINE_BYTES = 64 * limits.KIB
 
 
-@post("/v1/events", operation_id="submitEvent", summary="Append one signed event")
+@post(SUBMIT_PATH, operation_id="submitEvent", summary="Append one signed event")
 async def submit(request: AnyRequest) -> Response[Receipt]:
     """Answers 201 once the event is durable, or 200 if it was in the log already."""
-    service = service_of(request)
+    status, receipt = await _append_one(service_of(request), request.scope, request.receive)
+    return Response(receipt, status_code=status)
+
+
+async def submit_directly(service: Service, scope: Any, receive: Any, send: Any) -> None:
+    """`submit` as plain ASGI. Litestar's routing and request objects would cost twice what the signature does."""
+    try:
+        status, body = await _append_one(service, scope, receive)
+        content, headers = msgspec.json.encode(body), {"content-type": "application/json"}
+    except Exception as error:
+        found = diagnose(Request(scope), error)
+        status, content = found.status, msgspec.json.encode(found)
+        headers = {"content-type": PROBLEM_TYPE, **problem_headers(found, error)}
+    raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": raw_headers})
+    await send({"type": "http.response.body", "body": content})
+
+
+async def _append_one(service: Service, scope: Any, receive: Any) -> tuple[int, Receipt]:
     origin = service.node.origin
     with Body(service.intake) as body:
         try:
-            data = await body.read(
-                request.scope, request.receive, limit=limits.ENVELOPE_BYTES, code="ENVELOPE_TOO_LARGE"
-            )
+            data = await body.read(scope, receive, limit=limits.ENVELOPE_BYTES, code="ENVELOPE_TOO_LARGE")
             # A small envelope is checked sooner than a thread could be woken for it.
             small = len(data) < _INLINE_BYTES
             event = open_envelope(data, origin) if small else await service.at_door(lambda: open_envelope(data, origin))
-            (outcome,) = await service.append([event], request.scope)
+            (outcome,) = await service.append([event], scope)
             if isinstance(outcome, Refusal):
                 raise outcome
         except Refusal as refusal:
             metrics.refused.labels(refusal.code).inc()
             raise
-    return Response(outcome.receipt, status_code=201 if outcome.new else 200)
+    return 201 if outcome.new else 200, outcome.receipt
 
 
 @post("/v1/events/batch", status_code=200, operation_id="submitBatch", summary="Append up to 1,000 events, in order")
@@ -53,7 +73,11 @@ async def submit_batch(request: AnyRequest) -> BatchReply:
     service = service_of(request)
     with Body(service.intake) as body:
         data = await body.read(request.scope, request.receive, limit=limits.BATCH_BYTES, code="BATCH_TOO_LARGE")
-        opened = await service.at_door(lambda: open_batch(data, service.node.origin))
+        envelopes = await service.at_door(lambda: split_batch(data))
+        # Checking a signature frees the GIL, so the parts of a large batch overlap.
+        parts = (envelopes[start : start + _PART_EVENTS] for start in range(0, len(envelopes), _PART_EVENTS))
+        checks = (service.at_door(partial(open_each, part, service.node.origin)) for part in parts)
+        opened = [each for part in await asyncio.gather(*checks) for each in part]
         events = [each for each in opened if isinstance(each, Event)]
         outcomes = iter(await service.append(events, request.scope) if events else ())
     return BatchReply([_item(next(outcomes) if isinstance(each, Event) else each) for each in opened])

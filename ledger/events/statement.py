@@ -14,7 +14,7 @@ from ledger.errors import Invalid, Malformed, TooLarge
 from ledger.events import predicates as p
 from ledger.events.authority import required_role
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
-from ledger.manifests.manifest import Manifest, parse_manifest
+from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert
 from ledger.strict_json import check_values, parse_json
 from ledger.times import format_time
@@ -38,6 +38,9 @@ class Event(msgspec.Struct, gc=False):
     signer: str
     signature: bytes
     payload: bytes | None = None
+    # None if it was erased.
+    issued_at: str | None = None
+    # None for attestations and reports too: they can be erased, so no rule may depend on what they say.
     predicate: p.Predicate | None = None
     # An ingestion's manifest, or a rerun's run and environment.
     manifests: tuple[Manifest, ...] = ()
@@ -104,12 +107,14 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
         check_values(statement, "", allow_null=True)
         _refuse_extras_if_permanent(event, "payload")
     check_values(members, "predicate", depth=2)
-    predicate = event.predicate = convert(members, shape, "predicate")
+    predicate = convert(members, shape, "predicate")
     if not predicate.issued_at:
         raise Invalid("INVALID_FIELD", "predicate", "is missing the required field `issuedAt`")
     if predicate.origin != origin:
         raise Invalid("WRONG_ORIGIN", "predicate.origin", f"must be this ledger's origin, {origin}")
-    event.manifests = _manifests_of(predicate, subject)
+    event.issued_at = predicate.issued_at
+    if event.type not in p.ERASABLE:
+        event.predicate, event.manifests = predicate, _manifests_of(predicate, subject)
     return event
 
 
@@ -164,13 +169,13 @@ def _refuse_extras_if_permanent(event: Event, where: str) -> None:
 
 def _manifests_of(predicate: p.Predicate, subject: str) -> tuple[Manifest, ...]:
     if isinstance(predicate, p.ManifestIngested):
-        manifest = parse_manifest(predicate.manifest, "predicate.manifest")
+        manifest = parse_checked_manifest(predicate.manifest, "predicate.manifest")
         if manifest.digest != subject:
             raise Invalid("DIGEST_MISMATCH", "subject", f"must be the manifest's digest, {manifest.digest}")
         return (manifest,)
     if isinstance(predicate, p.RerunCompleted):
-        run = parse_manifest(predicate.run, "predicate.run")
-        environment = parse_manifest(predicate.environment, "predicate.environment")
+        run = parse_checked_manifest(predicate.run, "predicate.run")
+        environment = parse_checked_manifest(predicate.environment, "predicate.environment")
         run.spec_as(BenchmarkRun, "predicate.run")
         environment.spec_as(ExecutionEnvironment, "predicate.environment")
         return run, environment

@@ -70,6 +70,11 @@ def parse_manifest(document: Any, where: str = "") -> Manifest:
     if not isinstance(document, dict):
         raise Invalid("INVALID_FIELD", where or "top level", "must be a manifest object")
     check_values(document, where)
+    return parse_checked_manifest(document, where)
+
+
+def parse_checked_manifest(document: dict[str, Any], where: str) -> Manifest:
+    """For a document that `check_values` has seen already, as part of its event."""
     frame = convert(document, Frame, where)
     if frame.kind not in SPECS:
         raise Invalid("INVALID_FIELD", child_path(where, "kind"), f"must be one of {', '.join(SPECS)}")

@@ -18,7 +18,7 @@ from ledger.checkpoint import Checkpoint, sign_checkpoint
 from ledger.errors import Refusal
 from ledger.events.leaf import encode_leaf
 from ledger.events.statement import Event
-from ledger.receipt import Receipt, format_proof
+from ledger.receipt import Receipt, format_proof, format_proofs
 from ledger.store import quotas, schema
 from ledger.store.database import Database
 from ledger.store.guard import ForkGuard
@@ -98,20 +98,19 @@ class Sequencer:
                 tree.store(session)
                 move_head(session, tree.frontier, checkpoint, recorded_at)
             repeats = [index for index, _ in placed.values() if index < head.size]
-            proofs = dict(zip(repeats, merkle.prove_inclusions(repeats, tree.size, log.nodes), strict=True))
+            paths = zip(repeats, merkle.prove_inclusions(repeats, tree.size, log.nodes), strict=True)
         # Committed. Only from here on may the new checkpoint be seen by anyone.
         self._guard.remember(checkpoint)
         if tree.erasures:
             self.scrub()
-        proofs |= tree.proofs()
+        proofs = tree.proofs(checkpoint) | {index: format_proof(index, path, checkpoint.text) for index, path in paths}
         outcomes: list[Accepted | Refusal] = []
         for submission, verdict in zip(submissions, verdicts, strict=True):
             if isinstance(verdict, Refusal):
                 outcomes.append(verdict)
             else:
                 index, leaf = placed[submission.event.id]
-                proof = format_proof(index, proofs[index], checkpoint.text)
-                outcomes.append(Accepted(Receipt(submission.event.id, index, leaf, proof), verdict))
+                outcomes.append(Accepted(Receipt(submission.event.id, index, leaf, proofs[index]), verdict))
         return outcomes
 
     def scrub(self) -> None:
@@ -193,9 +192,11 @@ class Growth:
         for target, redaction in self.erasures:
             session.run(_ERASE, target=target, redaction=redaction)
 
-    def proofs(self) -> dict[int, list[bytes]]:
+    def proofs(self, checkpoint: Checkpoint) -> dict[int, str]:
         indexes = range(self.size - len(self.rows), self.size)
-        return dict(zip(indexes, merkle.prove_inclusions(indexes, self.size, lambda _: self._nodes), strict=True))
+        return dict(
+            zip(indexes, format_proofs(indexes, self.size, lambda _: self._nodes, checkpoint.text), strict=True)
+        )
 
 
 def move_head(session: Session, frontier: merkle.Frontier, checkpoint: Checkpoint, recorded_at: str) -> None:

@@ -4,6 +4,7 @@ Executing through SQLAlchemy costs more than a typical query here does, which is
 """
 
 from collections.abc import Collection, Generator, Sequence
+from functools import cache
 from itertools import chain, count
 from typing import Any, Final
 
@@ -22,7 +23,8 @@ _DIALECTS: Final[dict[bool, sa.Dialect]] = {
     False: sqlite.pysqlite.dialect(paramstyle="named"),
 }
 _STREAM_ROWS: Final = 256
-_SQLITE_INSERT_ROWS: Final = 128
+_INSERT_ROWS: Final = 128
+_POSTGRES_TYPES: Final = {int: "int8", str: "text", bytes: "bytea", bool: "bool", float: "float8"}
 _cursor_numbers = count()
 
 
@@ -129,26 +131,24 @@ class Session:
 
     def insert(self, table: sa.Table, rows: Sequence[Record], *, replace: bool = False) -> None:
         """Insert whole rows in as few driver calls as possible; each call gives up the GIL and waits for it."""
-        if not rows:
+        target, types, on_conflict = _insert_parts(table)
+        if self.postgres and replace and rows:
+            arrays = ", ".join(f"%b::{kind}[]" for kind in types)
+            columns = list(map(list, zip(*rows, strict=True)))
+            self._cursor.execute(f"INSERT INTO {target} SELECT * FROM unnest({arrays}){on_conflict}", columns)
             return
-        names = table.columns.keys()
-        into = f"INSERT INTO {table.name} ({', '.join(names)})"
-        conflict = ""
-        if replace:
-            updates = ", ".join(f"{name} = excluded.{name}" for name in names)
-            conflict = (
-                f" ON CONFLICT ({', '.join(column.name for column in table.primary_key)}) DO UPDATE SET {updates}"
-            )
-        if self.postgres:
-            arrays = ", ".join(f"%b::{_postgres_type(column)}[]" for column in table.columns)
-            self._cursor.execute(
-                f"{into} SELECT * FROM unnest({arrays}){conflict}", list(map(list, zip(*rows, strict=True)))
-            )
+        if self.postgres and rows:
+            # psycopg packs COPY rows in C, but arrays in Python.
+            with self._cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(types)
+                for row in rows:
+                    copy.write_row(row)
             return
-        marks = f"({','.join('?' * len(names))})"
-        for start in range(0, len(rows), _SQLITE_INSERT_ROWS):
-            part = rows[start : start + _SQLITE_INSERT_ROWS]
-            self._cursor.execute(f"{into} VALUES {','.join([marks] * len(part))}{conflict}", list(chain(*part)))
+        marks = f"({','.join('?' * len(types))})"
+        for start in range(0, len(rows), _INSERT_ROWS):
+            part = rows[start : start + _INSERT_ROWS]
+            statement = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))}{on_conflict * replace}"
+            self._cursor.execute(statement, list(chain(*part)))
 
     def _bind(self, query: Query, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         text, constants = query.compiled(self.postgres)
@@ -163,5 +163,13 @@ class Session:
         return "{" + spelt[1:-1] + "}" if self.postgres else spelt
 
 
-def _postgres_type(column: sa.Column[Any]) -> str:
-    return {int: "bigint", str: "text", bytes: "bytea", bool: "boolean", float: "float8"}[column.type.python_type]
+@cache
+def _insert_parts(table: sa.Table) -> tuple[str, list[str], str]:
+    """The table with its column list, the columns' PostgreSQL types, and the clause that replaces a row."""
+    names, key = table.columns.keys(), table.primary_key.columns.keys()
+    updates = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)
+    return (
+        f"{table.name} ({', '.join(names)})",
+        [_POSTGRES_TYPES[column.type.python_type] for column in table.columns],
+        f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}",
+    )

@@ -1,7 +1,4 @@
-"""Attestations and reports. They move counts, and nothing else about a run.
-
-An erased attestation or report has no predicate, so no rule here reads one.
-"""
+"""Attestations and reports. They move counts, and nothing else about a run."""
 
 from ledger.errors import Conflict, Forbidden
 from ledger.events import predicates as p

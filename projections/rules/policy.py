@@ -45,7 +45,7 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
     needed = required_role(event.type, signer=event.signer, subject=event.subject)
     if needed:
         require_role(key.role if key else None, needed, action=event.type)
-    if event.predicate and datetime.fromisoformat(event.predicate.issued_at) - recorded_at > CLOCK_SKEW:
+    if event.issued_at and datetime.fromisoformat(event.issued_at) - recorded_at > CLOCK_SKEW:
         why = "is over 10 minutes ahead of the ledger's time; check the signer's clock"
         raise Invalid("ISSUED_IN_FUTURE", "predicate.issuedAt", why)
     rows = _RULES[event.type](Step(state, event, index, recorded_at), event.predicate)
