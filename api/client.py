@@ -30,8 +30,10 @@ from ledger.events.statement import Event, sign_event
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.receipt import Receipt, verify_receipt
+from ledger.strict_json import parse_json
 from ledger.times import now
 from projections import views
+from projections.dossier import ReplayedDossier, parse_dossier, replay_dossier
 
 
 class Submitted(msgspec.Struct, frozen=True):
@@ -115,7 +117,7 @@ class LedgerClient:
         _ = self.log_key, self.newest
         response = self.http.request("POST", "/v1/events", body=msgspec.json.encode(envelope.to_json()))
         receipt = self.http.decode(response, Receipt)
-        self._check_receipt(receipt, sha256_name(envelope.payload))
+        self._check_receipt(receipt, envelope)
         return Submitted(receipt, response.status_code == 201)
 
     def submit_batch(self, envelopes: Sequence[Envelope]) -> list[Submitted | LedgerError]:
@@ -132,7 +134,7 @@ class LedgerClient:
         outcomes: list[Submitted | LedgerError] = []
         for envelope, item in zip(envelopes, reply.items, strict=True):
             if item.receipt:
-                self._check_receipt(item.receipt, sha256_name(envelope.payload))
+                self._check_receipt(item.receipt, envelope)
                 outcomes.append(Submitted(item.receipt, item.status == 201))
             elif item.problem:
                 outcomes.append(error_of(item.problem))
@@ -157,6 +159,17 @@ class LedgerClient:
         if not manifest.digest.removeprefix("sha256:").startswith(digest.removeprefix("sha256:")):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
+
+    def dossier(self, digest: str, keep: Callable[[bytes], object] = lambda data: None) -> ReplayedDossier:
+        """A run as its dossier proves it. `keep` gets the bytes before they are checked: a bad dossier is evidence."""
+        _ = self.log_key, self.newest
+        data = self.http.request("GET", f"/v1/runs/{digest}/dossier").content
+        keep(data)
+        replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
+        if replayed.cover.run != digest:
+            raise Tampering("BAD_COVER", "cover", f"is for the run {replayed.cover.run}, not the one asked for")
+        self.witness(replayed.checkpoint)
+        return replayed
 
     def held(self, digests: Sequence[str]) -> dict[str, views.ManifestStatus]:
         """Those of the manifests that the ledger has."""
@@ -226,10 +239,12 @@ class LedgerClient:
     def _tree(self, checkpoint: Checkpoint) -> merkle.NodeReader:
         return tiles.tile_reader(checkpoint.size, self.tile)
 
-    def _check_receipt(self, receipt: Receipt, event_id: str) -> None:
+    def _check_receipt(self, receipt: Receipt, sent: Envelope) -> None:
         leaf, checkpoint = verify_receipt(receipt, self.log_key, self._last_verified)
-        if leaf.event != event_id:
+        if leaf.event != sha256_name(sent.payload):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), "the receipt is for another event than the one sent")
+        if leaf.signature != sent.signature:
+            open_entry(leaf, sent.payload, self.log_key.name)  # a repeat may have been signed twice, both validly
         self.witness(checkpoint)
 
     def witness(self, checkpoint: Checkpoint) -> None:

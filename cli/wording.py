@@ -22,7 +22,11 @@ def describe_event(item: views.HistoryItem) -> str:
     details = item.details
     if item.redacted:
         return f"{item.type}: (redacted)"
-    said = [details[name] for name in ("kind", "outcome", "reason", "body", "detail", "note") if name in details]
+    said = [
+        details[name]
+        for name in ("verdict", "kind", "outcome", "reason", "body", "detail", "note")
+        if details.get(name)
+    ]
     if "source" in details:
         said.append(
             "from " + "/".join(details["source"][name] for name in ("slug", "externalId") if name in details["source"])

@@ -1,6 +1,7 @@
 """Strict structs from parsed JSON, with errors that name the field and suggest the fix."""
 
 import re
+from bisect import bisect_left
 from typing import Any, TypeVar
 
 import msgspec
@@ -36,11 +37,12 @@ def convert(document: Any, shape: type[T], where: str) -> T:
 def _explain(message: str, document: Any, shape: Any, where: str) -> Invalid:
     located = _LOCATION.fullmatch(message)
     why, in_key, path = located.groups() if located else (message, None, "")
-    place = (where + path).lstrip(".") or "top level"
+    named_path = _with_keys(path, message, document, shape)
+    place = (where + named_path).lstrip(".") or "top level"
     if unknown := _UNKNOWN_FIELD.fullmatch(why):
         name = unknown[1][:80]
-        return Invalid("UNKNOWN_FIELD", f"{where}{path}.{name}".lstrip("."), _suggest_field(name, shape, path))
-    value = _value_at(document, path)
+        return Invalid("UNKNOWN_FIELD", f"{where}{named_path}.{name}".lstrip("."), _suggest_field(name, shape, path))
+    value = _value_at(document, named_path)
     if meaning := _PATTERN_MEANINGS.get(why.partition("matching regex ")[2]):
         why = f"{'every key ' if in_key else ''}must be {meaning}"
     elif why.startswith("Invalid enum value") and (choices := getattr(_type_at(shape, path), "values", None)):
@@ -58,6 +60,29 @@ def _explain(message: str, document: Any, shape: Any, where: str) -> Invalid:
     return Invalid("INVALID_FIELD", place, why)
 
 
+def _with_keys(path: str, message: str, document: Any, shape: Any) -> str:
+    """msgspec writes `[...]` for a map's key. Find it as the shortest start of the map that fails alike."""
+    before, unnamed, after = path.partition("[...]")
+    mapping = _value_at(document, before)
+    if not unnamed or not isinstance(mapping, dict):
+        return path
+    items = list(mapping.items())
+
+    def fails_alike(last: int) -> bool:
+        mapping.clear()
+        mapping.update(items[: last + 1])
+        try:
+            msgspec.convert(document, shape)
+        except msgspec.ValidationError as cause:
+            return str(cause) == message
+        finally:
+            mapping.update(items)
+        return False
+
+    key = items[bisect_left(range(len(items) - 1), True, key=fails_alike)][0]
+    return _with_keys(f"{before}.{key[:80]}{after}", message, document, shape) if key.isidentifier() else path
+
+
 def _suggest_field(name: str, shape: Any, path: str) -> str:
     from difflib import get_close_matches
 
@@ -71,7 +96,7 @@ def _value_at(value: Any, path: str) -> Any:
     try:
         for name, position in _STEP.findall(path):
             value = value[name or int(position)]
-    except (LookupError, TypeError, ValueError):  # msgspec does not say which key of a map it means
+    except (LookupError, TypeError, ValueError):
         return None
     return value
 

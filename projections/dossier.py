@@ -17,12 +17,15 @@ from keys.note import VerifierKey
 from ledger.checkpoint import Checkpoint, open_checkpoint
 from ledger.errors import Tampering, at_event
 from ledger.events.leaf import decode_leaf
+from ledger.events.predicates import ManifestIngested
 from ledger.export import Entry, require_format
+from ledger.manifests.manifest import Manifest
 from ledger.receipt import require_included
 from ledger.times import format_time
 from projections import views
 from projections.event_index import PackedEventIndex
 from projections.replay import Replay, check_entry
+from projections.rows import HistoryRow, RunRow
 from projections.state import State
 
 DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
@@ -48,6 +51,16 @@ class Cover(msgspec.Struct, rename="camel", frozen=True):
     root: bytes
     indexes: list[int]
     issued_at: str
+
+
+class ReplayedDossier(msgspec.Struct, frozen=True):
+    cover: Cover
+    checkpoint: Checkpoint
+    state: State
+    run: RunRow
+    latest: HistoryRow
+    manifests: dict[str, Manifest]
+    erased: int
 
 
 class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
@@ -98,38 +111,44 @@ def open_cover(dossier: Dossier, log_key: VerifierKey) -> tuple[Cover, Checkpoin
     return cover, checkpoint
 
 
-def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
+def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
+    """Check each event's inclusion, signature and authority, and that they are the ones on the cover."""
     cover, checkpoint = open_cover(dossier, log_key)
     indexes = [decode_leaf(entry.leaf, f"events[{place}]").index for place, entry in enumerate(dossier.events)]
     require_complete(cover.indexes, indexes, "is on the signed cover, but not in the dossier")
     if indexes != sorted(set(cover.indexes)) or indexes[:1] != [0]:
         raise Tampering("MALFORMED_DOSSIER", "events", "must be those on the cover, in log order, from event 0")
-    replay, title = Replay(_OneRunState(cover.run, log_key)), ""
+    replay, manifests = Replay(_OneRunState(cover.run, log_key)), {}
     for index, entry in zip(indexes, dossier.events, strict=True):
         require_included(entry.leaf, index, entry.proof, checkpoint)
         checked = check_entry(Entry(entry.leaf, entry.payload), log_key.name, index)
         replay.apply(checked)
-        if not title and checked.event.subject == cover.run and checked.event.manifests:
-            metadata = checked.event.manifests[0].metadata
-            title = metadata.title or metadata.name
+        if checked.event.type == ManifestIngested.TYPE:
+            manifests[checked.event.subject] = checked.event.manifests[0]
     replay.require_erasures_explained()
     run, latest = replay.state.runs[cover.run], replay.state.latest[cover.run]
     if run is None or latest is None:
         raise Tampering("INCOMPLETE_DOSSIER", "events", f"do not include the ingestion of the run {cover.run}")
-    reruns, moment = replay.state.reruns[cover.run], datetime.fromisoformat(cover.issued_at)
-    evidence = views.evidence_view(run, latest, reruns)
+    return ReplayedDossier(cover, checkpoint, replay.state, run, latest, manifests, replay.erased)
+
+
+def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
+    replayed = replay_dossier(dossier, log_key)
+    cover, run, metadata = replayed.cover, replayed.run, replayed.manifests[replayed.cover.run].metadata
+    reruns = replayed.state.reruns[cover.run]
+    evidence = views.evidence_view(run, replayed.latest, reruns)
     return VerifiedDossier(
         run=cover.run,
-        title=title,
+        title=metadata.title or metadata.name,
         level=evidence.level,
         contested=evidence.contested,
         reasons=evidence.reasons,
-        standing=views.standing_view(latest),
-        reruns=views.rerun_views(run, reruns, moment),
-        size=checkpoint.size,
+        standing=views.standing_view(replayed.latest),
+        reruns=views.rerun_views(run, reruns, datetime.fromisoformat(cover.issued_at)),
+        size=cover.size,
         issued_at=cover.issued_at,
-        events=len(indexes),
-        erased=replay.erased,
+        events=len(cover.indexes),
+        erased=replayed.erased,
     )
 
 

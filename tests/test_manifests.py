@@ -100,7 +100,7 @@ def operation(axis=None, argument=None):
         ),
         (lambda: m.run(workloadDigest=m.WORKLOAD.digest + "\n"), "spec.workloadDigest"),
         (lambda: m.run(status="pased"), "spec.status: must be one of .*passed"),
-        (lambda: operation({"role": "constant", "type": "integer"}), "a constant axis needs `value`"),
+        (lambda: operation({"role": "constant", "type": "integer"}), "axes.n: a constant axis needs `value`"),
         (lambda: operation({"role": "derived", "type": "integer"}), "a derived axis needs `expression`"),
         (lambda: operation(argument={"name": "x"}), r"inputs\[0\]: an argument is exactly one of"),
         (
@@ -114,6 +114,10 @@ def operation(axis=None, argument=None):
         (
             lambda: m.manifest("SoftwareProject", {"name": "n"}, sourceRefs=[{"url": "ftp://a"}]),
             "url: must be an https",
+        ),
+        (
+            lambda: m.run(sourceNative={"source": "s", "metrics": {"a": 1, "b": "0,5", "c": "x"}}),
+            "metrics.b: .*decimal point",
         ),
         (lambda: m.manifest("Kernel", {}), "kind: must be one of"),
     ],

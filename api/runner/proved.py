@@ -7,18 +7,10 @@ import msgspec
 
 from api.client import LedgerClient
 from keys.dsse import Envelope
-from ledger.checkpoint import open_checkpoint
 from ledger.errors import Tampering
-from ledger.events.leaf import decode_leaf
-from ledger.events.predicates import ManifestIngested
 from ledger.events.statement import open_event
-from ledger.export import Entry
 from ledger.harness.reading import Original
-from ledger.manifests.manifest import Manifest
-from ledger.strict_json import parse_json
 from projections import views
-from projections.dossier import _OneRunState, parse_dossier, verify_dossier
-from projections.replay import Replay, check_entry
 from projections.rows import HistoryRow, RerunRow
 from projections.rules import policy
 
@@ -33,21 +25,10 @@ class ProvedRun:
     """Its constructor is the check: every event's inclusion, signature and authority, and every manifest's digest."""
 
     def __init__(self, client: LedgerClient, digest: str) -> None:
-        key = client.log_key
-        reply = client.http.request("GET", f"/v1/runs/{digest}/dossier")
-        dossier = parse_dossier(parse_json(reply.content, "dossier"))
-        verified = verify_dossier(dossier, key)
-        if verified.run != digest:
-            raise Tampering("BAD_COVER", "cover", f"is for the run {verified.run}, not the one asked for")
-        client.witness(open_checkpoint(dossier.checkpoint, key))
-        replay, manifests = Replay(_OneRunState(digest, key)), dict[str, Manifest]()
-        for entry in dossier.events:
-            checked = check_entry(Entry(entry.leaf, entry.payload), key.name, decode_leaf(entry.leaf).index)
-            replay.apply(checked)
-            if checked.event.type == ManifestIngested.TYPE:
-                manifests[checked.event.subject] = checked.event.manifests[0]
-        self.original: Final = Original.among(manifests, digest)
-        self._state, self._size, self._origin = replay.state, verified.size, key.name
+        replayed = client.dossier(digest)
+        self.original: Final = Original.among(replayed.manifests, digest)
+        self._run, self._state = replayed.run, replayed.state
+        self._size, self._origin = replayed.cover.size, client.log_key.name
 
     def request(self, request_id: str, runner: str) -> RerunRow:
         for row in self._state.reruns[self.original.run.digest]:
@@ -62,8 +43,6 @@ class ProvedRun:
         rows = policy.decide(self._state, event, self._size, moment)
         answered = next(row for row in rows if isinstance(row, RerunRow))
         after = next(row for row in rows if isinstance(row, HistoryRow))
-        run = self._state.runs[answered.run]
-        assert run is not None
-        reruns = [answered if row.request == answered.request else row for row in self._state.reruns[run.digest]]
-        view = views.rerun_views(run, reruns, moment)[reruns.index(answered)]
+        reruns = [answered if row.request == answered.request else row for row in self._state.reruns[answered.run]]
+        view = views.rerun_views(self._run, reruns, moment)[reruns.index(answered)]
         return Forecast(view, after.level, after.contested)

@@ -19,8 +19,6 @@ from ledger.errors import Tampering, at_event
 from ledger.export import export_chunks, header_checkpoint
 from ledger.files.atomic import replacing
 from ledger.files.source import STDIN
-from ledger.strict_json import parse_json
-from projections.dossier import parse_dossier, verify_dossier
 
 _output_option = click.option(
     "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
@@ -35,28 +33,15 @@ def dossier(target: Target, run: str, out: str) -> None:
     """Fetch everything needed to recompute a run's level offline, with `kiledger verify`."""
     client = target.connect()
     digest = run_digest(run, client)
-    data = b"".join(client.http.download(f"/v1/runs/{digest}/dossier"))
-    with _writing(out) as file:  # first, because a dossier that fails is evidence
-        file.write(data)
-    fetched = parse_dossier(parse_json(data, "dossier"))
-    verified = verify_dossier(fetched, client.log_key)
-    if verified.run != digest:
-        raise Tampering("BAD_COVER", "cover", f"is for the run {verified.run}, not the one asked for")
-    client.witness(open_checkpoint(fetched.checkpoint, client.log_key))
-    summary = {
-        "file": out,
-        "run": digest,
-        "level": verified.level,
-        "size": verified.size,
-        "logKey": str(client.log_key),
-    }
-    _report(
-        out,
-        summary,
-        f"Wrote {out}: {output.counted(verified.events, 'event')}, level {verified.level}.",
-        "verify",
-        client.log_key,
-    )
+
+    def keep(data: bytes) -> None:
+        with _writing(out) as file:
+            file.write(data)
+
+    replayed = client.dossier(digest, keep)
+    level, events = replayed.latest.level, output.counted(len(replayed.cover.indexes), "event")
+    summary = {"file": out, "run": digest, "level": level, "size": replayed.cover.size, "logKey": str(client.log_key)}
+    _report(out, summary, f"Wrote {out}: {events}, level {level}.", "verify", client.log_key)
 
 
 @click.command()

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 
 from cli import output
 from cli.options import log_key_option, parse_log_key, url_option
@@ -72,6 +73,8 @@ def audit(file: str | None, url: str | None, log_key: str | None, against: tuple
     """
     if file is None and url is None:
         raise click.UsageError("Give an export FILE, or a server as --url URL.")
+    if file and click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give FILE or --url, not both. To hold a server to an export, use --against FILE.")
     key = _required(log_key)
     kept = [read_kept(InputFile(name), key) for name in against]
     if file is None:

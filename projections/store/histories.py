@@ -75,6 +75,10 @@ def history_page(reading: Reading, name: str, limit: int, cursor: str | None) ->
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.HistoryItem:
         row, key = rows[leaf.index], reading.state.keys[leaf.signer]
+        if members is not None and leaf.type == p.RerunCompleted.TYPE:
+            members["verdict"] = {each.completed_at: each.verdict for each in reading.state.reruns[row.run]}.get(
+                leaf.index
+            )
         granted = key is not None and key.granted_at is not None and key.granted_at < leaf.index
         role = key.role if key and key.role and granted else "community"
         return views.HistoryItem(
