@@ -50,6 +50,14 @@ def test_a_run_page_says_what_the_saved_page_says(browser, url, name):
     assert [line for line in lines if not line.startswith(REWORDED) and squeezed(line.rstrip("…")) not in text] == []
 
 
+def test_a_run_without_its_workload_and_implementation_still_reads_well(browser, url):
+    with visit(browser, url, java_script_enabled=False) as page:
+        page.goto(f"/runs/{shared.PAGES['kernelbench-matmul-diagonal']}")
+        for said in ("implementationPyTorch eager", "workloadMatmul with diagonal", "no implementation or workload"):
+            expect(page.locator("#identity")).to_contain_text(said)
+        expect(page.locator("#measurements")).to_contain_text("confidence953.697 ms to 3.703 ms")
+
+
 def test_search_open_compare_note_and_verify(browser, url):
     with visit(browser, url) as page:
         page.goto("/")

@@ -65,8 +65,8 @@ def story(served):
     desk.send(p.RunReinstated(reason=MARKUP), run)
     failed = desk.run(None, status="timeout", **own_cohort("nothing ranked"))
     desk.send(p.RunSuperseded(by=run, reason=MARKUP), failed)
-    for value in (0, 1e-300, 1e15):
-        desk.run(None, measurements=m.measured(value), **own_cohort("extremes"))
+    for value, year in ((1e15, "0000"), (1e-300, "2026"), (0, "9999")):
+        desk.run(None, measurements=m.measured(value), observedAt=f"{year}-01-01T00:00Z", **own_cohort("extremes"))
     desk.run(None, measurements=m.measured(5, "tokens_s"), implementationDigest=m.PROTOCOL.digest)
     return SimpleNamespace(run=run, faster=faster, failed=failed, serving=desk.ingest(m.serving_run()), size=desk.size)
 

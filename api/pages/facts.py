@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from api.pages import formats
-from api.pages.sources import SOL_EXECBENCH, credit_for, headline_figures
+from api.pages.sources import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.store import records
 from projections.store.reading import Reading
@@ -13,6 +13,7 @@ from projections.views import RunView
 
 _TITLE_SEPARATOR: Final = " · "
 _SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
+_KERNELBENCH_TITLE: Final = ("workload", "implementation", "host")
 _FROM_RUN: Final = "going by the run's own manifest"
 _GEOMETRIC: Final = "over a suite, this source's mean is geometric"
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
@@ -108,9 +109,15 @@ class RunFacts:
     @property
     def workload(self) -> list[Fact]:
         spec = self._spec_of("workload")
+        if self._serving:
+            limits = [
+                Fact("slo", "{metric} {statistic} {operator} {value} {unit}".format(**each))
+                for each in spec.get("slo", ())
+            ]
+            return [*flattened({name: value for name, value in spec.items() if name != "slo"}), *limits]
         if "correctness" not in spec:
             comparator = self._spec_of("protocol").get("correctness", {}).get("comparator", "")
-            return [*flattened(spec), *_given(Fact("definition comparator", comparator, remark="from the protocol"))]
+            return _given(Fact("definition comparator", comparator, remark="from the protocol"))
         policy = dict(spec["correctness"])
         tensors = [Fact(name, f"{each['dtype']} {each['shape']}") for name, each in spec.get("tensors", {}).items()]
         scalars = [Fact(name, f"{each['dtype']} {each['value']}") for name, each in spec.get("scalars", {}).items()]
@@ -205,8 +212,7 @@ class RunFacts:
             submitter = self._title_parts(self.manifest)[0]
             revision = f"submission-{self._native['externalId']}"
             return [Fact("implementation", submitter), Fact("project", submitter), Fact("revision", revision)]
-        digest = formats.shortened(self._run.identity.digests["implementation"])
-        return [Fact("implementation", digest, remark="known only by its digest")]
+        return [self._unheld("implementation")]
 
     def _workload_summary(self) -> list[Fact]:
         manifest, primary = self.held.get("workload"), self._run.primary
@@ -217,8 +223,13 @@ class RunFacts:
             return [Fact("workload", manifest.metadata.title or manifest.metadata.name)]
         if primary and isinstance(cases := self._metrics.get("fast_1_total"), int):
             return [Fact("workload", _suite(cases, primary.metric, primary.statistic), remark=_FROM_RUN)]
-        digest = formats.shortened(self._run.identity.digests["workload"])
-        return [Fact("workload", digest, remark="known only by its digest")]
+        return [self._unheld("workload")]
+
+    def _unheld(self, role: str) -> Fact:
+        parts = self._title_parts(self.manifest)
+        if self._native.get("source") == KERNELBENCH and len(parts) == len(_KERNELBENCH_TITLE):
+            return Fact(role, parts[_KERNELBENCH_TITLE.index(role)], remark=_FROM_RUN)
+        return Fact(role, formats.shortened(self._run.identity.digests[role], 10), remark="known only by its digest")
 
     def _spec_of(self, role: str) -> dict[str, Any]:
         return self.held[role].document["spec"] if role in self.held else {}
@@ -239,8 +250,6 @@ def flattened(members: Mapping[str, Any], prefix: str = "") -> Iterator[Fact]:
 def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, Mapping):
-        return ", ".join(f"{name} {_text(member)}" for name, member in value.items())
     return str(value)
 
 

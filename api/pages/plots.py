@@ -15,6 +15,8 @@ _MAX_RERUNS: Final = 12
 # The narrowest that holds every point is used. A stranger's wild figure must not squeeze the reruns into a line.
 _SPANS: Final = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _MARGIN: Final = 3
+# A manifest may name the year 0, which `datetime` cannot hold.
+_EARLIEST: Final = "0001-01-01T00:00Z"
 _RECORDS_TOP, _RECORDS_HEIGHT = 24, 170
 
 
@@ -107,7 +109,7 @@ def progress(records: Sequence[RecordRun], unit: str) -> Progress | None:
     first, best = records[0].value, records[-1].value
     logarithmic = best > 0 and first > 10 * best
     heights = [math.log(run.value) if logarithmic else run.value / 2 for run in records]
-    times = [datetime.fromisoformat(run.observed_at).timestamp() for run in records]
+    times = [datetime.fromisoformat(max(run.observed_at, _EARLIEST)).timestamp() for run in records]
     marks = [
         RecordMark(
             run,

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 from projections.rules.listing import Card
 from projections.views import RunView
 
+KERNELBENCH: Final = "kernelbench"
 SOL_EXECBENCH: Final = "sol-execbench"
 
 
@@ -17,7 +18,7 @@ class Credit(NamedTuple):
 
 _KNOWN: Final = {
     SOL_EXECBENCH: Credit("NVIDIA SOL-ExecBench", "https://research.nvidia.com/benchmarks/sol-execbench"),
-    "kernelbench": Credit("KernelBench", "https://github.com/ScalingIntelligence/KernelBench", "MIT"),
+    KERNELBENCH: Credit("KernelBench", "https://github.com/ScalingIntelligence/KernelBench", "MIT"),
     "gpumode-kernelbot": Credit(
         "GPU Mode and the KernelBot dataset",
         "https://huggingface.co/datasets/GPUMODE/kernelbot-data",

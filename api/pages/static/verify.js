@@ -112,7 +112,7 @@ async function fromDossier(run, logKey, progress) {
   const complete = canonical(events.map(({ leaf }) => leaf.index)) === canonical(cover.indexes);
   ensure(complete, "The dossier does not hold the events that its signed cover lists.");
   const size = checkpoint.size.toLocaleString("en");
-  return { events, scope: `The log signed that these are all the run's events at its present size, ${size}. Only a full audit can test that.` };
+  return { events, scope: `The log signed that none of the run's events is left out, as of log size ${size}. Only a full audit can test that.` };
 }
 
 /** A read-only node has no key to sign a cover with, but can prove each event. */
