@@ -34,13 +34,13 @@ async def list_runs(
 ) -> Page[views.RunView]:
     """Each word of `q` must start a word of the title, name, source, hardware, digest or an external id."""
     service, wanted = service_of(request), runs.RunFilter(q, source, external_id, level, hardware, cohort)
-    return await service.read(lambda reading: runs.run_page(reading, wanted, limit, cursor, service.node.ranks), at)
+    return await service.read(lambda reading: runs.run_page(reading, wanted, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
 async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
     service = service_of(request)
-    return await service.read(lambda reading: runs.run_view(reading, digest, service.node.ranks), at)
+    return await service.read(lambda reading: runs.run_view(reading, digest), at)
 
 
 @get("/v1/runs/{digest:str}/history", operation_id="getHistory", summary="Every event that touched a run")

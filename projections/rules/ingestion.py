@@ -1,5 +1,6 @@
 """Manifests entering the ledger."""
 
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -24,7 +25,9 @@ def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
     if known := step.state.manifests[manifest.digest]:
         raise Conflict("ALREADY_INGESTED", "subject", f"this manifest was ingested at event {known.log_index}")
     facts = canonical_json(_facts(manifest)).decode()
-    rows: list[Row] = [ManifestRow(step.index, manifest.digest, manifest.kind, manifest.metadata_digest, facts)]
+    rows: list[Row] = [
+        ManifestRow(step.index, manifest.digest, intern(manifest.kind), manifest.metadata_digest, intern(facts))
+    ]
     spec = manifest.spec
     if manifest.kind in WORKLOAD_KINDS:
         return rows + _name_waiting_cohorts(step, manifest)
@@ -78,20 +81,21 @@ def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
     )
     primary, terms = comparison.primary_measurement(spec), comparison.cohort_terms(spec)
     low, high = (spec.timing and spec.timing.latency_ns.confidence95) or (None, None)
+    # A replay keeps every run in memory, and most of these strings are shared by many.
     return RunRow(
         step.index,
         digest,
-        status=spec.status,
+        status=intern(spec.status),
         observed=sortable_instant(spec.observed_at),
         starting_level="reported" if gaps else "reproducible",
-        gaps=" ".join(gaps),
+        gaps=intern(" ".join(gaps)),
         unrankable=" ".join(ranking.unrankable(spec.status, primary)),
-        cohort=comparison.cohort_id(terms),
+        cohort=intern(comparison.cohort_id(terms)),
         implementation=spec.implementation_digest,
-        workload=terms.workload,
-        protocol=terms.protocol,
-        environment=terms.environment,
-        metric=terms.metric,
+        workload=intern(terms.workload),
+        protocol=intern(terms.protocol),
+        environment=intern(terms.environment),
+        metric=intern(terms.metric),
         value=float(primary.value) if primary else None,
         low=None if low is None else int(low),
         high=None if high is None else int(high),

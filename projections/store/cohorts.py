@@ -1,11 +1,9 @@
 """Ranks, derived when read. A rank depends only on the faster runs, so most reads walk a short prefix."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from math import inf
-from typing import Final
+from typing import Final, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -18,9 +16,10 @@ from projections.rules.listing import Card
 from projections.store import tables as t
 from projections.store.reading import Reading, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
 
+T = TypeVar("T")
+
 # Beyond this size a cohort is ranked once and remembered, rather than walked for each run.
 _LARGE: Final = 512
-_REMEMBERED: Final = 4
 
 _r, _h = t.runs.c, t.history.c
 _with_latest = t.runs.join(t.history, t.in_force(t.history, "run", _r.digest))
@@ -61,32 +60,10 @@ _NEXT_NAMED = [
 ]
 
 
-class RankMemory:
-    """Ranks of the large cohorts read last. A cohort's row changes whenever its ranks can."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._ranks: OrderedDict[tuple[CohortRow, int], dict[str, int]] = OrderedDict()
-
-    def ranks(self, reading: Reading, cohort: CohortRow) -> dict[str, int]:
-        key = cohort, reading.head.rebuilds
-        with self._lock:
-            if key in self._ranks:
-                self._ranks.move_to_end(key)
-                return self._ranks[key]
-        ranks = _ranks_up_to(reading, cohort, inf)
-        with self._lock:
-            self._ranks[key] = ranks
-            if len(self._ranks) > _REMEMBERED:
-                self._ranks.popitem(last=False)
-        return ranks
-
-
-def ranks_of(reading: Reading, cohort: CohortRow, runs: Collection[RunRow], memory: RankMemory) -> dict[str, int]:
+def ranks_of(reading: Reading, cohort: CohortRow, runs: Collection[RunRow]) -> dict[str, int]:
     """Ranks by digest, for at least those of the given runs that are eligible."""
-    if cohort.size > _LARGE:
-        return memory.ranks(reading, cohort)
-    return _ranks_up_to(reading, cohort, max(run.value or 0.0 for run in runs))
+    up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
+    return _remembered_if_large(reading, cohort, "ranks", lambda: _ranks_up_to(reading, cohort, up_to))
 
 
 def find_cohort(reading: Reading, name: str) -> CohortRow:
@@ -131,10 +108,7 @@ def cohort_page(reading: Reading, name: str, limit: int, cursor: str | None) -> 
         count += len(ranks[rank])
         if count > skip + limit:
             break
-    digests = [digest for members in ranks.values() for digest in members]
-    entrants = {
-        row[0]: ranking.Entrant(*row) for row in reading.session.rows(_ENTRANTS, digests=digests, size=reading.size)
-    }
+    entrants = _entrants_of(reading, [digest for members in ranks.values() for digest in members])
     ordered = [
         (rank, place, entrant)
         for rank, members in ranks.items()
@@ -154,14 +128,33 @@ def cohort_page(reading: Reading, name: str, limit: int, cursor: str | None) -> 
 
 
 def record_page(reading: Reading, name: str, limit: int, cursor: str | None) -> views.Page[views.RecordRun]:
-    rows = reading.session.rows(_ELIGIBLE, cohort=find_cohort(reading, name).id, size=reading.size)
-    progression, start = ranking.records(ranking.Entrant(*row) for row in rows), start_of(cursor)
+    cohort, start = find_cohort(reading, name), start_of(cursor)
+
+    def record_holders() -> list[str]:
+        rows = reading.session.rows(_ELIGIBLE, cohort=cohort.id, size=reading.size)
+        return [run.digest for run in ranking.records(ranking.Entrant(*row) for row in rows)]
+
+    progression = _remembered_if_large(reading, cohort, "records", record_holders)
     shown = progression[start : start + limit]
-    cards = _cards(reading, [run.digest for run in shown])
+    entrants, cards = _entrants_of(reading, shown), _cards(reading, shown)
     items = [
-        views.RecordRun(run.digest, views.plain_number(run.value), run.level, *cards[run.digest][1:]) for run in shown
+        views.RecordRun(digest, views.plain_number(entrants[digest].value), entrants[digest].level, *cards[digest][1:])
+        for digest in shown
     ]
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
+
+
+def _remembered_if_large(reading: Reading, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
+    """For what depends only on which runs are eligible, since the cohort gets a new row whenever that changes."""
+    if cohort.size <= _LARGE:
+        return compute()
+    return reading.memory.recall((what, cohort, reading.head.rebuilds), compute)
+
+
+def _entrants_of(reading: Reading, digests: list[str]) -> dict[str, ranking.Entrant]:
+    return {
+        row[0]: ranking.Entrant(*row) for row in reading.session.rows(_ENTRANTS, digests=digests, size=reading.size)
+    }
 
 
 def _ranks_up_to(reading: Reading, cohort: CohortRow, value: float) -> dict[str, int]:

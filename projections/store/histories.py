@@ -74,24 +74,21 @@ def history_page(reading: Reading, name: str, limit: int, cursor: str | None) ->
     reading.state.keys.prefetch(row.signer for row in rows.values())
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.HistoryItem:
-        row, key = rows[leaf.index], reading.state.keys[leaf.signer]
-        if members is not None and leaf.type == p.RerunCompleted.TYPE:
-            members["verdict"] = {each.completed_at: each.verdict for each in reading.state.reruns[row.run]}.get(
-                leaf.index
-            )
-        granted = key is not None and key.granted_at is not None and key.granted_at < leaf.index
-        role = key.role if key and key.role and granted else "community"
+        row, details = rows[leaf.index], members or {}
+        if leaf.type == p.RerunCompleted.TYPE:
+            verdicts = {each.completed_at: each.verdict for each in reading.state.reruns[row.run]}
+            details["verdict"] = verdicts.get(leaf.index)
         return views.HistoryItem(
-            leaf.index,
-            leaf.event,
-            leaf.type,
-            leaf.signer,
-            role,
-            leaf.recorded_at,
-            row.level,
-            row.contested,
-            members is None,
-            members or {},
+            index=leaf.index,
+            event=leaf.event,
+            type=leaf.type,
+            signer=leaf.signer,
+            role=reading.role_at(leaf.signer, leaf.index),
+            recorded_at=leaf.recorded_at,
+            level=row.level,
+            contested=row.contested,
+            redacted=members is None,
+            details=details,
         )
 
     return paged(list(rows), limit, lambda indexes: [item(*event) for event in _events(reading, indexes)])

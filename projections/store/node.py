@@ -21,7 +21,7 @@ from ledger.store.quotas import RateLimits
 from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
 from ledger.times import now
-from projections.store.cohorts import RankMemory
+from projections.store.memory import Memory
 from projections.store.projector import StoredProjection
 from projections.store.reading import Reading
 
@@ -96,7 +96,7 @@ class Node:
         with self.database.read() as session:
             self.log_key: Final = Log(session).stated_log_key()
         self._log_key_text = str(self.log_key)
-        self.ranks: Final = RankMemory()
+        self._memory = Memory()
         self.guard: Final = ForkGuard(self.log_key, None if read_only else home.checkpoint_file)
         self._key = None if read_only else home.read_log_key()
         self._sequencer = None
@@ -132,7 +132,7 @@ class Node:
     @contextmanager
     def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[Reading]:
         with self.database.snapshot() if snapshot else self.database.read() as session:
-            yield Reading(session, self._log_key_text, at)
+            yield Reading(session, self._log_key_text, self._memory, at)
 
     def checkpoint_of(self, snapshot: Reading) -> str:
         """The checkpoint that a snapshot ends at, to be given out."""

@@ -16,6 +16,7 @@ from projections.rows import HistoryRow, RunRow
 from projections.rules.listing import storable
 from projections.state import State
 from projections.store import tables as t
+from projections.store.memory import Memory
 from projections.store.projector import stored_state
 from projections.views import Page
 
@@ -34,8 +35,9 @@ _RUN_BY_PREFIX = Query(
 
 
 class Reading:
-    def __init__(self, session: Session, log_key: str, at: int | None = None) -> None:
+    def __init__(self, session: Session, log_key: str, memory: Memory, at: int | None = None) -> None:
         self.session: Final = session
+        self.memory: Final = memory
         self.log: Final = Log(session)
         self.head: Final = self.log.head()
         if at is not None and not 1 <= at <= self.head.size:
@@ -70,6 +72,12 @@ class Reading:
         if latest is None:
             raise damaged(f"run {run}")
         return latest
+
+    def role_at(self, signer: str, index: int) -> str:
+        """The role in which a key signed an event. Event 0 grants its own signer."""
+        key = self.state.keys[signer]
+        held = key is not None and key.granted_at is not None and key.granted_at <= index
+        return key.role if key and key.role and held else "community"
 
     def manifest_index(self, name: str) -> int:
         rows = self.session.rows(_MANIFEST_BY_PREFIX, prefix=digest_prefix(name), size=self.size)

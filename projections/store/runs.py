@@ -15,7 +15,7 @@ from projections.rules import ranking
 from projections.rules.evidence import LEVELS
 from projections.rules.listing import Card, storable, words_of
 from projections.store import tables as t
-from projections.store.cohorts import RankMemory, find_cohort, ranks_of
+from projections.store.cohorts import find_cohort, ranks_of
 from projections.store.reading import Reading, paged, start_of
 
 _MAX_WORDS: Final = 12
@@ -64,16 +64,14 @@ class RunFilter(msgspec.Struct, frozen=True):
     cohort: str | None = None
 
 
-def run_view(reading: Reading, name: str, memory: RankMemory) -> views.RunView:
+def run_view(reading: Reading, name: str) -> views.RunView:
     records = reading.session.rows(_VIEW, digest=reading.run_digest(name), size=reading.size)
     if not records:
         raise reading.unknown_run(name)
-    return _assemble(reading, records, memory)[0]
+    return _assemble(reading, records)[0]
 
 
-def run_page(
-    reading: Reading, wanted: RunFilter, limit: int, cursor: str | None, memory: RankMemory
-) -> views.Page[views.RunView]:
+def run_page(reading: Reading, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
     words = list(dict.fromkeys(words_of(wanted.q or "")))[:_MAX_WORDS]
     if wanted.q and wanted.q.strip() and not words:
         return views.Page([])
@@ -92,7 +90,7 @@ def run_page(
     )
 
     def build(indexes: Sequence[int]) -> list[views.RunView]:
-        return _assemble(reading, reading.session.rows(_VIEWS, indexes=list(indexes), size=reading.size), memory)
+        return _assemble(reading, reading.session.rows(_VIEWS, indexes=list(indexes), size=reading.size))
 
     return paged([index for (index,) in rows], limit, build)
 
@@ -143,7 +141,7 @@ def _search(given: frozenset[str]) -> Query:
     return Query(query.order_by(order).limit(t.LIMIT))
 
 
-def _assemble(reading: Reading, records: Sequence[Record], memory: RankMemory) -> list[views.RunView]:
+def _assemble(reading: Reading, records: Sequence[Record]) -> list[views.RunView]:
     found = [
         (
             RunRow(*record[:_HISTORY_FROM]),
@@ -157,7 +155,7 @@ def _assemble(reading: Reading, records: Sequence[Record], memory: RankMemory) -
     for run, latest, cohort, _ in found:
         if cohort and not ranking.ineligible(run, latest):
             eligible[cohort].append(run)
-    ranks = {cohort.id: ranks_of(reading, cohort, members, memory) for cohort, members in eligible.items()}
+    ranks = {cohort.id: ranks_of(reading, cohort, members) for cohort, members in eligible.items()}
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reading.state.reruns.prefetch(rerun)
     return [

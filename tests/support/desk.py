@@ -153,7 +153,7 @@ class Desk:
         return self.read(lambda reading: reading.size)
 
     def view(self, run, at=None):
-        return self.read(runs.run_view, run, self.node.ranks, at=at)
+        return self.read(runs.run_view, run, at=at)
 
     def level(self, run):
         return self.view(run).evidence.level

@@ -11,7 +11,6 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
-from api.service import service_of
 from projections.rules.verdicts import deviation
 from projections.store import browsing, cohorts, runs
 from projections.store.reading import Reading
@@ -25,7 +24,6 @@ _SHARED_TERMS: Final = ("workload", "protocol", "environment")
 async def cohort_page(
     request: AnyRequest, id: Name, cursor: Cursor = None, records: Cursor = None, at: At = None
 ) -> Html:
-    ranks = service_of(request).node.ranks
 
     def gather(reading: Reading, _: Site) -> Context:
         cohort = cohorts.cohort_page(reading, id, PAGE_ITEMS, cursor)
@@ -41,7 +39,7 @@ async def cohort_page(
             "unit": unit,
             "leader": leader,
             "behind": {run.digest: deviation(run.value, leader.value) for run in cohort.items if leader},
-            "facts": RunFacts(reading, runs.run_view(reading, leader.digest, ranks)) if leader else None,
+            "facts": RunFacts(reading, runs.run_view(reading, leader.digest)) if leader else None,
             "records": progression,
             "progress": plots.progress(progression.items, unit),
             "credits": credits_of(cards.values()),
@@ -53,14 +51,13 @@ async def cohort_page(
 @get("/compare")
 async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, at: At = None) -> Html:
     """Without `b`, the run `a` is compared with the first of its cohort."""
-    ranks = service_of(request).node.ranks
 
     def gather(reading: Reading, _: Site) -> Context:
-        first = runs.run_view(reading, a.strip(), ranks) if a else None
+        first = runs.run_view(reading, a.strip()) if a else None
         other = b.strip() if b else first and _leader(reading, first)
         if not first or not other:
             return {"pair": None, "a": a or "", "b": b or ""}
-        second = runs.run_view(reading, other, ranks)
+        second = runs.run_view(reading, other)
         comparable = bool(first.cohort and second.cohort and first.cohort.id == second.cohort.id)
         values = [run.primary.value if run.primary and comparable else None for run in (first, second)]
         return {

@@ -80,13 +80,7 @@ def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Con
     """What a list of events needs beyond their leaves: the runs that they are about, and their signers' roles."""
     cards = browsing.cards(reading, {event.subject for event in events})
     reading.state.keys.prefetch(event.signer for event in events)
-
-    def role(event: Leaf | EventView) -> str:
-        key = reading.state.keys[event.signer]
-        held = key and key.granted_at is not None and (key.granted_at < event.index or event.index == 0)
-        return key.role if key and key.role and held else "community"
-
-    roles = {event.index: role(event) for event in events}
+    roles = {event.index: reading.role_at(event.signer, event.index) for event in events}
     return {"events": events, "cards": cards, "roles": roles, "credits": credits_of(cards.values())}
 
 

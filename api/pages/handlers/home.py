@@ -10,7 +10,6 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
-from api.service import service_of
 from projections.rules.evidence import LEVELS
 from projections.store import runs
 from projections.store.reading import Reading
@@ -31,10 +30,10 @@ async def home_page(
     at: At = None,
 ) -> Html:
     wanted = runs.RunFilter(q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort)
-    ranks, searching = service_of(request).node.ranks, any((q, source, level, hardware, cohort, cursor))
+    searching = any((q, source, level, hardware, cohort, cursor))
 
     def gather(reading: Reading, _: Site) -> Context:
-        found = runs.run_page(reading, wanted, PAGE_ITEMS if searching else _OPENING_RUNS, cursor, ranks)
+        found = runs.run_page(reading, wanted, PAGE_ITEMS if searching else _OPENING_RUNS, cursor)
         totals = runs.totals(reading)
         recent = event_list(reading, 0 if searching else _RECENT_EVENTS)
         return {

@@ -31,10 +31,9 @@ _FORM_BYTES: Final = 96 * KIB
 async def run_page(
     request: AnyRequest, digest: Name, notes: Before = None, events: Before = None, at: At = None
 ) -> Html:
-    ranks = service_of(request).node.ranks
 
     def gather(reading: Reading, site: Site) -> Context:
-        run = runs.run_view(reading, digest, ranks)
+        run = runs.run_view(reading, digest)
         return {
             "run": run,
             "facts": RunFacts(reading, run),
@@ -52,7 +51,7 @@ async def run_page(
 @get("/runs/{digest:str}/badge.svg")
 async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[str]:
     service = service_of(request)
-    run = await service.read(lambda reading: runs.run_view(reading, digest, service.node.ranks), at)
+    run = await service.read(lambda reading: runs.run_view(reading, digest), at)
     image = render("badge.svg", {"run": run, "verdict": verdict_words(run)})
     # Image proxies keep what they may, and a badge must not outlive a retraction.
     return Response(image, media_type="image/svg+xml", headers={**ASSET_HEADERS, "Cache-Control": "no-cache"})
@@ -68,7 +67,7 @@ async def command_page(request: AnyRequest, digest: Name) -> Html:
     verb = choice("verb", form.get("verb"), commands.FLAGS) or "attest"
 
     def gather(reading: Reading, site: Site) -> Context:
-        run = runs.run_view(reading, digest, service.node.ranks)
+        run = runs.run_view(reading, digest)
         url = "URL-OF-A-WRITABLE-NODE" if site.read_only else site.url
         command = commands.command_for(verb, run.digest, form, url=url, log_key=site.log_key)
         return {"run": run, "command": command, "credits": credits_of([run])}
