@@ -71,7 +71,9 @@ class LedgerClient:
         expected, stated = self._given_key or pinned, self.ledger().log_key
         if expected and stated != str(expected):
             why = f"states the log key {stated}, not {expected}"
-            if not self._given_key:
+            if self._given_key:
+                why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
+            else:
                 why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
             raise Tampering("WRONG_LOG_KEY", self.http.url, why)
         try:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from itertools import islice
 from typing import Any, Self
 
 import msgspec
@@ -14,8 +15,8 @@ from ledger.errors import Malformed, Refusal, TooLarge, Unavailable
 from ledger.events.statement import Event, open_envelope
 from ledger.strict_json import too_deep
 
-# An escaped backslash, a surrogate pair, or (in the group) half of one.
-_ESCAPES = re.compile(rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|(\\u[dD][89a-fA-F])")
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F]"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 # Bodies this small are never turned away for lack of room, so that large ones cannot crowd them out.
 _ALWAYS_ROOM_BYTES = 64 * limits.KIB
 _ONE_TOO_MANY = msgspec.defstruct(
@@ -25,49 +26,65 @@ _ONE_TOO_MANY = msgspec.defstruct(
 )
 
 
-class Intake:
-    """The bytes of all the bodies that one worker holds."""
+class Allowance:
+    """The bytes of one kind of body that a worker may hold. When it is full, the slowest sender loses its place."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.held = 0
+        self.arriving: dict[Body, None] = {}  # large and unfinished, oldest first
+
+    def make_room(self) -> None:
+        while self.held > self.settings.buffered_bytes and self.arriving:
+            next(iter(self.arriving)).drop()
 
 
 class Body:
-    """One request's body. Its bytes count against the worker's allowance until the block ends."""
+    """One request's body. Its bytes count against the allowance until the block ends."""
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self._size = intake, 0
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance, self._size, self._dropped = allowance, 0, False
+        self._chunks: list[bytes] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._intake.held -= self._size
+        self.drop()
+
+    def drop(self) -> None:
+        self._allowance.held -= self._size
+        self._allowance.arriving.pop(self, None)
+        self._size, self._dropped, self._chunks = 0, True, []
 
     async def read(self, scope: Any, receive: Any, *, limit: int, code: str) -> bytes:
-        intake, loop = self._intake, asyncio.get_running_loop()
+        allowance, settings, loop = self._allowance, self._allowance.settings, asyncio.get_running_loop()
         announced = next((value for name, value in scope["headers"] if name == b"content-length"), b"")
         if announced.isdigit() and int(announced) > limit:
             raise _too_large(code, limit)
-        chunks, deadline = [], loop.time() + intake.settings.body_timeout_s
-        while True:
+        deadline, more = loop.time() + settings.body_timeout_s, True
+        while more and not self._dropped:
             try:
-                async with asyncio.timeout_at(min(deadline, loop.time() + intake.settings.body_pause_s)):
+                async with asyncio.timeout_at(min(deadline, loop.time() + settings.body_pause_s)):
                     message = await receive()
             except TimeoutError:
                 raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time") from None
             if message["type"] != "http.request":
                 raise Malformed("BODY_INCOMPLETE", "body", "ended early")
-            chunks.append(message.get("body", b""))
-            self._size += len(chunks[-1])
-            intake.held += len(chunks[-1])
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+            allowance.held += len(chunk)
             if self._size > limit:
                 raise _too_large(code, limit)
-            if self._size > _ALWAYS_ROOM_BYTES and intake.held > intake.settings.buffered_bytes:
-                raise Unavailable("OVERLOADED", "server", "holds too many large requests; try again")
-            if not message.get("more_body"):
-                return b"".join(chunks)
+            if self._size > _ALWAYS_ROOM_BYTES:
+                allowance.arriving[self] = None
+                allowance.make_room()
+        if self._dropped:
+            raise Unavailable("OVERLOADED", "server", "holds too many large requests; try again")
+        allowance.arriving.pop(self, None)
+        whole, self._chunks = b"".join(self._chunks), []
+        return whole
 
 
 def open_each(envelopes: Sequence[msgspec.Raw], origin: str) -> list[Event | Refusal]:
@@ -102,12 +119,9 @@ def client_address(scope: Any, proxies: Sequence[IPv4Network | IPv6Network]) -> 
 
 
 def split_batch(body: bytes) -> list[msgspec.Raw]:
-    if b"\\u" in body:
-        # Half a surrogate pair would fail the whole array here. As a stray byte it fails only its own envelope.
-        body = _ESCAPES.sub(lambda escape: b"\xff" if escape[1] else escape[0], body)
     try:
         # Decoding into a fixed number of slots keeps an array of millions of tiny items from being built.
-        slots = msgspec.structs.astuple(msgspec.json.decode(body, type=_ONE_TOO_MANY))
+        slots = msgspec.structs.astuple(msgspec.json.decode(_with_surrogates_marked(body), type=_ONE_TOO_MANY))
     except msgspec.DecodeError as cause:
         raise Malformed("MALFORMED_JSON", "body", f"must be a JSON array of envelopes: {cause}") from None
     except RecursionError:
@@ -115,6 +129,16 @@ def split_batch(body: bytes) -> list[msgspec.Raw]:
     if len(slots[-1]):
         raise TooLarge("BATCH_TOO_LARGE", "body", f"holds more than {limits.BATCH_EVENTS:,} envelopes")
     return [slot for slot in slots if len(slot)]
+
+
+def _with_surrogates_marked(body: bytes) -> bytes | bytearray:
+    """Half a surrogate pair would fail the whole array. As a stray byte it fails only its own envelope."""
+    if b"\\u" not in body:
+        return body
+    marked = bytearray(body)
+    for escape in islice(_LONE_SURROGATE.finditer(body.replace(b"\\\\", b"__")), 100 * limits.BATCH_EVENTS):
+        marked[escape.start()] = 0xFF
+    return marked
 
 
 def _too_large(code: str, limit: int) -> TooLarge:

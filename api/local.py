@@ -1,5 +1,6 @@
 """The service inside a command's own process, for work on a data folder with no server running."""
 
+import logging
 from contextlib import ExitStack
 
 import httpx
@@ -15,7 +16,7 @@ class LocalTransport(httpx.BaseTransport):
     """Without the log key in the folder, the ledger can only be read."""
 
     def __init__(self, home: Home) -> None:
-        configure_logging()
+        configure_logging(logging.ERROR)  # the command reports outages itself
         app = create_app(Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False))
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())

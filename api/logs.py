@@ -35,7 +35,7 @@ class _Lines:
     debug = info = warning = error = critical = write
 
 
-def configure_logging() -> None:
+def configure_logging(level: int = logging.INFO) -> None:
     encode = msgspec.json.Encoder(enc_hook=str).encode
     structlog.configure(
         processors=[
@@ -43,7 +43,7 @@ def configure_logging() -> None:
             structlog.processors.TimeStamper(fmt="iso"),
             lambda logger, level, event: encode(event) + b"\n",
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda: _Lines(),
         cache_logger_on_first_use=True,
     )

@@ -98,7 +98,8 @@ class Monitor:
                 since = "" if revoked.distrust_from is None else f", and distrusted from event {revoked.distrust_from}"
                 yield notice("revocation", event.subject, f"revoked as {revoked.reason}{since}")
             case _ if of_key or event.subject in self._runs:
-                yield notice("event", event.subject, event.type)
+                named = "".join(f": {each.kind} {each.metadata.name}" for each in event.manifests[:1])
+                yield notice("event", event.subject, event.type + named)
         for row in rows:
             if isinstance(row, HistoryRow):
                 before, self._levels[row.run] = self._levels.get(row.run, row.level), row.level

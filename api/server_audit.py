@@ -6,6 +6,8 @@ Everything is asked for at the replayed size, so writes and redactions may go on
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from hashlib import sha256
+from itertools import zip_longest
 from typing import Any, Final
 
 import msgspec
@@ -15,10 +17,15 @@ from ledger import merkle, tiles
 from ledger.errors import LedgerError, Refusal, Tampering, at_event
 from projections import views
 from projections.replay import Applied, LogReplay
-from projections.rows import HistoryRow, RunRow
+from projections.rows import HistoryRow, ListingRow, RunRow
 from projections.rules import ranking
+from projections.rules.listing import Card
 
 _CODES: Final = {"level": "LEVEL_DIFFERS", "contested": "LEVEL_DIFFERS", "rank": "RANK_DIFFERS"}
+
+
+# A cohort's eligible runs with their ranks, as they are listed.
+Order = list[tuple[int, ranking.Entrant]]
 
 
 class Mismatch(msgspec.Struct, frozen=True):
@@ -34,12 +41,17 @@ class ServerAudit:
         self._client = client
         self._tree = merkle.MemoryTree()
         self._level_changes: dict[str, dict[int, str]] = defaultdict(dict)
+        self._cards: dict[int, str] = {}
+        self._histories: dict[str, bytes] = defaultdict(bytes)
         self._log_has_grown = False
 
     def observe(self, applied: Applied) -> None:
         self._tree.add(applied.hashes)
         for row in applied.rows:
-            if isinstance(row, HistoryRow):
+            if isinstance(row, ListingRow):
+                self._cards[row.log_index] = row.card
+            elif isinstance(row, HistoryRow):
+                self._histories[row.run] = _chained(self._histories[row.run], row.log_index, row.type, row.signer)
                 changes = self._level_changes[row.run]
                 if next(reversed(changes.values()), None) != row.level:
                     changes[row.log_index] = row.level
@@ -48,13 +60,13 @@ class ServerAudit:
         size, state = replay.frontier.size, replay.state
         runs = {digest: (run, latest) for digest, run in state.runs.items() if run and (latest := state.latest[digest])}
         orders = _cohort_orders(replay, list(runs.values()))
-        ranks = {digest: rank for order in orders.values() for digest, rank, _, _ in order}
+        ranks = {digest: rank for order in orders.values() for rank, (digest, *_) in order}
         found = [*self._stored_hashes(size), *self._tiles(size)]
         listed = set()
         for view in self._client.runs(at=size):
             listed.add(view.digest)
             if view.digest in runs:
-                found += _compare_run(view, *runs[view.digest], ranks.get(view.digest), replay)
+                found += self._compare_run(view, *runs[view.digest], ranks.get(view.digest), replay)
             else:
                 found.append(Mismatch("RUN_INVENTED", f"run {view.digest}", "is listed, but is not in the log"))
         for done, (run, latest) in enumerate(runs.values(), 1):
@@ -98,7 +110,7 @@ class ServerAudit:
         if view.at != size:
             self._log_has_grown = True
             view = client.run(run.digest, size)
-        yield from _compare_run(view, run, latest, rank, replay)
+        yield from self._compare_run(view, run, latest, rank, replay)
         wanted = views.rerun_views(run, replay.state.reruns[run.digest], datetime.fromisoformat(replay.recorded_at))
         served = list(client.run_reruns(run.digest, size))
         if served != wanted:
@@ -106,40 +118,71 @@ class ServerAudit:
             yield Mismatch(
                 "RERUNS_DIFFER", f"run {run.digest}", f"its replication history differs from the log at event {index}"
             )
+        yield from self._history(run, size)
         if latest.events > 1:
-            level, changes, count = None, self._level_changes[run.digest], 0
-            for item in client.history(run.digest, size):
-                level, count = changes.get(item.index, level), count + 1
-                if item.level != level:
-                    why = (
-                        f"its history gives the level {item.level} after event {item.index}, but the log gives {level}"
-                    )
-                    yield Mismatch("LEVEL_DIFFERS", f"run {run.digest}", why)
-                    return
-            if count != latest.events:
-                yield Mismatch(
-                    "HISTORY_DIFFERS",
-                    f"run {run.digest}",
-                    f"its history has {count} events, but the log has {latest.events}",
-                )
+            for note in client.attestations(run.digest, size):
+                if note.withdrawn != ("withdrawn" in replay.state.marks[note.index]):
+                    why = f"the server is wrong about whether event {note.index} is withdrawn"
+                    yield Mismatch("HISTORY_DIFFERS", f"run {run.digest}", why)
 
-    def _cohort(self, cohort: str, order: list[tuple[str, int, float, str]], size: int) -> Iterator[Mismatch]:
+    def _history(self, run: RunRow, size: int) -> Iterator[Mismatch]:
+        level, changes, chain = None, self._level_changes[run.digest], b""
+        for item in self._client.history(run.digest, size):
+            level, chain = changes.get(item.index, level), _chained(chain, item.index, item.type, item.signer)
+            if item.level != level:
+                why = f"its history gives the level {item.level} after event {item.index}, but the log gives {level}"
+                yield Mismatch("LEVEL_DIFFERS", f"run {run.digest}", why)
+                return
+        if chain != self._histories[run.digest]:
+            yield Mismatch("HISTORY_DIFFERS", f"run {run.digest}", "its history lists other events than the log has")
+
+    def _cohort(self, cohort: str, order: Order, size: int) -> Iterator[Mismatch]:
         items = self._client.http.items(f"/v1/cohorts/{cohort}", views.RankedRun, at=size)
-        served = [(item.digest, item.rank, float(item.value), item.level) for item in items]
-        if served != order:
-            place = next(
-                (place for place, pair in enumerate(zip(served, order, strict=False)) if pair[0] != pair[1]),
-                min(len(served), len(order)),
-            )
-            yield Mismatch(
-                "RANKING_DIFFERS", f"cohort {cohort}", f"its ranking differs from the log's from place {place + 1}"
-            )
+        served = [(item.rank, item.digest, item.value, item.level) for item in items]
+        wanted = [(rank, run.digest, run.value, run.level) for rank, run in order]
+        for place, (found, right) in enumerate(zip_longest(served, wanted), 1):
+            if found != right:
+                yield Mismatch(
+                    "RANKING_DIFFERS", f"cohort {cohort}", f"its ranking differs from the log's at place {place}"
+                )
+                break
+        records = [run.digest for run in ranking.records(run for _, run in order)]
+        if [record.digest for record in self._client.records(cohort, size)] != records:
+            yield Mismatch("RANKING_DIFFERS", f"cohort {cohort}", "its records are not those that the log gives")
+
+    def _compare_run(
+        self, view: views.RunView, run: RunRow, latest: HistoryRow, rank: int | None, replay: LogReplay
+    ) -> Iterator[Mismatch]:
+        cohort = replay.state.cohorts[run.cohort] if run.cohort else None
+        card = msgspec.json.decode(self._cards[run.log_index], type=Card)
+        evidence = views.evidence_view(run, latest, replay.state.reruns[run.digest])
+        pairs: dict[str, tuple[Any, Any]] = {
+            "level": (view.evidence.level, evidence.level),
+            "contested": (view.evidence.contested, evidence.contested),
+            "starting level": (view.evidence.starting_level, evidence.starting_level),
+            # Only the codes: the server may be another version, which words them otherwise.
+            "reasons": ([each.code for each in view.evidence.reasons], [each.code for each in evidence.reasons]),
+            "rank": (view.rank, rank),
+            "ineligible": (view.ineligible, ranking.ineligible(run, latest)),
+            "standing": (view.standing, views.standing_view(latest)),
+            "counts": (view.counts, views.counts_view(latest)),
+            "cohort": (view.cohort, views.cohort_view(cohort) if cohort else None),
+            "measurement": (view.primary, card.primary),
+            "identity": (view.identity, card.identity),
+            "source": (view.source, card.source),
+        }
+        for name, (served, right) in pairs.items():
+            if served != right:
+                why = f"the server gives the {name} {_shown(served)}, but the log gives {_shown(right)}"
+                yield Mismatch(_CODES.get(name, "RUN_DIFFERS"), _place(run, latest), why)
 
 
-def _cohort_orders(
-    replay: LogReplay, runs: list[tuple[RunRow, HistoryRow]]
-) -> dict[str, list[tuple[str, int, float, str]]]:
-    """Each cohort's eligible runs in display order, as (digest, rank, value, level)."""
+def _chained(chain: bytes, index: int, event_type: str, signer: str) -> bytes:
+    """A history of any length in 32 bytes."""
+    return sha256(chain + f"{index} {event_type} {signer}".encode()).digest()
+
+
+def _cohort_orders(replay: LogReplay, runs: list[tuple[RunRow, HistoryRow]]) -> dict[str, Order]:
     members: dict[str, dict[str, tuple[RunRow, HistoryRow]]] = defaultdict(dict)
     for run, latest in runs:
         if run.cohort and not ranking.ineligible(run, latest):
@@ -151,32 +194,8 @@ def _cohort_orders(
         tied = defaultdict(list)
         for rank, (value, digest, _, _) in ranking.ranked(contenders, ranking.profile(cohort)):
             tied[rank].append(ranking.Entrant(digest, value, own[digest][0].observed, own[digest][1].level))
-        orders[cohort.id] = [
-            (run.digest, rank, run.value, run.level)
-            for rank, group in tied.items()
-            for run in ranking.in_display_order(group)
-        ]
+        orders[cohort.id] = [(rank, run) for rank, group in tied.items() for run in ranking.in_display_order(group)]
     return orders
-
-
-def _compare_run(
-    view: views.RunView, run: RunRow, latest: HistoryRow, rank: int | None, replay: LogReplay
-) -> Iterator[Mismatch]:
-    cohort = replay.state.cohorts[run.cohort] if run.cohort else None
-    pairs: dict[str, tuple[Any, Any]] = {
-        "level": (view.evidence.level, latest.level),
-        "contested": (view.evidence.contested, latest.contested),
-        "rank": (view.rank, rank),
-        "ineligible": (view.ineligible, ranking.ineligible(run, latest)),
-        "standing": (view.standing, views.standing_view(latest)),
-        "counts": (view.counts, views.counts_view(latest)),
-        "cohort": (view.cohort, views.cohort_view(cohort) if cohort else None),
-        "value": (view.primary.value if view.primary and cohort else None, run.value),
-    }
-    for name, (served, right) in pairs.items():
-        if served != right:
-            why = f"the server gives the {name} {_shown(served)}, but the log gives {_shown(right)}"
-            yield Mismatch(_CODES.get(name, "RUN_DIFFERS"), _place(run, latest), why)
 
 
 def _unless_refused(mismatches: Iterator[Mismatch], where: str) -> Iterator[Mismatch]:

@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 from litestar.response import Stream
 
 from api import metrics
-from api.intake import Intake, client_address
+from api.intake import Allowance, client_address
 from api.logs import log
 from api.problems import AnyRequest
 from api.settings import Settings
@@ -34,7 +34,9 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings: Final = settings
         self.node: Final = Node(settings.home, read_only=settings.read_only, rates=settings.rates)
-        self.intake: Final = Intake(settings)
+        # Apart, so that large batches cannot crowd out a rerun's result.
+        self.single_bodies: Final = Allowance(settings)
+        self.bulk_bodies: Final = Allowance(settings)
         self._writer = None if settings.read_only else Writer(self.node.sequencer, settings.queued_events)
         # Apart from each other and from the writer, so that no kind of work can use up another's threads.
         # Together they stay below the size of the connection pool.

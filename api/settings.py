@@ -19,5 +19,5 @@ class Settings(msgspec.Struct, frozen=True):
     body_timeout_s: float = 120
     # Per worker. Beyond these, writers are told to try again.
     queued_events: int = 4000
-    buffered_bytes: int = 96 * 1024 * 1024
+    buffered_bytes: int = 64 * 1024 * 1024
     log_requests: bool = True

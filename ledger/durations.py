@@ -16,7 +16,7 @@ DURATION_PATTERN: Final = r"([0-9]+(?:\.[0-9]+)?)\s?(ns|us|µs|μs|ms|s)"
 def parse_duration_ns(text: str, where: str) -> int:
     parts = re.fullmatch(DURATION_PATTERN, text)
     if parts is None:
-        why = f"{text!r} is not a duration; write it like 198us or 0.198 ms, with a decimal point"
+        why = f"{text!r} is not a duration; give a unit, and a decimal point if any, as in 198us or 0.198 ms"
         raise Invalid("INVALID_DURATION", where, why)
     if len(text) > 100:
         raise Invalid("INVALID_DURATION", where, "has too many digits for a duration")

@@ -34,6 +34,13 @@ def require_format(document: object, expected: str, where: str) -> None:
     family = expected.partition("/")[0]
     if found != expected and isinstance(found, str) and found.startswith(family + "/"):
         raise NeedsUpgrade("UPGRADE_REQUIRED", where, f"is in the format {found}; upgrade kiledger to read it")
+    if (
+        found != expected
+        and isinstance(document, dict)
+        and document.keys() & {"cover", "proof"}
+        and family.endswith("export")
+    ):
+        raise Unreadable("WRONG_FORMAT", where, "starts a dossier or a receipt; check those with `kiledger verify`")
     if found != expected:
         raise Unreadable("WRONG_FORMAT", where, f'is not a {family}: it lacks "format": "{expected}"')
 

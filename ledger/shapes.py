@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _PATTERN_MEANINGS: dict[str, str] = {}
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
-_LOCATION = re.compile(r"(.*) - at `(key` in `)?\$(.*)`", re.DOTALL)
+_LOCATION = re.compile(r"(.*) - at `(key` in `)?\$([\w.\[\]]{0,500})`", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
 
 
@@ -49,9 +49,9 @@ def _explain(message: str, document: Any, shape: Any, where: str) -> Invalid:
         why = f"must be one of {', '.join(choices)}"
     else:
         why = why[:1].lower() + why[1:200].replace(" | null", "")
-    if isinstance(value, str) and re.fullmatch(r"-?[\d.]+,\d+.*", value):
+    if isinstance(value, str) and re.match(r"-?[\d.]+,\d", value[:80]):
         why += "; write numbers with a decimal point and no thousands separator"
-    elif isinstance(value, str) and "got `str`" in why and re.fullmatch(r"[-+.\deE]+|true|false", value):
+    elif isinstance(value, str) and "got `str`" in why and re.fullmatch(r"[-+.\deE]+|true|false", value[:80]):
         why += "; remove the quotes"
     elif isinstance(value, int | float) and why.startswith("expected `str`"):
         why += "; put it in quotes"
@@ -64,7 +64,7 @@ def _with_keys(path: str, message: str, document: Any, shape: Any) -> str:
     """msgspec writes `[...]` for a map's key. Find it as the shortest start of the map that fails alike."""
     before, unnamed, after = path.partition("[...]")
     mapping = _value_at(document, before)
-    if not unnamed or not isinstance(mapping, dict):
+    if not unnamed or not isinstance(mapping, dict) or not mapping:
         return path
     items = list(mapping.items())
 

@@ -12,7 +12,7 @@ from ledger import merkle
 from ledger.checkpoint import Checkpoint, fork, rollback
 from ledger.errors import Tampering, at_event
 from ledger.files.source import InputFile
-from ledger.manifests.manifest import named_digests
+from ledger.manifests.manifest import RUN_KINDS, named_digests
 from projections import views
 from projections.checking import Unchecked, check_entries
 from projections.dossier import require_complete
@@ -133,7 +133,8 @@ class _Hold:
             raise fork(kept.checkpoint, checkpoint).within(f"against {kept.name}")
         if kept.cover:
             for digest in self._named:
-                if (named := self._replay.state.manifests[digest]) and named.log_index < kept.cover.size:
+                named = self._replay.state.manifests[digest]
+                if named and named.kind not in RUN_KINDS and named.log_index < kept.cover.size:
                     self._belongs[named.log_index] = "manifest.ingested"
             omitted = self._belongs.keys() - set(kept.cover.indexes)
             kind = self._belongs[min(omitted)] if omitted else ""

@@ -82,6 +82,14 @@ def test_a_rollback_or_a_fork_stops_the_client_and_the_monitor_keeps_evidence(sq
     assert saved == [desk.size, desk.size + 1]
 
 
+def test_a_lagging_copy_at_another_address_is_no_rollback(sqlite_desk, tmp_path):
+    behind = Forgery(sqlite_desk)
+    sqlite_desk.run()
+    with Server(sqlite_desk.home.folder) as primary, serving_forgery(sqlite_desk, behind, tmp_path / "copy") as copy:
+        sizes = [kiledger("monitor", "--once", "--url", each.url).err.split()[-1] for each in (primary, copy)]
+    assert sizes == ["4.", "3."]
+
+
 def test_the_monitor_reports_each_change_once_and_can_watch(served):
     def news(*watch):
         lines = kiledger("monitor", "--once", "--json", "--url", served.url, *watch).out.splitlines()

@@ -62,7 +62,7 @@ def test_the_auditors_guide(follow):
     for expected in (
         "TRUNCATED",
         "caught, with exit code 1",
-        "answers as the log says",
+        "gives the levels, ranks, histories and tree",
         r"evidence +verified",
         "verified → replicated",
     ):

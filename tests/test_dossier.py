@@ -61,6 +61,14 @@ def test_the_level_is_recomputed_offline(kept):
     kiledger("audit", kept.export, "--log-key", kept.key, "--against", kept.file)
 
 
+def test_a_run_that_names_another_run_has_a_sound_dossier(sqlite_desk, tmp_path):
+    other = sqlite_desk.run(environmentDigest=sqlite_desk.ingest(m.environment(product="other")))
+    kiledger("dossier", sqlite_desk.run(implementationDigest=other), "-o", tmp_path / "d.json", *sqlite_desk.flags)
+    kiledger(
+        "audit", "-", "--log-key", sqlite_desk.log_key, "--against", tmp_path / "d.json", stdin=sqlite_desk.export()
+    )
+
+
 def flipped(text):
     data = bytearray(base64.b64decode(text))
     data[len(data) // 2] ^= 1

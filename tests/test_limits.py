@@ -1,11 +1,13 @@
 """Each bound at its limit and one past it, with the process under a memory cap."""
 
 import asyncio
+import json
 import re
 import resource
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from ipaddress import ip_network
 
@@ -110,6 +112,34 @@ def test_a_batch_of_millions_of_tiny_items_or_one_huge_one(capped):
     )
     (item,) = capped.http.post("/v1/events/batch", content=b"[[%b0]]" % (b"0," * 15_000_000)).json()["items"]
     assert item["problem"]["code"] == "ENVELOPE_TOO_LARGE"
+
+
+def test_bodies_made_to_be_slow_or_large_to_explain(capped):
+    for path, body in (
+        ("/v1/manifest-lookups", json.dumps({"digests": "1," + "1" * 1_000_000 + "\n"})),
+        ("/v1/manifest-lookups", json.dumps({"a` - at `$.x[...]": 1, "x": {}})),
+        ("/v1/manifest-lookups", json.dumps({" - at `$" * 100_000: 1})),
+        ("/v1/events/batch", '["\\u0041' + "\\\\" * 15_000_000 + '"'),
+        ("/v1/events/batch", '["' + "\\ud800" * 5_000_000 + '"]'),
+    ):
+        assert capped.http.post(path, content=body, timeout=10).is_client_error
+
+
+def test_unfinished_bodies_cannot_crowd_out_a_large_result(capped):
+    runner = capped.runner()
+    result = capped.result(capped.subject, capped.request(capped.subject, runner), samples=[1000] * 50_000)
+    with ExitStack() as stack:
+        for path, size, count in (("/v1/events/batch", 30 * MIB, 3), ("/v1/events", 2 * MIB - 9, 40)):
+            for _ in range(count):
+                slow = stack.enter_context(socket.create_connection(("127.0.0.1", capped.server.port)))
+                with suppress(ConnectionError):
+                    slow.sendall(
+                        f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size + 1}\r\n\r\n".encode() + b" " * size
+                    )
+        assert (
+            capped.http.post("/v1/events", content=encoded(capped.sign(result, capped.subject, runner))).status_code
+            == 201
+        )
 
 
 def test_a_stalled_body_is_dropped_and_holds_up_nobody(capped):

@@ -34,6 +34,8 @@ def test_edited_projections_are_caught_named_and_repaired(live):
         ("UPDATE history SET level = 'reported' WHERE type = 'rerun.completed'", "LEVEL_DIFFERS", "history", live.slow),
         (f"UPDATE runs SET value = 1 WHERE digest = '{live.slow}'", "RANK_DIFFERS", "runs", live.slow),
         ("UPDATE reruns SET verdict = 'failed' WHERE verdict = 'confirmed'", "RERUNS_DIFFER", "reruns", live.slow),
+        (f"UPDATE runs SET gaps = '' WHERE digest = '{live.fast}'", "RUN_DIFFERS", "runs", live.fast),
+        ("UPDATE history SET type = 'x' WHERE type = 'attestation.filed'", "HISTORY_DIFFERS", "history", live.slow),
         (f"DELETE FROM runs WHERE digest = '{live.fast}'", "RUN_HIDDEN", "runs", live.fast),
     ):
         live.sql(edit)
@@ -45,6 +47,12 @@ def test_edited_projections_are_caught_named_and_repaired(live):
         assert live.dump() == before, "--check writes nothing"
         assert "Repaired 1 row" in kiledger("rebuild", *live.flags).out
         assert audit(live, 0)["stateDigest"] == honest
+
+
+def test_an_edited_unit_or_record_is_caught(live):
+    live.sql("""UPDATE listings SET card = replace(card, '"ns"', '"ms"')""")
+    live.sql(f"UPDATE runs SET observed = '1999' WHERE digest = '{max(live.fast, live.slow)}'")
+    assert {each["code"] for each in audit(live, 1)["mismatches"]} == {"RUN_DIFFERS", "RANKING_DIFFERS"}
 
 
 @pytest.mark.parametrize("level", [0, 1], ids=["a leaf hash", "an inner hash that no tile shows"])

@@ -52,7 +52,7 @@ async def submit_directly(service: Service, scope: Any, receive: Any, send: Any)
 
 async def _append_one(service: Service, scope: Any, receive: Any) -> tuple[int, Receipt]:
     origin = service.node.origin
-    with Body(service.intake) as body:
+    with Body(service.single_bodies) as body:
         try:
             data = await body.read(scope, receive, limit=limits.ENVELOPE_BYTES, code="ENVELOPE_TOO_LARGE")
             # A small envelope is checked sooner than a thread could be woken for it.
@@ -71,7 +71,7 @@ async def _append_one(service: Service, scope: Any, receive: Any) -> tuple[int, 
 async def submit_batch(request: AnyRequest) -> BatchReply:
     """Each event is accepted or refused by itself, and has its own status."""
     service = service_of(request)
-    with Body(service.intake) as body:
+    with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=limits.BATCH_BYTES, code="BATCH_TOO_LARGE")
         envelopes = await service.at_door(lambda: split_batch(data))
         # Checking a signature frees the GIL, so the parts of a large batch overlap.

@@ -56,7 +56,7 @@ async def get_manifest(request: AnyRequest, digest: Name, at: At = None) -> dict
 async def look_up_manifests(request: AnyRequest) -> Page[views.ManifestStatus]:
     """Changes nothing. It is a POST only because 1,000 digests do not fit a URL."""
     service = service_of(request)
-    with Body(service.intake) as body:
+    with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
     digests = convert(parse_json(data, "body"), ManifestQuery, "body").digests
     return Page(await service.read(lambda reading: records.manifest_statuses(reading, digests)))

@@ -17,7 +17,7 @@ from ledger.errors import Forbidden, NotFound, RateLimited, Refusal, Unavailable
 from ledger.events.authority import require_role
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
-from ledger.harness.reading import Original
+from ledger.harness.reading import INCOMPLETE, Original
 from ledger.harness.results import completed_rerun
 from ledger.manifests.manifest import Manifest
 from ledger.times import now
@@ -100,6 +100,8 @@ class Worker:
         slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
         for remark in filter(None, (reading.cause, *reading.caveats)):
             self._tell(f"warning: {remark}")
+        if reading.status == INCOMPLETE and slot.stderr.exists() and slot.stderr.stat().st_size:
+            self._tell(f"The harness's own messages are in {slot.stderr}")
 
     def _deliver(self, slot: Slot) -> Iterator[Delivery]:
         """An outage leaves the result unsent. Sending it again is safe even if it did arrive."""

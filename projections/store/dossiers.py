@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from keys.ed25519 import PrivateKey
 from ledger import merkle
 from ledger.checkpoint import Checkpoint
-from ledger.manifests.manifest import named_digests
+from ledger.manifests.manifest import RUN_KINDS, named_digests
 from ledger.store.sql import Query
 from ledger.times import now
 from projections.dossier import DOSSIER_FORMAT, ProvedEntry, sign_cover
@@ -32,7 +32,8 @@ def dossier_chunks(reading: Reading, name: str, checkpoint: Checkpoint, key: Pri
     run = reading.run(name).digest
     named = records.manifest_statuses(reading, named_digests(records.manifest(reading, run)))
     own = reading.session.rows(_BELONGING, run=run, size=reading.size)
-    indexes = sorted({index for (index,) in own} | {status.index for status in named})
+    # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
+    indexes = sorted({index for (index,) in own} | {status.index for status in named if status.kind not in RUN_KINDS})
     opening = {
         "format": DOSSIER_FORMAT,
         "checkpoint": checkpoint.text,

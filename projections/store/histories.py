@@ -81,8 +81,8 @@ def history_page(reading: Reading, name: str, limit: int, cursor: str | None) ->
         return views.HistoryItem(
             index=leaf.index,
             event=leaf.event,
-            type=leaf.type,
-            signer=leaf.signer,
+            type=row.type,
+            signer=row.signer,
             role=reading.role_at(leaf.signer, leaf.index),
             recorded_at=leaf.recorded_at,
             level=row.level,

@@ -48,6 +48,8 @@ class Home(msgspec.Struct, frozen=True):
         return self.folder is not None and self.log_key_file.exists()
 
     def read_log_key(self) -> PrivateKey:
+        if not self.log_key_file.exists():
+            raise Unreadable("NO_LOG_KEY", str(self.log_key_file), "is missing; copy it there, or serve --read-only")
         return read_key(self.log_key_file)
 
     def database(self) -> Database:

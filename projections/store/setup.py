@@ -67,7 +67,9 @@ def restore(
     lines = export_lines(export)
     text = header_checkpoint(next(lines, b""))
     private = home.read_log_key() if home.has_log_key() else read_key(key_file) if key_file else None
-    if private:
+    if private and verifier and private.public != verifier.public:
+        raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), f"is not the private half of {verifier}")
+    if private and not verifier:
         try:
             verifier = VerifierKey(text.partition("\n")[0], private.public)
         except FormatError as cause:

@@ -61,7 +61,7 @@ async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[st
 async def command_page(request: AnyRequest, digest: Name) -> Html:
     """Changes nothing. It is a POST to keep an unpublished note out of URLs."""
     service = service_of(request)
-    with Body(service.intake) as body:
+    with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=_FORM_BYTES, code="BODY_TOO_LARGE")
     form = dict(parse_qsl(data.decode(errors="replace")))
     verb = choice("verb", form.get("verb"), commands.FLAGS) or "attest"
