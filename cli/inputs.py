@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cli.output import note, progress
-from ledger.errors import Unreadable
+from ledger.errors import LedgerError, Unreadable
 from ledger.files.catalogue import is_catalogue
 from ledger.files.found import Found
 from ledger.files.reader import read_manifests
@@ -15,8 +15,24 @@ from ledger.manifests.manifest import Manifest
 def manifests_in(names: Iterable[str]) -> list[Found]:
     """Everything in the files and folders, read to the end before anything is done with it."""
     found: list[Found] = []
+    errors: list[LedgerError] = []
     for name in names:
-        found += _in_folder(Path(name)) if Path(name).is_dir() else _in_file(InputFile(name))
+        before, folder = len(found) + len(errors), Path(name).is_dir()
+        for path in _files_under(Path(name)) if folder else [name]:
+            try:
+                found += _in_file(InputFile(path))
+            except LedgerError as error:
+                # A folder may also hold a README or a picture. A broken manifest in it is still an error.
+                if folder and error.code in ("NO_MANIFEST", "BINARY_FILE"):
+                    note(f"skipped {path}: it holds no manifest")
+                else:
+                    errors.append(error)
+        if len(found) + len(errors) == before:
+            errors.append(Unreadable("NO_MANIFEST", name, "holds no manifest"))
+    for each in errors[:-1]:
+        note(f"error: {each}")
+    if errors:
+        raise errors[-1]
     return found
 
 
@@ -32,21 +48,6 @@ def _in_file(file: InputFile) -> list[Found]:
         return read_manifests(file)
     with progress(f"Reading {file.name}") as advance:
         return read_manifests(file, lambda lines: advance(lines, 0))
-
-
-def _in_folder(folder: Path) -> list[Found]:
-    """A folder may also hold a README or a picture. A broken manifest in it is still an error."""
-    found: list[Found] = []
-    for path in _files_under(folder):
-        try:
-            found += _in_file(InputFile(path))
-        except Unreadable as error:
-            if error.code not in ("NO_MANIFEST", "BINARY_FILE"):
-                raise
-            note(f"skipped {path}: it holds no manifest")
-    if not found:
-        raise Unreadable("NO_MANIFEST", str(folder), "holds no manifest")
-    return found
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from importlib import import_module
@@ -79,9 +80,12 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except LedgerError as error:
             fail(error)
+        except KeyboardInterrupt:
+            note("Interrupted. What was appended stays, and running the command again is safe.")
+            ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:  # piped into `head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
+            ctx.exit(128 + signal.SIGPIPE)  # never 0, which would hide a failed check
         except OSError as cause:
             fail(Unreadable("FILE_ERROR", str(cause.filename or "file"), cause.strerror or str(cause)))
         except UnicodeEncodeError:

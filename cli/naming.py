@@ -54,6 +54,8 @@ def _by_prefix(prefix: str, client: "LedgerClient") -> str:
     except NotFound as unknown:
         if len(prefix) == 8 and next(client.runs(q=prefix, limit=1), None):
             unknown.why = f"is part of KernelIndex's row id, which many runs share; give {_RUN_FORMS}"
+        elif len(prefix) == 8:
+            unknown.why += '; the "Run …" atop a KernelIndex page is not a digest, so use the sha256 under Identity'
         raise
 
 
@@ -71,7 +73,7 @@ def _by_external_id(name: str, client: "LedgerClient") -> str:
     raise NotFound("UNKNOWN_RUN", name, "is neither a file nor the source/externalId of a run in this ledger")
 
 
-def event_of_run(names: Sequence[str], client: "LedgerClient | None") -> tuple[str, str]:
+def event_of_run(names: Sequence[str], client: "LedgerClient | None", *types: str) -> tuple[str, str]:
     """From `[RUN] EVENT`: the run's digest and the event's id."""
     if len(names) > 2:
         raise click.UsageError("Give an event, or a run and then an event.")
@@ -81,6 +83,8 @@ def event_of_run(names: Sequence[str], client: "LedgerClient | None") -> tuple[s
         raise Unreadable("BAD_EVENT", name, "must be an event id, its first 8 or more digits, or a log index")
     if client:
         event, _ = client.event(digits[1].lower() if digits else name)
+        if types and event.type not in types:
+            raise Invalid("WRONG_EVENT", name, f"is a {event.type} event, not {' or '.join(types)}")
         return run_digest(run[0], client) if run else event.subject, event.id
     if not run or not digits or len(digits[1]) != 64:
         raise click.UsageError("Offline, give the run and then the whole event id.")

@@ -10,6 +10,7 @@ import msgspec
 from click.core import ParameterSource
 
 from cli.output import json_option
+from cli.values import SECONDS_OR_NONE
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import Unreadable
@@ -57,7 +58,7 @@ _patience_option = click.option(
     "--retry-for",
     envvar="KILEDGER_RETRY_FOR",
     show_envvar=True,
-    type=click.FloatRange(0),
+    type=SECONDS_OR_NONE,
     default=30,
     metavar="SECONDS",
     help="How long to keep trying during an outage.  [default: 30]",
@@ -81,7 +82,10 @@ class Target(msgspec.Struct, frozen=True):
             from api.local import LocalTransport
 
             client = LedgerClient(
-                "http://local", log_key=self.log_key, patience_s=self.patience_s, transport=LocalTransport(self.home)
+                "http://data-folder",
+                log_key=self.log_key,
+                patience_s=self.patience_s,
+                transport=LocalTransport(self.home),
             )
         else:
             client = LedgerClient(self.url, log_key=self.log_key, state=state_folder(), patience_s=self.patience_s)

@@ -96,31 +96,31 @@ def fields(rows: Iterable[tuple[str, object]]) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None.") -> None:
-    """A heading that starts with `>` is aligned right. Only the last column wraps."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """A heading that starts with `>` is aligned right. The last column wraps, or goes below where it has no room."""
+    import shutil
+    import textwrap
 
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for place, heading in enumerate(headings, 1):
-        last = place == len(headings)
-        grid.add_column(
-            heading.lstrip(">"),
-            justify="right" if heading[0] == ">" else "left",
-            no_wrap=not last,
-            overflow="fold",
-            min_width=16 * last or None,
-        )
-    for row in rows:
-        grid.add_row(*(Text("" if cell is None else one_line(cell)) for cell in row))
-    if not grid.row_count:
+    body = [["" if cell is None else one_line(cell) for cell in row] for row in rows]
+    if not body:
         say(empty)
         return
-    console = Console(width=None if sys.stdout.isatty() else 400)
-    with console.capture() as drawn:
-        console.print(grid, crop=False)
-    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), flush=True)
+    lines = [[heading.lstrip(">") for heading in headings], *body]
+    *widths, last = (max(map(len, column)) for column in zip(*lines, strict=True))
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    indent = sum(widths) + 2 * len(widths)
+    below = screen - indent < min(last, 24)
+    for number, cells in enumerate(lines):
+        columns = zip(headings, cells, widths, strict=False)
+        start = "".join(f"{cell:{'>' if heading[0] == '>' else '<'}{width}}  " for heading, cell, width in columns)
+        if below:
+            say(start.rstrip())
+        margin = " " * (4 if below else indent)
+        for line in textwrap.wrap(
+            cells[-1], screen, initial_indent=margin if below else start, subsequent_indent=margin
+        ) or [start] * (not below):
+            say(line.rstrip())
+        if number == 0:
+            say("─" * min(screen, indent + last, 120))
 
 
 @contextmanager

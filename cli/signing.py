@@ -12,6 +12,7 @@ import msgspec
 
 from cli import output
 from cli.options import Target, is_file, key_option, ledger_options
+from cli.values import require_replaceable
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError, PassphraseError
 from keys.files import parse_any_public_key, parse_private_key
@@ -124,8 +125,8 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
         if sign_only and not origin:
             raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
         out = None if str(out) == STDIN else out
-        if out and not out.absolute().parent.is_dir():
-            raise Unreadable("FILE_ERROR", str(out), "is in a folder that does not exist")
+        if out:
+            require_replaceable(out)
         command(
             signer=Signer(target, private_key(key_name, target), offline_origin=origin if sign_only else None, out=out),
             **rest,

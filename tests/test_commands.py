@@ -1,11 +1,13 @@
 """The commands, as people use them against a real server."""
 
 import json
+import os
 import stat
+import subprocess
 
 import pytest
 
-from benchmarks.serving import Server, free_port
+from benchmarks.serving import KILEDGER, Server, free_port
 from cli.main import SECTIONS
 from tests.support import manifests as m
 from tests.support.commands import kiledger
@@ -206,8 +208,13 @@ def test_bad_input_names_its_cause_and_changes_nothing(as_admin):
         ),
         (["ingest", good, "--key", good], 2, "good.json: is not a PEM or OpenSSH private key"),
         ([*note, "x" * 2001], 1, "predicate.body"),
-        ([*note, "b", "--observed", "198"], 1, "--observed"),
+        ([*note, "b", "--observed", "198"], 2, "--observed"),
         ([*note, "b", "-o", "no/such/folder.json"], 2, "folder that does not exist"),
+        ([*note, "b", "-o", as_admin.home.admin_key_file], 2, "is a private key, and is never overwritten"),
+        (["export", "-o", as_admin.home.log_key_file], 2, "is a private key, and is never overwritten"),
+        (["digest", "absent.json", "bad.json"], 1, "absent.json: No such file"),
+        (["withdraw", "0"], 1, "is a ledger.created event"),
+        (["rerun", "request", run, "--runner", "x", "--tolerance", "5"], 2, "such as 5%"),
         (["show", "deadbeef"], 1, "UNKNOWN_RUN"),
         (["show", "what"], 2, "not a run's name"),
         (["show", run, "--url", "ftp://127.0.0.1"], 2, "--url"),
@@ -221,6 +228,15 @@ def test_bad_input_names_its_cause_and_changes_nothing(as_admin):
     ):
         assert message in kiledger(*arguments, code=code).err
     assert as_admin.dump() == before
+
+
+def test_a_closed_pipe_does_not_hide_a_failed_check(sqlite_desk):
+    sqlite_desk.sql("DELETE FROM manifests")
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*KILEDGER, "rebuild", "--check", *sqlite_desk.flags], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_digest_prints_each_manifest():

@@ -17,15 +17,17 @@ from cli.measuring import choice_options, one_from_stdin, original_of, reading_o
 from cli.naming import event_of_run, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
+from cli.values import duration_ns, fraction
 from cli.wording import describe_deviation
 from keys.dsse import Envelope
 from keys.errors import FormatError
-from ledger.durations import parse_duration_ns
+from ledger.durations import NS_PER_UNIT, format_quantity, to_ns
 from ledger.errors import LedgerError, Unreadable
 from ledger.events import predicates as p
 from ledger.files.json_values import json_values
 from ledger.files.source import InputFile
 from ledger.harness.reading import Choice
+from ledger.manifests.comparison import Primary
 from projections.views import AttestationView, ReportView
 
 # What a harness file fills in, unless a flag has.
@@ -38,7 +40,7 @@ _evidence_option = click.option("--evidence-url", metavar="URL", help="An https 
 @click.option("--kind", type=click.Choice(get_args(p.AttestationKind)), help="With --from, the file can decide.")
 @click.option("--body", help="What you found, in up to 2,000 characters. With --from, the figures by default.")
 @click.option("--from", "harness_file", metavar="FILE", help="Take the measurement from your harness's result file.")
-@click.option("--observed", metavar="DURATION", help="What you measured, such as 198us.")
+@click.option("--observed", type=duration_ns, metavar="DURATION", help="What you measured, such as 198us.")
 @click.option(
     "--environment",
     "--environment-summary",
@@ -50,7 +52,8 @@ _evidence_option = click.option("--evidence-url", metavar="URL", help="An https 
 @click.option("--artifact-digest", metavar="DIGEST", help="The digest of your result file.")
 @click.option(
     "--tolerance",
-    type=float,
+    type=fraction,
+    metavar="FRACTION",
     default=0.05,
     show_default=True,
     help="With --from and no --kind: how far off still counts as reproduced.",
@@ -62,7 +65,7 @@ def attest(
     signer: Signer,
     run: str,
     harness_file: str | None,
-    observed: str | None,
+    observed: int | None,
     tolerance: float,
     choice: Choice,
     **said: Any,
@@ -71,14 +74,14 @@ def attest(
 
     Give --kind and --body, or a KernelBench, SOL-ExecBench, FlashInfer or plain samples file as --from.
     """
-    if not 0 <= tolerance <= 1:
-        raise click.BadParameter("must be a fraction, such as 0.05", param_hint="--tolerance")
     finding = None
     if harness_file is None:
         if said["kind"] is None or said["body"] is None:
             raise click.UsageError("Give --kind and --body, or a harness's result file as --from FILE.")
-        said["observed_ns"] = None if observed is None else parse_duration_ns(observed.strip(), "--observed")
+        said["observed_ns"] = observed
         digest = run_digest(run, signer.client)
+        if observed and signer.client:
+            _warn_of_a_wrong_unit(observed, signer.client.run(digest).primary)
     else:
         if observed or said["artifact_digest"]:
             raise click.UsageError("--from supplies --observed and --artifact-digest; leave them out.")
@@ -116,7 +119,7 @@ def report(signer: Signer, run: str, **members: Any) -> None:
 @signing_options
 def withdraw(signer: Signer, names: tuple[str, ...]) -> None:
     """Withdraw your own attestation. It stays visible, flagged and not counted."""
-    run, event = event_of_run(names, signer.client)
+    run, event = event_of_run(names, signer.client, p.AttestationFiled.TYPE)
     signer.record(p.AttestationWithdrawn(event=event, nonce=_nonce()), run, "Attestation withdrawn.")
 
 
@@ -169,6 +172,16 @@ def _file_once(
         if signer.client and all(getattr(earlier, name) == getattr(predicate, name) for name in said):
             return Submitted(signer.client.event(earlier.event)[1], new=False)
     return signer.send(predicate, run)
+
+
+def _warn_of_a_wrong_unit(observed_ns: int, primary: Primary | None) -> None:
+    if (
+        primary
+        and primary.unit in NS_PER_UNIT
+        and not 0.01 * observed_ns < to_ns(primary.value, primary.unit) < 100 * observed_ns
+    ):
+        reported = format_quantity(primary.value, primary.unit)
+        output.note(f"warning: the run reports {reported}, over 100 times off; if your unit is wrong, withdraw this")
 
 
 def _show_attestation(signer: Signer, submitted: Submitted, said: p.AttestationFiled, finding: Finding | None) -> None:

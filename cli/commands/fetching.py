@@ -12,6 +12,7 @@ import zstandard
 from cli import output
 from cli.naming import run_digest
 from cli.options import Target, ledger_options
+from cli.values import require_replaceable
 from keys.note import VerifierKey
 from ledger import publishing
 from ledger.checkpoint import Checkpoint, open_checkpoint
@@ -101,6 +102,8 @@ def _save_export(chunks: Iterable[bytes], out: str, log_key: VerifierKey) -> Che
 
 @contextmanager
 def _writing(out: str) -> Iterator[IO[bytes]]:
+    if out != STDIN:
+        require_replaceable(Path(out))
     with ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer if out == STDIN else stack.enter_context(replacing(Path(out)))
         if out.lower().endswith(".zst"):

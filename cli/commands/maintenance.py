@@ -50,7 +50,7 @@ def redact(signer: Signer, names: tuple[str, ...], reason: str) -> None:
 
     EVENT is an event id, its prefix or its index, as `history` shows them.
     """
-    run, event = event_of_run(names, signer.client)
+    run, event = event_of_run(names, signer.client, *sorted(p.ERASABLE))
     signer.record(p.ContentRedacted(event=event, reason=reason), run, "Content erased.")
 
 
@@ -61,5 +61,5 @@ def redact(signer: Signer, names: tuple[str, ...], reason: str) -> None:
 @signing_options
 def resolve(signer: Signer, names: tuple[str, ...], outcome: p.ReportOutcome, note: str | None) -> None:
     """Close a report. Needs the role maintainer."""
-    run, event = event_of_run(names, signer.client)
+    run, event = event_of_run(names, signer.client, p.ReportFiled.TYPE)
     signer.record(p.ReportResolved(event=event, outcome=outcome, note=note), run, f"Report {outcome}.")

@@ -11,6 +11,7 @@ from api.trust import file_name, state_folder
 from cli import output
 from cli.naming import key_id_of, run_digest
 from cli.options import Target, ledger_options
+from cli.values import SECONDS
 from ledger.checkpoint import open_checkpoint
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
@@ -18,7 +19,8 @@ from ledger.files.atomic import write_atomically
 
 @click.command()
 @click.option("--once", is_flag=True, help="Catch up, then exit.")
-@click.option("--interval", type=click.FloatRange(0.05), default=10, show_default=True, metavar="SECONDS")
+@click.option("--from-start", is_flag=True, help="Report from event 0, and not only what is new.")
+@click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS")
 @click.option(
     "--run",
     "--watch-run",
@@ -40,7 +42,13 @@ from ledger.files.atomic import write_atomically
 )
 @ledger_options
 def monitor(
-    target: Target, once: bool, interval: float, runs: tuple[str, ...], keys: tuple[str, ...], evidence: Path
+    target: Target,
+    once: bool,
+    from_start: bool,
+    interval: float,
+    runs: tuple[str, ...],
+    keys: tuple[str, ...],
+    evidence: Path,
 ) -> None:
     """Follow a log, checking every event, and print level changes, grants and revocations.
 
@@ -50,14 +58,18 @@ def monitor(
     client = target.connect(check=False)
     watched_runs = sorted(run_digest(name, client) for name in runs)
     watched_keys = sorted(key_id_of(name, client) for name in keys)
-    bookmark = state_folder() / "monitors" / file_name(" ".join([str(client.log_key), *watched_runs, *watched_keys]))
+    # A replica may lag, so each address has its own. The client still holds them all to one history.
+    address = target.home.database().name if target.home else client.http.url
+    bookmark = (
+        state_folder() / "monitors" / file_name(" ".join([str(client.log_key), address, *watched_runs, *watched_keys]))
+    )
     bookmark.parent.mkdir(parents=True, exist_ok=True)
     seen = (
         open_checkpoint(bookmark.read_bytes().decode(errors="replace"), client.log_key, str(bookmark))
         if bookmark.exists()
         else None
     )
-    follower = Monitor(client, seen=seen, runs=watched_runs, keys=watched_keys)
+    follower = Monitor(client, seen=None if from_start else seen, runs=watched_runs, keys=watched_keys)
     while True:
         try:
             for notice in follower.poll():

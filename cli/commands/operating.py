@@ -121,6 +121,7 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
 @database_option
 @click.option(
     "--log-key",
+    envvar="KILEDGER_LOG_KEY",
     metavar="FILE|KEY",
     help="The private log key, if it is not at DIR/log.key yet; or the verifier key, for a read-only copy.",
 )

@@ -1,5 +1,6 @@
 """`kiledger rerun`."""
 
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -16,6 +17,7 @@ from cli.measuring import choice_options, environment_in, one_from_stdin, origin
 from cli.naming import key_id_of, request_of, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
+from cli.values import fraction
 from cli.wording import describe_level, rerun_table
 from keys.dsse import Envelope
 from ledger.events import predicates as p
@@ -40,7 +42,12 @@ def rerun() -> None:
 @click.argument("run")
 @click.option("--runner", required=True, metavar="KEY", help="The runner's name, key id or key file.")
 @click.option(
-    "--tolerance", type=float, default=0.05, show_default=True, help="How far the result may differ, up to 0.25."
+    "--tolerance",
+    type=fraction,
+    metavar="FRACTION",
+    default=0.05,
+    show_default=True,
+    help="How far the result may differ, up to 0.25 or 25%.",
 )
 @click.option(
     "--expires", default="7d", show_default=True, metavar="WHEN", help="A span such as 90m, 12h or 7d, or a time."
@@ -54,7 +61,7 @@ def request(signer: Signer, run: str, runner: str, tolerance: float, expires: st
 
 
 @rerun.command()
-@click.argument("names", nargs=-1, metavar="[RUN] [REQUEST]")
+@click.argument("names", nargs=-1, metavar="REQUEST|RUN")
 @click.option("--request", "request_name", metavar="EVENT", help="The request, in place of the argument.")
 @click.option("--from", "harness_file", metavar="FILE", help="What the harness wrote, or plain samples.")
 @click.option("--result", metavar="FILE", help="In place of --from: the rerun's BenchmarkRun, alone or in a bundle.")
@@ -85,6 +92,8 @@ def submit(
         raise click.UsageError("--dry-run reads the ledger, so it cannot go with --sign-only.")
     one_from_stdin([*names, harness_file, result, environment, samples])
     run, request_id = request_of(names, signer.key.id, signer.client)
+    if harness_file:
+        environment = environment or os.environ.get("KILEDGER_ENVIRONMENT")
     if harness_file and environment and not (result or samples):
         original = original_of(run if signer.client else names[0], signer.client)
         predicate = _from_harness(InputFile(harness_file), original, choice, request_id, environment_in(environment))

@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from math import isnan
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,18 +21,10 @@ from cli import output
 from cli.measuring import environment_in, one_from_stdin
 from cli.options import Target, is_file, key_option, ledger_options
 from cli.signing import PASSPHRASE_VARIABLE, private_key
+from cli.values import SECONDS
 from cli.wording import describe_deviation
 from ledger.errors import Unavailable
 from projections.rules.verdicts import CAUSES
-
-
-class _Seconds(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        return self.fail("must be a number", param, ctx) if isnan(seconds) else seconds
-
-
-_SECONDS = _Seconds(0, 10**7, min_open=True)
 
 
 @click.command()
@@ -53,8 +44,8 @@ _SECONDS = _Seconds(0, 10**7, min_open=True)
     help="This machine's ExecutionEnvironment.",
 )
 @click.option("--once", is_flag=True, help="Answer the requests that are open now, then exit.")
-@click.option("--timeout", type=_SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one job.")
-@click.option("--interval", type=_SECONDS, default=10, show_default=True, metavar="SECONDS", help="Time between polls.")
+@click.option("--timeout", type=SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one job.")
+@click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS", help="Time between polls.")
 @click.option(
     "--spool",
     type=click.Path(file_okay=False, path_type=Path),

@@ -198,7 +198,7 @@ def _show_audit(summary: offline.AuditSummary, kept: Sequence[Kept], server: str
                     f"{summary.unanswered_requests:,} ({summary.expired_requests:,} expired)",
                 ),
                 ("consistent with", ", ".join(each.name for each in kept) or None),
-                ("server", server and f"{server} answers as the log says"),
+                ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
             ]
         )
         output.say()

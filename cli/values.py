@@ -1,0 +1,56 @@
+"""Flag values as people write them."""
+
+from math import isnan
+from pathlib import Path
+from typing import Any, Final
+
+import click
+
+from ledger.durations import parse_duration_ns
+from ledger.errors import Invalid, Unreadable
+
+_IRREPLACEABLE: Final = {b"PRIVATE KEY-----": "a private key", b"SQLite format 3": "a database"}
+
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        return self.fail("must be a number", param, ctx) if isnan(seconds) else seconds
+
+
+SECONDS: Final = _Seconds(0, 10**7, min_open=True)
+SECONDS_OR_NONE: Final = _Seconds(0, 10**7)
+
+
+def fraction(given: str | float) -> float:
+    """From `0.05` or `5%`."""
+    text = str(given).strip()
+    try:
+        value = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise ValueError("must be a fraction such as 0.05, or a percentage such as 5%")
+    return value
+
+
+def duration_ns(given: str) -> int:
+    try:
+        return parse_duration_ns(given.strip(), "")
+    except Invalid as error:
+        raise ValueError(error.why) from None
+
+
+def require_replaceable(path: Path) -> None:
+    """Checked before anything is signed or fetched, so that a slip of `-o` costs nothing."""
+    if not path.absolute().parent.is_dir():
+        raise Unreadable("FILE_ERROR", str(path), "is in a folder that does not exist")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise Unreadable("FILE_ERROR", str(path), "is not an ordinary file; use - for standard output")
+    with path.open("rb") as file:
+        start = file.read(4096).replace(b"\0", b"")
+    for mark, what in _IRREPLACEABLE.items():
+        if mark in start:
+            raise Unreadable("FILE_EXISTS", str(path), f"is {what}, and is never overwritten; choose another name")
