@@ -60,7 +60,8 @@ class Body:
     async def read(self, scope: Any, receive: Any, *, limit: int, code: str) -> bytes:
         allowance, settings, loop = self._allowance, self._allowance.settings, asyncio.get_running_loop()
         announced = next((value for name, value in scope["headers"] if name == b"content-length"), b"")
-        if announced.isdigit() and int(announced) > limit:
+        length = int(announced) if announced.isdigit() else -1
+        if length > limit:
             raise _too_large(code, limit)
         deadline, more = loop.time() + settings.body_timeout_s, True
         while more and not self._dropped:
@@ -71,10 +72,11 @@ class Body:
                 raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time") from None
             if message["type"] != "http.request":
                 raise Malformed("BODY_INCOMPLETE", "body", "ended early")
-            chunk, more = message.get("body", b""), message.get("more_body", False)
-            self._chunks.append(chunk)
+            self._chunks.append(chunk := message.get("body", b""))
             self._size += len(chunk)
             allowance.held += len(chunk)
+            # Waiting for the empty last message would cost another trip to Granian's thread.
+            more = message.get("more_body", False) and self._size != length
             if self._size > limit:
                 raise _too_large(code, limit)
             if self._size > _ALWAYS_ROOM_BYTES:

@@ -1,5 +1,6 @@
 """JSON logs on standard error. They hold no body, no query string and no error detail that quotes either."""
 
+import asyncio
 import logging
 import sys
 import traceback
@@ -7,6 +8,8 @@ from typing import Any
 
 import msgspec
 import structlog
+
+_LINES_A_WRITE = 12  # within the 4 KiB that a pipe takes in one piece
 
 log = structlog.get_logger()
 
@@ -23,16 +26,34 @@ class Forwarder(logging.Handler):
 
 
 class _Lines:
-    """One write a line, so that workers' lines do not interleave."""
+    """Whole lines, so that workers' lines do not interleave. Those of one turn of the event loop go out together."""
 
-    def write(self, line: bytes) -> None:
+    def __init__(self) -> None:
+        self._pending: list[bytes] = []
+
+    def info(self, line: bytes) -> None:
         try:
-            sys.stderr.buffer.write(line)
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            self.write(line)
+            return
+        if not self._pending:
+            loop.call_soon(self._flush)
+        self._pending.append(line)
+
+    def _flush(self) -> None:
+        lines, self._pending = self._pending, []
+        for start in range(0, len(lines), _LINES_A_WRITE):
+            self.write(b"".join(lines[start : start + _LINES_A_WRITE]))
+
+    def write(self, data: bytes) -> None:
+        try:
+            sys.stderr.buffer.write(data)
             sys.stderr.buffer.flush()
         except (OSError, ValueError):  # a full disk or a closed pipe must not fail the request
             return
 
-    debug = info = warning = error = critical = write
+    debug = warning = error = critical = write
 
 
 def configure_logging(level: int = logging.INFO) -> None:

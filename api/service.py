@@ -11,6 +11,7 @@ from typing import Any, Final, TypeVar
 from litestar.response import Stream
 
 from api import metrics
+from api.group_reader import GroupReader
 from api.intake import Allowance, client_address
 from api.logs import log
 from api.problems import AnyRequest
@@ -47,6 +48,7 @@ class Service:
         self._triage = ThreadPoolExecutor(1, "triage")
         self._chores = ThreadPoolExecutor(1, "chores")
         self._downloads = 0
+        self._short_reads = GroupReader(self.read)
 
     @asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
@@ -71,6 +73,10 @@ class Service:
     def read(self, query: Callable[[Reading], T], at: int | None = None) -> asyncio.Future[T]:
         """Run `query` off the event loop, on the ledger as it stood at `at`."""
         return _in_thread(self._readers if at is None else self._past_readers, lambda: self._read(query, at))
+
+    def read_briefly(self, query: Callable[[Reading], T], at: int | None = None) -> asyncio.Future[T]:
+        """As `read`, for a query that takes a few index probes, and so can wait in line with others."""
+        return self._short_reads.submit(query) if at is None else self.read(query, at)
 
     def at_door(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Run work on an incoming request off the event loop."""

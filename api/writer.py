@@ -13,12 +13,14 @@ from typing import Final
 import msgspec
 
 from api import metrics
+from api.group_reader import settle
 from api.logs import describe, log
 from ledger.errors import LedgerError, Refusal, Unavailable
 from ledger.store.sequencer import Accepted, Sequencer, Submission
 
 GROUP_EVENTS: Final = 256
 _MAX_WAIT_S: Final = 15
+_LINGER_S: Final = 0.012
 
 Outcome = Accepted | Refusal
 
@@ -36,6 +38,7 @@ class Writer:
         self._sequencer, self._capacity = sequencer, capacity
         self._lanes: dict[bool, deque[_Job]] = {True: deque(), False: deque()}
         self._queued = {True: 0, False: 0}
+        self._last_group = 0
         self._thread = ThreadPoolExecutor(1, "writer")
         self._draining: asyncio.Task[None] | None = None
 
@@ -62,14 +65,16 @@ class Writer:
 
     async def _drain(self) -> None:
         try:
-            while group := self._next_group():
+            while group := await self._next_group():
+                self._last_group = len(group)
                 results = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, group)
                 for job, result in zip(group, results, strict=True):
-                    _settle(job, result)
+                    settle(job.done, result)
         finally:
-            self._draining = None
+            self._draining, self._last_group = None, 0
 
-    def _next_group(self) -> list[_Job]:
+    async def _next_group(self) -> list[_Job]:
+        await self._linger()
         group: list[_Job] = []
         count, oldest = 0, time.monotonic() - _MAX_WAIT_S
         for granted, lane in self._lanes.items():
@@ -77,11 +82,18 @@ class Writer:
                 job = lane.popleft()
                 self._queued[granted] -= len(job.submissions)
                 if job.queued_at < oldest:
-                    _settle(job, _overloaded())
+                    settle(job.done, _overloaded())
                 else:
                     group.append(job)
                     count += len(job.submissions)
         return group
+
+    async def _linger(self) -> None:
+        """Under load, those just answered are about to send more. A moment's wait halves the number of commits."""
+        expected = min(self.queued + self._last_group, GROUP_EVENTS)
+        deadline = time.monotonic() + _LINGER_S
+        while self._last_group > 2 and self.queued < expected and not self._lanes[True] and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
 
     def _commit(self, group: list[_Job]) -> list[list[Outcome] | Exception]:
         submissions = [submission for job in group for submission in job.submissions]
@@ -110,15 +122,6 @@ def _count(submissions: Sequence[Submission], outcomes: Sequence[Outcome]) -> No
         metrics.appended.labels(name).inc(count)
     if repeats := len(accepted) - types.total():
         metrics.repeated.inc(repeats)
-
-
-def _settle(job: _Job, result: list[Outcome] | Exception) -> None:
-    if job.done.cancelled():
-        return
-    if isinstance(result, Exception):
-        job.done.set_exception(result)
-    else:
-        job.done.set_result(result)
 
 
 def _overloaded() -> Unavailable:

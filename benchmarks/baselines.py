@@ -15,7 +15,7 @@ from nacl.signing import SigningKey
 def verify_rate() -> float:
     """V: one core's PyNaCl Ed25519 verifications of 1 KB a second."""
     key = SigningKey.generate()
-    signed, verify, count = bytes(key.sign(os.urandom(1024))), key.verify_key.verify, 3000
+    signed, verify, count = bytes(key.sign(os.urandom(1024))), key.verify_key.verify, 6000
     started = time.perf_counter()
     for _ in range(count):
         verify(signed)

@@ -39,8 +39,7 @@ async def list_runs(
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
 async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
-    service = service_of(request)
-    return await service.read(lambda reading: runs.run_view(reading, digest), at)
+    return await service_of(request).read_briefly(lambda reading: runs.run_view(reading, digest), at)
 
 
 @get("/v1/runs/{digest:str}/history", operation_id="getHistory", summary="Every event that touched a run")
