@@ -4,31 +4,26 @@ A thread for each read would hand the GIL back and forth at every row, which cos
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, Final, TypeVar
-
-from ledger.errors import LedgerError
-from projections.store.reading import Reading
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
 
 _GROUP_READS: Final = 64
 
-_Waiting = tuple[Callable[[Reading], Any], asyncio.Future[Any]]
 
-
-class GroupReader:
-    def __init__(self, read: Callable[[Callable[[Reading], Any]], Awaitable[Any]]) -> None:
-        """`read` runs one function on a fresh reading, off the event loop."""
+class GroupReader(Generic[T]):
+    def __init__(self, read: Callable[[list[str]], Awaitable[Sequence[T | Exception]]]) -> None:
+        """`read` gives an answer or an error for each name."""
         self._read = read
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[tuple[str, asyncio.Future[T]]] = []
         self._draining: asyncio.Task[None] | None = None
 
-    def submit(self, query: Callable[[Reading], T]) -> asyncio.Future[T]:
-        """The group's reading is taken after this call, so it holds everything acknowledged before it."""
+    def submit(self, name: str) -> asyncio.Future[T]:
+        """The group is read after this call, so it holds everything acknowledged before it."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
-        self._waiting.append((query, answer))
+        self._waiting.append((name, answer))
         if self._draining is None:
             self._draining = loop.create_task(self._drain())
         return answer
@@ -37,24 +32,14 @@ class GroupReader:
         try:
             while group := self._waiting[:_GROUP_READS]:
                 del self._waiting[:_GROUP_READS]
-                for (_, answer), result in zip(group, await self._results(group), strict=True):
+                try:
+                    results = await self._read([name for name, _ in group])
+                except Exception as outage:
+                    results = [outage] * len(group)
+                for (_, answer), result in zip(group, results, strict=True):
                     settle(answer, result)
         finally:
             self._draining = None
-
-    async def _results(self, group: list[_Waiting]) -> list[Any]:
-        try:
-            results: list[Any] = await self._read(lambda reading: [_attempt(query, reading) for query, _ in group])
-        except Exception as outage:
-            return [outage] * len(group)
-        return results
-
-
-def _attempt(query: Callable[[Reading], T], reading: Reading) -> T | Exception:
-    try:
-        return query(reading)
-    except LedgerError as error:  # any other is the connection's, and so the whole group's
-        return error
 
 
 def settle(future: asyncio.Future[T], result: T | Exception) -> None:

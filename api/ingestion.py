@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from graphlib import CycleError, TopologicalSorter
 
 import msgspec
@@ -107,16 +107,19 @@ def _send(client: LedgerClient, new: Sequence[Found], key: PrivateKey) -> Iterat
         )
         for each in new
     )
-    sent: tuple[list[Envelope], Future[BatchReply]] | None = None
+    batches = in_batches(envelopes)
+    answered: tuple[list[Envelope], BatchReply] | None = None
     with ThreadPoolExecutor(1) as sender:
-        for batch in in_batches(envelopes):
-            # A batch goes out only once the one before is in: a run's starting level depends on what precedes it.
-            reply = sent and sent[1].result()
-            previous, sent = sent, (batch, sender.submit(client.send_batch, batch))
-            if previous and reply:
-                yield from client.check_batch(previous[0], reply)
-        if sent:
-            yield from client.check_batch(sent[0], sent[1].result())
+        batch = next(batches, None)
+        while batch:
+            # One at a time, because a run's starting level depends on what precedes it.
+            sending = sender.submit(client.send_batch, batch)
+            following = next(batches, None)  # signing first, since it often yields the GIL to the sender
+            if answered:
+                yield from client.check_batch(*answered)
+            answered, batch = (batch, sending.result()), following
+    if answered:
+        yield from client.check_batch(*answered)
 
 
 def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:

@@ -23,6 +23,8 @@ from ledger.limits import MIB
 from ledger.store.sequencer import Submission
 from projections.store.node import Node, refused_as_read_only
 from projections.store.reading import Reading
+from projections.store.runs import run_views
+from projections.views import RunView
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class Service:
         self._triage = ThreadPoolExecutor(1, "triage")
         self._chores = ThreadPoolExecutor(1, "chores")
         self._downloads = 0
-        self._short_reads = GroupReader(self.read)
+        self.run_views: Final = GroupReader[RunView](lambda names: self.read(lambda reading: run_views(reading, names)))
 
     @asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
@@ -73,10 +75,6 @@ class Service:
     def read(self, query: Callable[[Reading], T], at: int | None = None) -> asyncio.Future[T]:
         """Run `query` off the event loop, on the ledger as it stood at `at`."""
         return _in_thread(self._readers if at is None else self._past_readers, lambda: self._read(query, at))
-
-    def read_briefly(self, query: Callable[[Reading], T], at: int | None = None) -> asyncio.Future[T]:
-        """As `read`, for a query that takes a few index probes, and so can wait in line with others."""
-        return self._short_reads.submit(query) if at is None else self.read(query, at)
 
     def at_door(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Run work on an incoming request off the event loop."""

@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so offline commands load no network code."""
 
+import gc
 import io
 import os
 import signal
@@ -105,5 +106,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # commands build many objects and few cycles
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     kiledger(prog_name="kiledger")

@@ -106,7 +106,7 @@ class MemoryTree:
 def hash_spans(spans: Iterable[Span], read: NodeReader) -> list[bytes]:
     covers = [nodes_covering(start, end) for start, end in spans]
     stored = read({node for cover in covers for node in cover})
-    return [stored[cover[0]] if len(cover) == 1 else fold([stored[node] for node in cover]) for cover in covers]
+    return [fold([stored[node] for node in cover]) for cover in covers]
 
 
 def inclusion_spans(index: int, size: int) -> list[Span]:
@@ -130,7 +130,16 @@ def consistency_spans(old_size: int, size: int) -> list[Span]:
 
 
 def prove_inclusion(index: int, size: int, read: NodeReader) -> list[bytes]:
-    return hash_spans(inclusion_spans(index, size), read)
+    """`hash_spans` of `inclusion_spans`, for one leaf. It is cheaper, as all siblings but one are stored nodes."""
+    siblings = [(level, (index >> level) ^ 1) for level in range((size - 1).bit_length())]
+    siblings = [(level, position) for level, position in siblings if position << level < size]
+    ragged = next((node for node in siblings if (node[1] + 1) << node[0] > size), None)
+    if ragged is None:
+        stored = read(siblings)
+        return [stored[node] for node in siblings]
+    edge = nodes_covering(ragged[1] << ragged[0], size)
+    stored = read([node for node in siblings if node is not ragged] + edge)
+    return [fold([stored[part] for part in edge]) if node is ragged else stored[node] for node in siblings]
 
 
 def prove_inclusions(indexes: Iterable[int], size: int, read: NodeReader) -> list[list[bytes]]:

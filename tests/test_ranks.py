@@ -9,6 +9,7 @@ from ledger.errors import NotFound
 from ledger.events import predicates as p
 from projections.rules import ranking
 from projections.store import cohorts
+from projections.store.runs import run_views
 from tests.support import manifests as m
 
 NATIVE = {"source": "board"}
@@ -149,3 +150,14 @@ def test_a_large_cohort_pages_and_ranks_like_a_small_one(desk):
         if len(paged) == 14:
             desk.run(1)  # later pages must still fit the first
     assert paged == sorted(expected, key=lambda pair: pair[::-1])
+
+
+def test_views_read_together_equal_views_read_one_by_one(desk):
+    names = [
+        desk.run(value % 3, workloadDigest=m.fake_digest(value % 4), interval=(0, value % 2)) for value in range(12)
+    ]
+    names += [desk.ingest(m.serving_run()), desk.run(status="timeout"), names[1][7:15], names[1]]
+    desk.retract(names[0]), desk.rerun(names[1], desk.runner(), 1)
+    *together, unknown, malformed = desk.read(run_views, [*names, m.fake_digest("none"), "\0"])
+    assert together == [desk.view(name) for name in names]
+    assert (unknown.code, malformed.code) == ("UNKNOWN_RUN", "BAD_DIGEST")

@@ -39,7 +39,10 @@ async def list_runs(
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
 async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
-    return await service_of(request).read_briefly(lambda reading: runs.run_view(reading, digest), at)
+    service = service_of(request)
+    if at is None:
+        return await service.run_views.submit(digest)
+    return await service.read(lambda reading: runs.run_view(reading, digest), at)
 
 
 @get("/v1/runs/{digest:str}/history", operation_id="getHistory", summary="Every event that touched a run")

@@ -48,20 +48,24 @@ def decode_leaf(data: bytes, where: str = "leaf") -> Leaf:
 
 def open_entry(leaf: Leaf, payload: bytes | None, origin: str) -> Event:
     """Check that a leaf and its payload are one validly signed event."""
-    where = at_event(leaf.index)
     if payload is None:
-        return _erased_event(leaf, where)
-    if sha256_name(payload) != leaf.event:
-        raise Tampering("LEAF_MISMATCH", where, "the payload does not hash to the event id in its leaf")
+        return _erased_event(leaf, at_event(leaf.index))
     try:
         event = open_event(payload, signature=leaf.signature, origin=origin)
     except Refusal as refusal:
-        raise Tampering(refusal.code, where, f"{refusal.where} {refusal.why}") from None
+        _require_event_id(leaf, sha256_name(payload))  # the likelier cause, and the plainer one
+        raise Tampering(refusal.code, at_event(leaf.index), f"{refusal.where} {refusal.why}") from None
+    _require_event_id(leaf, event.id)
     if (leaf.type, leaf.subject, leaf.signer) != (event.type, event.subject, event.signer):
         field = next(name for name in ("type", "subject", "signer") if getattr(leaf, name) != getattr(event, name))
         why = f"the leaf's {field} is {getattr(leaf, field)}, but the payload's is {getattr(event, field)}"
-        raise Tampering("LEAF_MISMATCH", where, why)
+        raise Tampering("LEAF_MISMATCH", at_event(leaf.index), why)
     return event
+
+
+def _require_event_id(leaf: Leaf, event_id: str) -> None:
+    if event_id != leaf.event:
+        raise Tampering("LEAF_MISMATCH", at_event(leaf.index), "the payload does not hash to the event id in its leaf")
 
 
 def _erased_event(leaf: Leaf, where: str) -> Event:

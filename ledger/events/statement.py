@@ -1,6 +1,7 @@
 """Signing an event, and every check on one that needs no knowledge of the log."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
@@ -129,13 +130,19 @@ def _verify(envelope: Envelope, public_key: Any) -> str:
     if type(public_key) is not str:
         raise Malformed("MALFORMED_STATEMENT", "predicate.publicKey", "must be the signer's key in base64")
     try:
-        public = ed25519.parse_public_key(public_key)
+        public, key_id = _key_and_id(public_key)
         envelope.verify(public)
     except FormatError as cause:
         raise Malformed("MALFORMED_STATEMENT", "predicate.publicKey", str(cause)) from None
     except SignatureError as cause:
         raise Malformed("BAD_SIGNATURE", "signatures[0].sig", str(cause)) from None
-    return ed25519.key_id(public)
+    return key_id
+
+
+@lru_cache(maxsize=1024)
+def _key_and_id(public_key: str) -> tuple[bytes, str]:
+    public = ed25519.parse_public_key(public_key)
+    return public, ed25519.key_id(public)
 
 
 def _shape_of(statement: dict[str, Any]) -> type[p.Predicate]:

@@ -75,11 +75,11 @@ class Log:
         """A `merkle.NodeReader` over the database."""
         if not wanted:
             return {}
-        holders = [merkle.last_leaf(node) for node in wanted]
+        holders, width = list(map(merkle.last_leaf, wanted)), merkle.HASH_BYTES
         stored = dict(self.session.rows(_HASHES, indexes=holders))
         try:
             return {
-                node: stored[holder][node[0] * merkle.HASH_BYTES : (node[0] + 1) * merkle.HASH_BYTES]
+                node: stored[holder][node[0] * width : node[0] * width + width]
                 for node, holder in zip(wanted, holders, strict=True)
             }
         except KeyError as missing:

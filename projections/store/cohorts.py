@@ -1,8 +1,10 @@
 """Ranks, derived when read. A rank depends only on the faster runs, so most reads walk a short prefix."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from math import inf
+from operator import itemgetter
 from typing import Final, TypeVar
 
 import msgspec
@@ -20,6 +22,7 @@ T = TypeVar("T")
 
 # Beyond this size a cohort is ranked once and remembered, rather than walked for each run.
 _LARGE: Final = 512
+_SMALL: Final = 64
 
 _r, _h = t.runs.c, t.history.c
 _with_latest = t.runs.join(t.history, t.in_force(t.history, "run", _r.digest))
@@ -39,6 +42,11 @@ _FROM = _contenders(
     sa.tuple_(_r.value, _r.digest)
     >= sa.tuple_(sa.bindparam("value", type_=sa.Double()), sa.bindparam("digest", type_=sa.Text())),
     limit=True,
+)
+_WHOLE = Query(
+    sa.select(_r.value, _r.digest, _r.low, _r.high, _r.cohort)
+    .where(among(_r.cohort, "cohorts"), _r.unrankable == "", _r.log_index < t.SIZE)
+    .order_by(_r.cohort, _r.value, _r.digest)
 )
 _entrants = sa.select(_r.digest, _r.value, _r.observed, _h.level).select_from(_with_latest)
 _ENTRANTS = Query(_entrants.where(among(_r.digest, "digests")))
@@ -60,10 +68,22 @@ _NEXT_NAMED = [
 ]
 
 
-def ranks_of(reading: Reading, cohort: CohortRow, runs: Collection[RunRow]) -> dict[str, int]:
-    """Ranks by digest, for at least those of the given runs that are eligible."""
-    up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
-    return _remembered_if_large(reading, cohort, "ranks", lambda: _ranks_up_to(reading, cohort, up_to))
+def ranks_of(reading: Reading, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
+    """Ranks by digest, for at least the given runs. Small cohorts are read whole, all in one query."""
+    small = {
+        cohort.id: cohort for cohort in eligible if cohort.size <= _SMALL and not cohort.fallen and len(eligible) > 1
+    }
+    ranks: dict[str, int] = {}
+    rows = reading.session.rows(_WHOLE, cohorts=list(small), size=reading.size) if small else []
+    for cohort_id, members in groupby(rows, key=itemgetter(4)):
+        ranked = ranking.ranked((member[:4] for member in members), ranking.profile(small[cohort_id]))
+        ranks |= {contender[1]: rank for rank, contender in ranked}
+    for cohort, runs in eligible.items():
+        if cohort.id not in small:
+            up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
+            known = _remembered_if_large(reading, cohort, "ranks", partial(_ranks_up_to, reading, cohort, up_to))
+            ranks |= {run.digest: known[run.digest] for run in runs if run.digest in known}
+    return ranks
 
 
 def find_cohort(reading: Reading, name: str) -> CohortRow:

@@ -1,5 +1,6 @@
 """Run views, and finding runs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
+from ledger.errors import LedgerError
 from ledger.store.sql import Query, Record, among, has_prefix
 from projections import views
 from projections.rows import CohortRow, HistoryRow, RunRow
@@ -18,6 +20,7 @@ from projections.store import tables as t
 from projections.store.cohorts import find_cohort, ranks_of
 from projections.store.reading import Reading, paged, start_of
 
+_WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _MAX_WORDS: Final = 12
 # A word with fewer matches than this narrows a search more than scanning the runs in order would.
 _RARE: Final = 2000
@@ -30,6 +33,7 @@ _views = sa.select(t.runs, t.history, t.cohorts, _l.card).select_from(
     )
 )
 _VIEW = Query(_views.where(_r.digest == sa.bindparam("digest")))
+_VIEWS_BY_DIGEST = Query(_views.where(among(_r.digest, "digests")))
 _VIEWS = Query(_views.where(among(_r.log_index, "indexes")).order_by(_r.log_index))
 _HISTORY_FROM, _COHORT_FROM = len(t.runs.c), len(t.runs.c) + len(t.history.c)
 _TERM_MATCHES = Query(sa.select(t.terms.c.log_index).where(has_prefix(t.terms.c.term, "word")).limit(_RARE))
@@ -69,6 +73,21 @@ def run_view(reading: Reading, name: str) -> views.RunView:
     if not records:
         raise reading.unknown_run(name)
     return _assemble(reading, records)[0]
+
+
+def run_views(reading: Reading, names: Sequence[str]) -> list[views.RunView | LedgerError]:
+    """`run_view` for many runs at once, in about two queries."""
+    whole = {name for name in names if _WHOLE_DIGEST.fullmatch(name)} if len(names) > 1 else set()
+    records = reading.session.rows(_VIEWS_BY_DIGEST, digests=whole, size=reading.size) if whole else []
+    found = {view.digest: view for view in _assemble(reading, records)}
+
+    def alone(name: str) -> views.RunView | LedgerError:
+        try:
+            return run_view(reading, name)
+        except LedgerError as error:
+            return error
+
+    return [found.get(name) or alone(name) for name in names]
 
 
 def run_page(reading: Reading, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
@@ -155,7 +174,7 @@ def _assemble(reading: Reading, records: Sequence[Record]) -> list[views.RunView
     for run, latest, cohort, _ in found:
         if cohort and not ranking.ineligible(run, latest):
             eligible[cohort].append(run)
-    ranks = {cohort.id: ranks_of(reading, cohort, members) for cohort, members in eligible.items()}
+    ranks = ranks_of(reading, eligible)
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reading.state.reruns.prefetch(rerun)
     return [
@@ -168,7 +187,7 @@ def _assemble(reading: Reading, records: Sequence[Record]) -> list[views.RunView
             primary=card.primary,
             evidence=views.evidence_view(run, latest, reading.state.reruns[run.digest] if latest.reruns else ()),
             standing=views.standing_view(latest),
-            rank=ranks.get(run.cohort or "", {}).get(run.digest),
+            rank=ranks.get(run.digest),
             ineligible=ranking.ineligible(run, latest),
             cohort=views.cohort_view(cohort) if cohort else None,
             counts=views.counts_view(latest),
