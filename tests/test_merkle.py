@@ -45,6 +45,9 @@ def test_proofs_made_together_equal_proofs_made_one_by_one():
     frontier, tree = merkle.Frontier(), merkle.MemoryTree()
     for size, leaf in enumerate(LEAVES, 1):
         tree.add(frontier.append(leaf))
-        plain = [format_proof(index, merkle.prove_inclusion(index, size, tree.read), "note") for index in range(size)]
+        plain = [
+            format_proof(index, proof, "note")
+            for index, proof in enumerate(merkle.prove_inclusions(range(size), size, tree.read))
+        ]
         for start in range(size + 1):
             assert format_proofs(range(start, size), size, tree.read, "note") == plain[start:]
