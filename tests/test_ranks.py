@@ -9,6 +9,7 @@ from ledger.errors import NotFound
 from ledger.events import predicates as p
 from projections.rules import ranking
 from projections.store import cohorts
+from projections.store.memory import Memory
 from projections.store.runs import run_views
 from tests.support import manifests as m
 
@@ -161,3 +162,10 @@ def test_views_read_together_equal_views_read_one_by_one(desk):
     *together, unknown, malformed = desk.read(run_views, [*names, m.fake_digest("none"), "\0"])
     assert together == [desk.view(name) for name in names]
     assert (unknown.code, malformed.code) == ("UNKNOWN_RUN", "BAD_DIGEST")
+
+
+def test_remembered_answers_are_bounded_and_the_least_used_go_first():
+    memory, computed = Memory(), []
+    for key in "abacab":
+        memory.recall(key, lambda key=key: computed.append(key) or range(100_000))
+    assert computed == ["a", "b", "c", "b"]

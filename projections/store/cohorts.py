@@ -1,6 +1,6 @@
 """Ranks, derived when read. A rank depends only on the faster runs, so most reads walk a short prefix."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sized
 from functools import partial
 from itertools import groupby
 from math import inf
@@ -18,11 +18,10 @@ from projections.rules.listing import Card
 from projections.store import tables as t
 from projections.store.reading import Reading, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Sized)
 
 # Beyond this size a cohort is ranked once and remembered, rather than walked for each run.
-_LARGE: Final = 512
-_SMALL: Final = 64
+_LARGE: Final = 32
 
 _r, _h = t.runs.c, t.history.c
 _with_latest = t.runs.join(t.history, t.in_force(t.history, "run", _r.digest))
@@ -71,7 +70,7 @@ _NEXT_NAMED = [
 def ranks_of(reading: Reading, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
     """Ranks by digest, for at least the given runs. Small cohorts are read whole, all in one query."""
     small = {
-        cohort.id: cohort for cohort in eligible if cohort.size <= _SMALL and not cohort.fallen and len(eligible) > 1
+        cohort.id: cohort for cohort in eligible if cohort.size <= _LARGE and not cohort.fallen and len(eligible) > 1
     }
     ranks: dict[str, int] = {}
     rows = reading.session.rows(_WHOLE, cohorts=list(small), size=reading.size) if small else []

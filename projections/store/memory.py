@@ -1,13 +1,14 @@
-"""A few costly answers, kept between reads."""
+"""Costly answers, kept between reads. The least recently used go first."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sized
 from typing import Any, Final, TypeVar
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Sized)
 
-_KEPT: Final = 8
+_KEPT_ITEMS: Final = 250_000  # about 40 MB of ranks
+_OVERHEAD_ITEMS: Final = 10  # an entry and its key
 
 
 class Memory:
@@ -16,6 +17,7 @@ class Memory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._answers: OrderedDict[Hashable, Any] = OrderedDict()
+        self._items = 0
 
     def recall(self, key: Hashable, compute: Callable[[], T]) -> T:
         with self._lock:
@@ -23,8 +25,10 @@ class Memory:
         if answer is None:
             answer = compute()
         with self._lock:
-            self._answers[key] = answer
+            if key not in self._answers:
+                self._answers[key] = answer
+                self._items += len(answer) + _OVERHEAD_ITEMS
             self._answers.move_to_end(key)
-            if len(self._answers) > _KEPT:
-                self._answers.popitem(last=False)
+            while self._items > _KEPT_ITEMS and len(self._answers) > 1:
+                self._items -= len(self._answers.popitem(last=False)[1]) + _OVERHEAD_ITEMS
         return answer
