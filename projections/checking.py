@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import sys
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -48,7 +50,9 @@ def _checked_chunks(
     from multiprocessing import get_context
 
     pending: deque[tuple[list[Unchecked], Future[tuple[list[Checked], LedgerError | None]]]] = deque()
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=_start_worker)
+    # Forking spares each worker its imports, but is safe only with no other thread running.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(workers, get_context(method), initializer=_start_worker)
     try:
         for start, chunk in chunks:
             pending.append((chunk, pool.submit(_check_chunk, start, chunk, origin)))
