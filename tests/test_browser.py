@@ -78,6 +78,15 @@ def tamper(page, pattern, change):
     page.route(pattern, answer)
 
 
+def open_altered(page, path, true, false):
+    def answer(route):
+        response = route.fetch()
+        route.fulfill(response=response, body=response.text().replace(true, false))
+
+    page.route(f"**{path}", answer)
+    page.goto(path)
+
+
 def test_a_note_is_signed_shown_as_text_and_withdrawn_by_its_author_alone(page, browser, ledger, tmp_path):
     run, link = ledger.run(title=MARKUP), "https://example.invalid/?<b>"
     ledger.attest(run, body="Someone else's")
@@ -142,12 +151,22 @@ def test_a_refusal_is_explained_and_keeps_what_was_typed(browser, ledger):
         sign(page)
         expect(page.locator("#attest .result")).to_contain_text("whole nanoseconds")
         page.locator("[name=observed]").fill("")
-        page.locator("#attest [name=body]").fill("   ")
+        page.locator("#attest [name=body]").evaluate("(field) => (field.value = 'x'.repeat(2001))")
         page.locator("[name=author]").fill("Me")
         sign(page)
         expect(page.locator("#attest .result")).to_contain_text("body")
         expect(page.locator("[name=author]")).to_have_value("Me")
     assert ledger.view(run).counts.events == 1
+
+
+@pytest.mark.parametrize("button", ["Sign and publish", "Show the command"])
+def test_a_blank_note_is_stopped_in_the_form(page, ledger, button):
+    page.goto(f"/runs/{ledger.run()}")
+    fill_note(page, " \n ")
+    expect(page.locator("#attest [value=sign]")).to_be_visible()
+    page.locator("#attest").get_by_role("button", name=button).click()
+    expect(page.locator("#attest [name=body]:invalid")).to_be_focused()
+    expect(page.locator("#attest .result")).to_be_empty()
 
 
 def test_trying_again_after_a_lost_answer_files_the_note_once(browser, ledger):
@@ -191,7 +210,7 @@ def test_verify_checks_a_run_and_an_event(page, ledger, eventful):
         expect(result).to_contain_text(finding)
     for index, finding in (
         (1, "is the one that the signer's key signed"),
-        (ledger.history(eventful)[1].index, "erased"),
+        (ledger.history(eventful)[1].index, "text and signature cannot be checked"),
     ):
         page.goto(f"/log/{index}")
         expect(verify(page)).to_contain_text(finding)
@@ -254,13 +273,44 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
     ],
 )
 def test_verify_fails_on_a_tampered_page(page, eventful, true, false, complaint):
-    def answer(route):
-        response = route.fetch()
-        route.fulfill(response=response, body=response.text().replace(true, false))
-
-    page.route(f"**/runs/{eventful[7:]}", answer)
-    page.goto(f"/runs/{eventful[7:]}")
+    open_altered(page, f"/runs/{eventful[7:]}", true, false)
     expect(verify(page)).to_contain_text(complaint)
+
+
+def test_verify_fails_on_a_shown_statement_whose_payload_is_withheld(page, ledger):
+    event = ledger.attest(ledger.run(), body="What was said").event
+    tamper(page, "**/v1/events/*", lambda reply: reply.update(payload=None))
+    open_altered(page, f"/events/{event[7:]}", "What was said", "A forgery")
+    result = verify(page)
+    expect(result).to_contain_text("Verification failed")
+    expect(result).to_contain_text("gave no payload")
+
+
+def test_verify_names_the_events_that_the_page_does_not_list(page, ledger):
+    run, runner = ledger.run(), ledger.runner("unlisted", "u1")
+    ledger.rerun(run, runner)
+    retraction = ledger.retract(run)
+    open_altered(page, f"/runs/{run[7:]}", f'data-event="{retraction.event}"', "hidden")
+    expect(verify(page)).to_contain_text(f"does not list 1 event of this run: run.retracted (event {retraction.index})")
+    voiding = ledger.revoke(runner, 0)
+    ledger.revoke(ledger.runner("unrelated", "u2"), 0)
+    for _ in range(2):
+        ledger.attest(run)
+    expect(verify(page)).to_contain_text(f"key.revoked (event {voiding.index}), attestation.filed (2 events).")
+
+
+def test_verify_misses_nothing_on_a_paged_or_pinned_timeline(page, ledger):
+    run, runner = ledger.run(), ledger.runner("paged", "p1")
+    ledger.rerun(run, runner)
+    ledger.revoke(runner, ledger.size)
+    middle = [ledger.attest(run) for _ in range(30)][10].index
+    ledger.revoke(runner, 1)
+    ledger.revoke(runner, 0)
+    for query in ("", f"?events={middle}", f"?at={middle}", f"?at={middle}&events={middle + 5}"):
+        page.goto(f"/runs/{run}{query}")
+        result = verify(page)
+        expect(result).to_contain_text("The proofs hold")
+        expect(result).not_to_contain_text("does not list")
 
 
 def test_verify_fails_where_the_log_itself_vouches_for_a_forged_event(page, ledger):

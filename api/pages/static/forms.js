@@ -15,9 +15,12 @@ export function offerSigning(form) {
   const { type, done } = FORMS[form.dataset.sign];
   const box = form.querySelector(".result");
   form.addEventListener("submit", (event) => {
+    // To the browser, white space alone fills a required field.
+    for (const field of form.querySelectorAll("input, textarea")) field.value = field.value.trim();
+    if (!form.reportValidity()) return event.preventDefault();
     if (event.submitter?.value === "command") return;
     event.preventDefault();
-    const filled = [...new FormData(form)].map(([name, text]) => [name, text.trim()]).filter(([, text]) => text);
+    const filled = [...new FormData(form)].filter(([, text]) => text);
     const { verb, observed, ...members } = Object.fromEntries(filled);
     if (observed && !(members.observedNs = parseDurationNs(observed))) {
       form.elements.observed.focus();

@@ -23,9 +23,10 @@ export function offerVerification(form) {
       tell(box, "working", "Checking…");
       try {
         const progress = (done, all) => tell(box, "working", "Checking…", `${done} of ${counted(all, "event")}`);
-        const { findings, receipt } = await check(form.dataset.subject, logKey, progress);
+        const { findings, caveat, receipt } = await check(form.dataset.subject, logKey, progress);
         const whose = given ? "the log key that you gave, " : "this page's own log key, which is yours to compare: ";
         tell(box, "passed", "✓ The proofs hold.", "", element("ul", {}, ...findings.map((text) => element("li", {}, text))));
+        if (caveat) box.firstChild.after(element("p", {}, element("strong", {}, caveat)));
         box.append(element("p", {}, `Checked against ${whose}`, element("code", {}, logKey.text)));
         if (receipt) box.append(receiptLink(receipt));
       } catch (error) {
@@ -45,7 +46,8 @@ async function checkEvent(id, logKey) {
     ensure(shown && canonical(JSON.parse(shown.textContent)) === canonical(statement), "This page shows another statement than was signed.");
     findings.push("The statement on this page is the one that the signer's key signed, and it agrees with its leaf.");
   } else {
-    findings.push("Its text is erased, so its signature cannot be checked. Verify the run to check the redaction.");
+    ensure(!shown, "This page shows a statement for which the ledger gave no payload. If it was erased just now, reload the page.");
+    findings.push("This event is erased, so its text and signature cannot be checked. Verify the run to check the redaction.");
   }
   return { findings, receipt };
 }
@@ -70,7 +72,37 @@ async function checkRun(run, logKey, progress) {
     ...(erased ? [`${counted(erased, "erased event")}, each named by a later redaction.`] : []),
     scope,
   ];
-  return { findings };
+  return { findings, caveat: describeUnlisted(unlisted(historyOf(run, events))) };
+}
+
+/** The leaves that belong on a run's timeline: its own, and each revocation that was the first to void a result. */
+function historyOf(run, events) {
+  const own = events.map(({ leaf }) => leaf).filter((leaf) => leaf.subject === run);
+  const revocations = events.filter(({ leaf }) => leaf.type === "key.revoked");
+  const voids = (result) => ({ leaf, statement }) =>
+    leaf.subject === result.signer && (statement.predicate.distrustFrom ?? Infinity) <= result.index;
+  const results = own.filter((leaf) => leaf.type === "rerun.completed");
+  return [...own, ...new Set(results.flatMap((result) => revocations.find(voids(result))?.leaf ?? []))];
+}
+
+/** Only within the stretch of the log that this page of the timeline stands for. */
+function unlisted(history) {
+  const listed = new Set([...document.querySelectorAll("#timeline [data-event]")].map((item) => item.dataset.event));
+  const bound = (url, name) => Number(new URL(url).searchParams.get(name));
+  const older = document.querySelector("#timeline [rel=next]");
+  const start = older ? bound(older.href, "events") : 0;
+  const end = Math.min(...["at", "events"].map((name) => bound(location.href, name) || Infinity));
+  return history.filter(({ event, index }) => start <= index && index < end && !listed.has(event));
+}
+
+/** By type, so that a flood of notes cannot bury a retraction. */
+function describeUnlisted(leaves) {
+  if (!leaves.length) return null;
+  const named = [...new Set(leaves.toSorted((a, b) => a.index - b.index).map(({ type }) => type))].map((type) => {
+    const alike = leaves.filter((leaf) => leaf.type === type);
+    return `${type} (${alike.length === 1 ? `event ${alike[0].index}` : counted(alike.length, "event")})`;
+  });
+  return `But this page does not list ${counted(leaves.length, "event")} of this run: ${named.join(", ")}. Reload it, in case it is out of date.`;
 }
 
 async function checkDigests(shown, run) {
