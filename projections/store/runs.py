@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
-from ledger.errors import LedgerError
+from ledger.errors import LedgerError, Refusal
 from ledger.store.sql import Query, Record, among, has_prefix
 from projections import views
 from projections.rows import CohortRow, HistoryRow, RunRow
@@ -21,6 +21,8 @@ from projections.store.cohorts import find_cohort, ranks_of
 from projections.store.reading import Reading, paged, start_of
 
 _WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+# Pages print "Run 01a0352a", and people paste all of it.
+_RUN_LABEL = re.compile(r"\A\s*run\s+(?=[0-9a-f]{8})", re.IGNORECASE)
 _MAX_WORDS: Final = 12
 # A word with fewer matches than this narrows a search more than scanning the runs in order would.
 _RARE: Final = 2000
@@ -58,7 +60,7 @@ _decode_card = msgspec.json.Decoder(Card).decode
 
 
 class RunFilter(msgspec.Struct, frozen=True):
-    """`q` matches the starts of words, all of them. `hardware` matches whole words."""
+    """`q` matches the starts of words, all of them, or names a cohort. `hardware` matches whole words."""
 
     q: str | None = None
     source: str | None = None
@@ -91,10 +93,12 @@ def run_views(reading: Reading, names: Sequence[str]) -> list[views.RunView | Le
 
 
 def run_page(reading: Reading, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
-    words = list(dict.fromkeys(words_of(wanted.q or "")))[:_MAX_WORDS]
+    words = list(dict.fromkeys(words_of(_RUN_LABEL.sub("", wanted.q or ""))))[:_MAX_WORDS]
     if wanted.q and wanted.q.strip() and not words:
         return views.Page([])
-    candidates = _candidates(reading, wanted, words)
+    named = _named_as_cohort(reading, words[0]) if len(words) == 1 else []
+    words = [] if named else words
+    candidates = _candidates(reading, wanted, words, named)
     filters = {
         "indexes": candidates,
         "source": wanted.source and storable(wanted.source),
@@ -123,10 +127,10 @@ def totals(reading: Reading) -> views.Totals:
     return views.Totals({level: levels[level] for level in LEVELS}, counts["source"], counts["hardware"])
 
 
-def _candidates(reading: Reading, wanted: RunFilter, words: list[str]) -> set[int] | None:
+def _candidates(reading: Reading, wanted: RunFilter, words: list[str], named: list[Record]) -> set[int] | None:
     """The runs that the selective filters leave, or None if no filter is selective."""
     session = reading.session
-    narrowed = []
+    narrowed: list[Sequence[Record]] = [named] if named else []
     for word in sorted(words, key=len, reverse=True):
         if len(matches := session.rows(_TERM_MATCHES, word=word)) < _RARE:
             narrowed.append(matches)
@@ -138,6 +142,15 @@ def _candidates(reading: Reading, wanted: RunFilter, words: list[str]) -> set[in
     if wanted.level in LEVELS[2:]:
         narrowed.append(session.rows(_RAISED, size=reading.size))
     return set.intersection(*({row[0] for row in rows} for rows in narrowed)) if narrowed else None
+
+
+def _named_as_cohort(reading: Reading, word: str) -> list[Record]:
+    """If the word names a cohort: its runs, and any that the same digits find as a word."""
+    try:
+        cohort = find_cohort(reading, word)
+    except Refusal:
+        return []
+    return [*reading.session.rows(_IN_COHORT, cohort=cohort.id), *reading.session.rows(_TERM_MATCHES, word=word)]
 
 
 @lru_cache(maxsize=256)
