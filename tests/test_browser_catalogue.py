@@ -53,7 +53,11 @@ def test_a_run_page_says_what_the_saved_page_says(browser, url, name):
 def test_a_run_without_its_workload_and_implementation_still_reads_well(browser, url):
     with visit(browser, url, java_script_enabled=False) as page:
         page.goto(f"/runs/{shared.PAGES['kernelbench-matmul-diagonal']}")
-        for said in ("implementationPyTorch eager", "workloadMatmul with diagonal", "no implementation or workload"):
+        for said in (
+            "implementationPyTorch eager",
+            "workloadMatmul with diagonal",
+            "implementation and workload manifests",
+        ):
             expect(page.locator("#identity")).to_contain_text(said)
         expect(page.locator("#measurements")).to_contain_text("confidence953.697 ms to 3.703 ms")
 
@@ -62,7 +66,7 @@ def test_search_open_compare_note_and_verify(browser, url):
     with visit(browser, url) as page:
         page.goto("/")
         expect(page.locator(".totals")).to_contain_text("175 reproducible")
-        for query in ("SF Tensor multimodal rotary", SOL_7003[7:17], "submission/7003", "01a0352a"):
+        for query in ("SF Tensor multimodal rotary", SOL_7003[7:17], "submission/7003", "Run 01a0352a"):
             page.get_by_role("searchbox").fill(query)
             with page.expect_navigation():
                 page.keyboard.press("Enter")

@@ -134,8 +134,8 @@ def test_bibtex_holds_a_title_as_text(served, story):
 
 def test_the_plot_keeps_controlled_and_community_points_apart(served):
     run, runner = served.run(**own_cohort("plot")), served.runner("plot", "p1")
-    served.rerun(run, runner, 1040)
     served.rerun(run, runner, 920)
+    served.rerun(run, runner, 1040)
     served.attest(run, observed_ns=1000)
     elements = page_of(served, run).elements
     marks = [
@@ -145,10 +145,32 @@ def test_the_plot_keeps_controlled_and_community_points_apart(served):
     ]
     band = next(attributes for _, attributes in elements if attributes.get("class") == "band")
     start, width = float(band["x"][:-1]), float(band["width"][:-1])
-    diverged, confirmed, note = marks
+    confirmed, diverged, note = marks
     assert diverged[:2] == ("path", "controlled against") and diverged[2] < start
     assert confirmed[:2] == ("path", "controlled") and 50 < confirmed[2] < start + width
     assert note == ("circle", "community", 50)
+
+
+def test_a_wild_note_does_not_stretch_the_axis_of_the_reruns(served):
+    run = served.run(**own_cohort("outlier"))
+    served.attest(run, observed_ns=1400)
+    assert "+50%" in page_of(served, run).text
+    served.rerun(run, served.runner("outlier", "o1"), 1010)
+    page = page_of(served, run)
+    assert "+10%" in page.text and "+50%" not in page.text and page.values("class").count("beyond") == 1
+
+
+def test_the_plot_marks_reruns_that_do_not_count(served):
+    run, runner = served.run(**own_cohort("void")), served.runner("void", "v1")
+    served.rerun(run, runner, 1010)
+    served.rerun(run, runner, 1200)
+    served.rerun(run, runner, 1020, status="incomplete_evidence")
+    served.rerun(run, runner, 1030)
+    page = page_of(served, run)
+    marks = [name for name in page.values("class") if name.startswith("controlled")]
+    assert marks == ["controlled", "controlled void", "controlled against", "controlled void"]
+    for said in ("inconclusive, does not count", "confirmed, no longer counts", "one that does not count. Left"):
+        assert said in page.text
 
 
 def pages_from(served, path, anchor):
@@ -185,6 +207,81 @@ def test_a_cohort_is_paged_in_rank_order_and_compared_with_its_first(served):
     assert pages[0].values("class").count("record") == 30 and "+17.06%" in pages[1].text
     assert "+17.06% from B's, so A is slower" in read(served, f"/compare?a={runs[0]}").text
     assert "These runs differ in workload" in read(served, f"/compare?a={runs[0]}&b={served.run()}").text
+
+
+def test_a_later_page_of_a_ranking_is_of_the_past_only_when_asked(served):
+    runs = [served.run(3000 + step, **own_cohort("long")) for step in range(PAGE_ITEMS + 1)]
+    path, size = f"/cohorts/{served.view(runs[0]).cohort.id}", served.size
+    (second,) = read(served, path).values("href", rel="next")
+    served.run(1, **own_cohort("long"))
+    page = read(served, second)
+    assert page.values("value", name="a") == [runs[-1][7:]] and f"#{PAGE_ITEMS + 1}" in page.text
+    assert "past" not in page.values("id") and not [link for link in page.values("href") if "at=" in link]
+    _, pinned = pages_from(served, f"{path}?at={size}", "#ranking")
+    assert "past" in pinned.values("id") and f"/runs/{runs[-1][7:]}?at={size}" in pinned.values("href")
+
+
+def test_the_first_of_a_cohort_is_compared_with_the_next(served):
+    first = served.run(1000, **own_cohort("leader"))
+    assert "no other ranked run" in read(served, f"/compare?a={first}").text
+    second = served.run(2000, **own_cohort("leader"))
+    assert read(served, f"/compare?a={first}").values("value", name="b") == [second]
+
+
+def test_only_a_duration_is_better_when_lower(served):
+    for unit, lower in (("ms", True), ("tokens_s", False)):
+        run = served.run(None, measurements=m.measured(5, unit), **own_cohort("units"))
+        assert ("Lower is better" in read(served, f"/cohorts/{served.view(run).cohort.id}").text) is lower
+
+
+def test_only_a_filtered_list_is_headed_as_matching(served, story):
+    for query, matching in {"cursor=1": False, "cursor=999999": False, "cursor=1&level=reported": True}.items():
+        text = read(served, f"/?{query}").text
+        assert ("Matching runs" in text) is matching and "No run matches" not in text and "no runs yet" not in text
+
+
+def test_search_takes_a_run_id_and_a_comparison_key_as_they_are_printed(served):
+    workload = {"workloadDigest": served.ingest(m.workload(77))}
+    row_id = p.Source(slug="somewhere", upstream_id="01a0352a-0000-7000-8000-000000000000")
+    first, second = served.ingest(m.run(1000, title="Sought", **workload), source=row_id), served.run(2000, **workload)
+    key = formats.shortened(served.view(first).cohort.comparison_key)
+
+    def found(**query):
+        links = read(served, "/", params=query).values("href")
+        return [f"sha256:{link[6:]}" for link in links if link.startswith("/runs/")]
+
+    assert found(q="Run 01a0352a") == found(q=f"run {first[7:19]}") == found(q=key, source="somewhere") == [first]
+    assert found(q=key) == [first, second]
+    assert found(q=key, level="verified") == found(q="0123456789abcdef") == []
+
+
+def test_a_run_ingested_without_a_source_credits_the_one_it_names(served):
+    run = served.run(sourceNative={"source": "kernelbench", "benchmark": "b"}, **own_cohort("credit"))
+    cohort = served.view(run).cohort.id
+    for path in (
+        f"/runs/{run}",
+        f"/cohorts/{cohort}",
+        f"/?q={run}",
+        f"/log/{served.size - 1}",
+        f"/compare?a={run}&b={run}",
+    ):
+        assert "Results by KernelBench (MIT)." in read(served, path).text
+    assert page_of(served, run).block("citation").startswith("KernelBench. ")
+
+
+def test_a_catalogue_manifest_is_not_credited_as_a_result_by_kernelindex(served):
+    served.ingest(m.workload(78), source=p.Source(slug="kernelindex"))
+    text = read(served, f"/log/{served.size - 1}").text
+    assert "comes from KernelIndex's catalogue, which holds results by NVIDIA SOL-ExecBench;" in text
+    assert "Results by" not in text
+
+
+def test_the_log_says_what_kind_of_thing_each_event_is_about(served):
+    workload, runner, stranger = served.ingest(m.workload(79)), served.runner("named", "n1"), PrivateKey.generate()
+    served.revoke(stranger, by=stranger)
+    text = read(served, "/events").text
+    assert f"WorkloadCase {workload[7:19]}" in text and f"runner key {runner.id[7:27]} named-n1" in text
+    assert text.count(f"community key {stranger.id[7:27]}") == 2
 
 
 def test_the_queues_filter_by_state(served):
@@ -239,6 +336,11 @@ def test_the_reference_lists_every_operation_and_links_only_to_what_it_defines(s
 )
 def test_a_pages_error_is_a_page(served, path, status, code):
     assert code in read(served, path, status).text
+
+
+@pytest.mark.parametrize("at", ["2026-12-25", "", "0"])
+def test_a_bad_at_is_explained(served, at):
+    assert "at: must be a log size" in read(served, f"/events?at={at}", 422).text
 
 
 def test_the_api_keeps_problem_documents_even_for_a_browser(served):

@@ -1,10 +1,11 @@
 """A citation that pins a run's digest and the log size at which it was read."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Final, NamedTuple
 
 from api.pages import formats
-from api.pages.sources import credits_of
+from api.pages.sources import Credit
 from projections.views import RunView
 
 # BibTeX counts braces even after a backslash, so those become commands.
@@ -34,10 +35,10 @@ class Citation(NamedTuple):
     bibtex: str
 
 
-def cite(run: RunView, *, origin: str, url: str, accessed: date) -> Citation:
+def cite(run: RunView, credits: Sequence[Credit], *, origin: str, url: str, accessed: date) -> Citation:
     permalink = f"{url}/runs/{formats.bare(run.digest)}?at={run.at}"
     title = " ".join((run.identity.title or run.identity.name).split())
-    sources = [credit.name for credit in credits_of([run])]
+    sources = [credit.name for credit in credits]
     pinned = f"Run {run.digest}; evidence {verdict_words(run)} at log size {run.at}"
     publisher = f"KernelIndex Ledger ({origin})"
     fields = {

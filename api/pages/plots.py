@@ -12,9 +12,10 @@ from projections.rules.verdicts import deviation
 from projections.views import AttestationView, RecordRun, RerunView
 
 _MAX_RERUNS: Final = 12
-# The narrowest that holds every point is used. A stranger's wild figure must not squeeze the reruns into a line.
+# The narrowest that reaches far enough is used.
 _SPANS: Final = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
-_MARGIN: Final = 3
+# Room for an arrow beyond the end of the axis, even on a phone.
+_MARGIN: Final = 6
 # A manifest may name the year 0, which `datetime` cannot hold.
 _EARLIEST: Final = "0001-01-01T00:00Z"
 _RECORDS_TOP, _RECORDS_HEIGHT = 24, 170
@@ -34,6 +35,15 @@ class RerunMark(NamedTuple):
     x: float | None
     # −1 or 1 where the value lies beyond that end of the axis.
     beyond: int
+
+    @property
+    def void(self) -> str | None:
+        """Words for a result that has no effect on the evidence."""
+        if self.rerun.voided:
+            return "voided"
+        if self.rerun.verdict == "inconclusive":
+            return "does not count"
+        return "no longer counts" if self.rerun.verdict == "confirmed" and not self.rerun.counts else None
 
 
 class NoteMark(NamedTuple):
@@ -72,8 +82,9 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
         for note in notes
         if not note.withdrawn and (off := deviation(note.observed_ns, reported_ns)) is not None
     ]
-    offsets = [off for _, off in measured] + [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
-    reach = max(map(abs, offsets), default=_SPANS[1])
+    # A stranger's wild figure must not squeeze the reruns into a line.
+    controlled = [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
+    reach = max(map(abs, controlled or [off for _, off in measured]), default=_SPANS[1])
     span = next((span for span in _SPANS if span > reach), _SPANS[-1])
 
     def place(off: float) -> float:

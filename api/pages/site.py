@@ -49,9 +49,17 @@ class Site(msgspec.Struct, frozen=True):
 
 
 async def show(
-    request: AnyRequest, template: str, gather: Callable[[Reading, Site], Context], at: int | None = None
+    request: AnyRequest,
+    template: str,
+    gather: Callable[[Reading, Site], Context],
+    at: int | None = None,
+    *,
+    cursor_size: int | None = None,
 ) -> Html:
-    """Read and render off the event loop. Everything on the page is as of one log size."""
+    """Read and render off the event loop. Everything on the page is as of one log size.
+
+    A cursor may fix that size, but only `at` makes this a page of the past.
+    """
     service = service_of(request)
     node, url, query = service.node, _public_url(request), dict(request.query_params.items())
     path = "/" + request.scope["path"].lstrip("/")
@@ -66,11 +74,11 @@ async def show(
             query=query,
             size=reading.size,
             present_size=reading.head.size,
-            at=at,
+            at=reading.size if at else None,
         )
         return render(template, {"site": site, **gather(reading, site)})
 
-    return Response(await service.read(read, at), media_type="text/html", headers=PAGE_HEADERS)
+    return Response(await service.read(read, cursor_size or at), media_type="text/html", headers=PAGE_HEADERS)
 
 
 def _public_url(request: AnyRequest) -> str:

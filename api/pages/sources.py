@@ -1,11 +1,16 @@
 """Credit for the sources of results, and their own figures in their own notation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
+import msgspec
+
 from projections.rules.listing import Card
+from projections.store import records
+from projections.store.reading import Reading
 from projections.views import RunView
 
+CATALOGUE: Final = "kernelindex"
 KERNELBENCH: Final = "kernelbench"
 SOL_EXECBENCH: Final = "sol-execbench"
 
@@ -32,16 +37,29 @@ _KNOWN: Final = {
         "https://mlcommons.org/benchmarks/inference-datacenter/",
         "Apache-2.0; MLPerf™ is a trademark of MLCommons",
     ),
-    "kernelindex": Credit("KernelIndex", "https://kernelindex.com"),
+    CATALOGUE: Credit("KernelIndex", "https://kernelindex.com"),
 }
+# The catalogue does not say which of these a manifest other than a run came from.
+IN_CATALOGUE: Final = [credit for slug, credit in _KNOWN.items() if slug != CATALOGUE]
 
 
 def credit_for(slug: str) -> Credit:
     return _KNOWN.get(slug) or Credit(slug)
 
 
-def credits_of(runs: Iterable[RunView | Card]) -> list[Credit]:
-    return [credit_for(slug) for slug in sorted({run.source.slug for run in runs if run.source})]
+def credits_of(reading: Reading, runs: Mapping[str, RunView | Card]) -> list[Credit]:
+    """The runs are by digest. One that was ingested without a source may still name its own."""
+    slugs = {run.source.slug for run in runs.values() if run.source}
+    if unsourced := [digest for digest, run in runs.items() if not run.source]:
+        slugs.update(_native_sources(reading, unsourced))
+    return [credit_for(slug) for slug in sorted(slugs)]
+
+
+def _native_sources(reading: Reading, runs: Sequence[str]) -> Iterator[str]:
+    for event in records.events_at(reading, [status.index for status in records.manifest_statuses(reading, runs)]):
+        spec = msgspec.json.decode(event.payload)["predicate"]["manifest"]["spec"] if event.payload else {}
+        if native := spec.get("sourceNative"):
+            yield native["source"]
 
 
 def headline_figures(metrics: Mapping[str, Any]) -> list[str]:

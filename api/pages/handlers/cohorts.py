@@ -11,6 +11,7 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
+from ledger.durations import NS_PER_UNIT
 from projections.rules.verdicts import deviation
 from projections.store import browsing, cohorts, runs
 from projections.store.reading import Reading
@@ -37,26 +38,27 @@ async def cohort_page(
             "cohort": cohort,
             "contested": {digest for digest in cards if reading.latest(digest).contested},
             "unit": unit,
+            "timed": unit in NS_PER_UNIT,
             "leader": leader,
             "behind": {run.digest: deviation(run.value, leader.value) for run in cohort.items if leader},
             "facts": RunFacts(reading, runs.run_view(reading, leader.digest)) if leader else None,
             "records": progression,
             "progress": plots.progress(progression.items, unit),
-            "credits": credits_of(cards.values()),
+            "credits": credits_of(reading, cards),
         }
 
-    return await show(request, "cohort.html", gather, cohorts.cursor_size(cursor) or at)
+    return await show(request, "cohort.html", gather, at, cursor_size=cohorts.cursor_size(cursor))
 
 
 @get("/compare")
 async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, at: At = None) -> Html:
-    """Without `b`, the run `a` is compared with the first of its cohort."""
+    """Without `b`, the run `a` is compared with the best other run of its cohort."""
 
     def gather(reading: Reading, _: Site) -> Context:
         first = runs.run_view(reading, a.strip()) if a else None
-        other = b.strip() if b else first and _leader(reading, first)
+        other = b.strip() if b else first and _best_rival(reading, first)
         if not first or not other:
-            return {"pair": None, "a": a or "", "b": b or ""}
+            return {"pair": None, "a": a or "", "b": b or "", "alone": first is not None}
         second = runs.run_view(reading, other)
         comparable = bool(first.cohort and second.cohort and first.cohort.id == second.cohort.id)
         values = [run.primary.value if run.primary and comparable else None for run in (first, second)]
@@ -70,15 +72,15 @@ async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, 
                 term for term in _SHARED_TERMS if first.identity.digests.get(term) != second.identity.digests.get(term)
             ],
             "sections": _side_by_side(RunFacts(reading, first), RunFacts(reading, second)),
-            "credits": credits_of([first, second]),
+            "credits": credits_of(reading, {first.digest: first, second.digest: second}),
         }
 
     return await show(request, "compare.html", gather, at)
 
 
-def _leader(reading: Reading, run: RunView) -> str | None:
-    ranked = cohorts.cohort_page(reading, run.cohort.id, 1, None).items if run.cohort else []
-    return ranked[0].digest if ranked else None
+def _best_rival(reading: Reading, run: RunView) -> str | None:
+    ranked = cohorts.cohort_page(reading, run.cohort.id, 2, None).items if run.cohort else []
+    return next((each.digest for each in ranked if each.digest != run.digest), None)
 
 
 def _side_by_side(first: RunFacts, second: RunFacts) -> dict[str, list[tuple[str, str, str]]]:

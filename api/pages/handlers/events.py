@@ -12,7 +12,7 @@ from api.pages.facts import flattened
 from api.pages.formats import bare
 from api.pages.handlers.parameters import Before
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import credit_for, credits_of
+from api.pages.sources import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.service import service_of
@@ -21,7 +21,7 @@ from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
 from projections.store import browsing, histories, records
 from projections.store.reading import Reading, only
-from projections.views import EventView, RerunView
+from projections.views import EventView, RerunView, key_view
 
 # Shown elsewhere on the page, or too large for a list of facts.
 _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
@@ -39,7 +39,7 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
         statement = None if event.payload is None else msgspec.json.decode(event.payload)
         predicate = statement["predicate"] if statement else {}
         about = describe_events(reading, [event])
-        source = [credit_for(predicate["source"]["slug"])] if "source" in predicate else []
+        slug = predicate["source"]["slug"] if "source" in predicate else None
         return {
             **about,
             "event": event,
@@ -50,7 +50,7 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
             "rerun": _rerun_of(reading, event),
             "marks": reading.state.marks[event.index],
             "changes": records.level_changes(reading, event.index),
-            "credits": about["credits"] or source,
+            **({} if about["cards"] else _manifest_credits(slug)),
         }
 
     return await show(request, "event.html", gather, at)
@@ -77,11 +77,26 @@ def event_list(reading: Reading, limit: int, before: int | None = None) -> Conte
 
 
 def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Context:
-    """What a list of events needs beyond their leaves: the runs that they are about, and their signers' roles."""
+    """What a list of events needs beyond their leaves: what they are about, and their signers' roles."""
     cards = browsing.cards(reading, {event.subject for event in events})
-    reading.state.keys.prefetch(event.signer for event in events)
-    roles = {event.index: reading.role_at(event.signer, event.index) for event in events}
-    return {"events": events, "cards": cards, "roles": roles, "credits": credits_of(cards.values())}
+    others = list({event.subject for event in events} - cards.keys())
+    kinds = {status.digest: status.kind for status in records.manifest_statuses(reading, others)}
+    key_ids = [subject for subject in others if subject not in kinds]
+    reading.state.keys.prefetch([*key_ids, *(event.signer for event in events)])
+    return {
+        "events": events,
+        "cards": cards,
+        "kinds": kinds,
+        "keys": {key_id: key_view(row) for key_id in key_ids if (row := reading.state.keys[key_id])},
+        "roles": {event.index: reading.role_at(event.signer, event.index) for event in events},
+        "credits": credits_of(reading, cards),
+    }
+
+
+def _manifest_credits(slug: str | None) -> Context:
+    if slug == CATALOGUE:
+        return {"catalogue": credit_for(slug), "credits": IN_CATALOGUE}
+    return {"credits": [credit_for(slug)] if slug else []}
 
 
 def _rerun_of(reading: Reading, event: EventView) -> RerunView | None:

@@ -30,20 +30,22 @@ async def home_page(
     at: At = None,
 ) -> Html:
     wanted = runs.RunFilter(q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort)
-    searching = any((q, source, level, hardware, cohort, cursor))
+    searching = any((q, source, level, hardware, cohort))
+    opening = not (searching or cursor)
 
     def gather(reading: Reading, _: Site) -> Context:
-        found = runs.run_page(reading, wanted, PAGE_ITEMS if searching else _OPENING_RUNS, cursor)
+        found = runs.run_page(reading, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
         totals = runs.totals(reading)
-        recent = event_list(reading, 0 if searching else _RECENT_EVENTS)
+        recent = event_list(reading, _RECENT_EVENTS if opening else 0)
         return {
             **recent,
             "wanted": wanted,
             "searching": searching,
+            "opening": opening,
             "found": found,
             "totals": totals,
             "source_names": {slug: credit_for(slug).name for slug in sorted(totals.sources) if slug},
-            "credits": credits_of([*found.items, *recent["cards"].values()]),
+            "credits": credits_of(reading, {run.digest: run for run in found.items} | recent["cards"]),
         }
 
     return await show(request, "home.html", gather, at)

@@ -88,7 +88,7 @@ async def reference_page(request: AnyRequest) -> Html:
 
 def _with_runs(reading: Reading, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
     cards = browsing.cards(reading, {item.run for item in queue.items})
-    return {"queue": queue, "cards": cards, "credits": credits_of(cards.values())}
+    return {"queue": queue, "cards": cards, "credits": credits_of(reading, cards)}
 
 
 ROUTES: list[Any] = [keys_page, key_page, reruns_page, reports_page, reference_page]

@@ -34,11 +34,12 @@ async def run_page(
 
     def gather(reading: Reading, site: Site) -> Context:
         run = runs.run_view(reading, digest)
+        credits = credits_of(reading, {run.digest: run})
         return {
             "run": run,
             "facts": RunFacts(reading, run),
-            "credits": credits_of([run]),
-            "citation": cite(run, origin=site.origin, url=site.url, accessed=now().date()),
+            "credits": credits,
+            "citation": cite(run, credits, origin=site.origin, url=site.url, accessed=now().date()),
             "kinds": get_args(AttestationKind),
             "reasons": get_args(ReportReason),
             **_replications(reading, run, notes),
@@ -70,7 +71,7 @@ async def command_page(request: AnyRequest, digest: Name) -> Html:
         run = runs.run_view(reading, digest)
         url = "URL-OF-A-WRITABLE-NODE" if site.read_only else site.url
         command = commands.command_for(verb, run.digest, form, url=url, log_key=site.log_key)
-        return {"run": run, "command": command, "credits": credits_of([run])}
+        return {"run": run, "command": command, "credits": credits_of(reading, {run.digest: run})}
 
     return await show(request, "command.html", gather)
 
