@@ -5,9 +5,8 @@ from pathlib import Path
 
 from cli.output import note, progress
 from ledger.errors import LedgerError, Unreadable
-from ledger.files.catalogue import is_catalogue
 from ledger.files.found import Found
-from ledger.files.reader import read_manifests
+from ledger.files.reader import is_bystander, read_manifests
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import Manifest
 
@@ -19,11 +18,11 @@ def manifests_in(names: Iterable[str]) -> list[Found]:
     for name in names:
         before, folder = len(found) + len(errors), Path(name).is_dir()
         for path in _files_under(Path(name)) if folder else [name]:
+            file = InputFile(path)
             try:
-                found += _in_file(InputFile(path))
+                found += read_manifests(file, progress)
             except LedgerError as error:
-                # A folder may also hold a README or a picture. A broken manifest in it is still an error.
-                if folder and error.code in ("NO_MANIFEST", "BINARY_FILE"):
+                if folder and is_bystander(file, error):
                     note(f"skipped {path}: it holds no manifest")
                 else:
                     errors.append(error)
@@ -41,13 +40,6 @@ def only_manifest(found: Iterable[Found], kind: str, file: str) -> Manifest:
     if len(matching) != 1:
         raise Unreadable("NOT_ONE_MANIFEST", file, f"must hold one {kind}, but holds {len(matching)}")
     return next(iter(matching.values()))
-
-
-def _in_file(file: InputFile) -> list[Found]:
-    if not is_catalogue(file.start()):
-        return read_manifests(file)
-    with progress(f"Reading {file.name}") as advance:
-        return read_manifests(file, lambda lines: advance(lines, 0))
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

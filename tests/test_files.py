@@ -38,6 +38,7 @@ spec:
 """ + "".join(
     f"  {name}: {json.dumps(value)}\n" for name, value in _SPEC.items() if name.endswith(("Digest", "Native"))
 )
+WRAPPED = "metadata:\n  name: typed\n  title: A title that the mail\nprogram wrapped\n"
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -107,6 +108,51 @@ def test_other_spellings_and_layouts(text):
     assert DIGEST in digests(text)
 
 
+OTHER = m.PROTOCOL.document
+OTHER_YAML = "".join(f"{name}: {json.dumps(value)}\n" for name, value in OTHER.items())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"# Two\n\n```yaml\n{YAML}```\n\nand then\n\n~~~yaml\n{OTHER_YAML}~~~\n",
+        f"note: both are mine\n```yaml\n{YAML}---\n{OTHER_YAML}```\n```\nrun: make bench\n```\n",
+        f"[Here](link) they are\n```yaml\n{YAML}```\n```json\n{json.dumps(OTHER, indent=2)}\n```",
+        f"{YAML}\nAnd its protocol:\n\n```json\n{json.dumps(OTHER)}\n```\n",
+        f"{YAML}---\n{json.dumps(OTHER)}\n",
+        f"{YAML}---\n{{{', '.join(OTHER_YAML.splitlines())}}}\n",
+        f"# was {json.dumps(m.WORKLOAD.document)}\n{YAML}---\n{OTHER_YAML}Thanks!\n",
+    ],
+    ids=range(7),
+)
+def test_every_manifest_in_a_text_is_read(text):
+    assert digests(text) == [DIGEST, m.PROTOCOL.digest]
+
+
+@pytest.mark.parametrize("line", ["`{}…`", "{}… Copy", "digest {}…", "| Digest | {} |", "external id 7003 {}…"])
+def test_a_pages_digest_is_checked_whatever_stands_around_it(line):
+    key = "comparison key `sha256:d57bd705f8f5c5f2…`\n"
+    text = PAGE.replace(f"{DIGEST[:30]}…", key + line.format(DIGEST[:30]))
+    assert DIGEST in digests(text) and DIGEST in digests(PAGE.replace(f"{DIGEST[:30]}…", key))
+    assert "DIGEST_MISMATCH" in kiledger("digest", "-", stdin=text.replace("197707", "197708"), code=1).err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{YAML}---\nnotes: mine\n",
+        json.dumps([{"notes": "mine"}, OTHER]),
+        lines([{"notes": "mine"}, OTHER]),
+        lines([OTHER, {"notes": "mine"}]),
+    ],
+    ids=range(4),
+)
+def test_a_foreign_document_among_manifests_is_an_error_even_in_a_folder(tmp_path, text):
+    (tmp_path / "good").write_text(BUNDLE)
+    (tmp_path / "mixed").write_text(text)
+    assert "NOT_A_MANIFEST" in kiledger("digest", tmp_path, code=2).err
+
+
 def test_a_no_break_space_inside_a_string_is_content():
     spaced = m.environment(product="NVIDIA\xa0B200")
     assert digests(json.dumps(spaced.document, ensure_ascii=False).replace(": ", ":\xa0")) == [spaced.digest]
@@ -127,6 +173,9 @@ def test_a_no_break_space_inside_a_string_is_content():
         ('{"kind": "BenchmarkRun",\n "spec": {},\n}', 2, "line ", "comma before a closing bracket"),
         ('{"kind": "BenchmarkRun",\n // mine\n "spec": {}}', 2, "line 2", "has a comment"),
         ('{"kind": "BenchmarkRun",\n “spec”: {}}', 2, "line 2", "curly quote"),
+        (YAML.replace("metadata:\n  name: typed\n", "") + WRAPPED, 2, "line 19", "indent it"),
+        (lines(CATALOGUE) + "Thanks!\n", 1, "line 2: is not a JSON object", "remove it"),
+        (lines(CATALOGUE) + '{"table": }\n', 1, "line 2: is not valid JSON", "value at column 11"),
         (BUNDLE[:500], 2, "line ", "stops before its end"),
         (PAGE.replace("197707", "197708"), 1, "Identity", "save the page again"),
         (PAGE + PAGE.replace("197707", "197708"), 2, "2 runs", "each page in a file of its own"),
@@ -147,15 +196,19 @@ def test_a_folder_may_hold_other_things_but_no_broken_manifest(tmp_path):
     for name, content in {
         "deeper/RUN.YML": YAML.encode(),
         "README.md": b"[![badge](badge.png)](about) Our results.",
+        "LISEZMOI": "Nos résultats".encode("latin-1"),
+        "HOWTO": b"To repeat this,\nrun: make bench\n",
+        "SUMS": DIGEST.encode(),
         "traces.jsonl": lines(suite_traces()).encode(),
         "badge.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
         "._RUN.YML": b"kind: [",
     }.items():
         (tmp_path / name).write_bytes(content)
     found = kiledger("digest", tmp_path, "--json")
-    assert ([item["digest"] for item in found.json["items"]], found.err.count("skipped")) == ([DIGEST], 3)
-    (tmp_path / "cut.json").write_text(BUNDLE[:500])
-    assert "cut.json" in kiledger("digest", tmp_path, code=2).err
+    assert ([item["digest"] for item in found.json["items"]], found.err.count("skipped")) == ([DIGEST], 6)
+    for broken in (BUNDLE[:100].encode(), PAGE.replace(BUNDLE, "").encode(), f"# é\n{YAML}".encode("latin-1")):
+        (tmp_path / "broken").write_bytes(broken)
+        assert "broken:" in kiledger("digest", tmp_path, code=2).err
 
 
 @each_way

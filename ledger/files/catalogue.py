@@ -13,13 +13,12 @@ from ledger import limits
 from ledger.errors import Invalid, LedgerError
 from ledger.events.predicates import Source
 from ledger.files.found import Found, read_bundle, require_digest
-from ledger.files.json_values import json_values
+from ledger.files.json_values import json_line, json_values
 from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import cohort_terms, comparison_key, workload_terms
 from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest, parse_manifest
 from ledger.shapes import convert
-from ledger.strict_json import parse_json
 
 CATALOGUE_SLUG: Final = "kernelindex"
 _OWN_DIGEST: Final = {
@@ -68,7 +67,7 @@ def _records(file: InputFile) -> Iterator[tuple[int, Any]]:
     """As exported, it is read line by line. An excerpt that was indented, fenced or made an array is read whole."""
     if re.match(rb'\{[ \t]*"', file.start()):
         for number, line in file.lines(limits.CATALOGUE_BYTES):
-            yield number, parse_json(line, f"line {number}")
+            yield number, json_line(line, number)
     else:
         for number, value in json_values(file.text()):
             yield from ((number, record) for record in (value if isinstance(value, list) else [value]))

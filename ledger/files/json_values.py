@@ -16,14 +16,17 @@ _STRING_OR_WEB_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|\xa0')
 _SCANNER = json.JSONDecoder(parse_int=str)
 
 
-def json_values(text: str) -> list[tuple[int, Any]]:
+def json_values(text: str, *, member: str | None = None) -> list[tuple[int, Any]]:
     """Each value with its first line. NaN and Infinity are let through, and `100.0` becomes `100`.
 
-    A value that starts and then breaks off is an error, never skipped as if it were a log line.
+    A value that starts and then breaks off is an error, never skipped as if it were a log line. Nor is an object
+    that has `member` skipped for having text before it on its line.
     """
     text = with_plain_spaces(text)
+    starts = re.compile(rf'{_START.pattern}|(?=\{{\s*"{member}"\s*:)', re.MULTILINE) if member else _START
     found, position, line = [], 0, 1
-    while start := (position and _NEXT_ON_LINE.match(text, position)) or _START.search(text, position):
+    while start := (position and _NEXT_ON_LINE.match(text, position)) or starts.search(text, position):
+        _require_absent(member, text[position : start.end()], line)
         line += text.count("\n", position, start.end())
         position = end_of_value(text, start.end(), line)
         try:
@@ -33,9 +36,29 @@ def json_values(text: str) -> list[tuple[int, Any]]:
         except LedgerError as error:
             raise error.within(f"line {line}") from None
         line += text.count("\n", start.end(), position)
+    _require_absent(member, text[position:], line)
     if not found and (opening := re.match(r"\s*(?=[{\[])", text)):
         end_of_value(text, opening.end(), 1)  # for its account of what is wrong
     return found
+
+
+def json_line(line: bytes, number: int) -> Any:
+    """One line of JSON Lines, where nothing else may stand."""
+    try:
+        return parse_json(line, f"line {number}")
+    except Malformed as error:
+        why = error.why.replace(" at line 1 column ", " at column ")
+        if not line.lstrip().startswith(b"{"):
+            why = "is not a JSON object, as every line of this file must be; remove it, or copy the whole row"
+        raise Malformed(error.code, error.where, why) from None
+
+
+def is_one_value(text: str) -> bool:
+    try:
+        _SCANNER.decode(with_plain_spaces(text))
+    except (json.JSONDecodeError, RecursionError):
+        return False
+    return True
 
 
 def with_plain_spaces(text: str) -> str:
@@ -50,6 +73,12 @@ def end_of_value(text: str, start: int, line: int) -> int:
         raise Unreadable("MALFORMED_JSON", f"line {cause.lineno}", _explain(cause)) from None
     except RecursionError:
         raise too_deep(f"line {line}") from None
+
+
+def _require_absent(member: str | None, skipped: str, line: int) -> None:
+    if member and (stray := re.search(rf'"{member}"\s*:', skipped)):
+        line += skipped.count("\n", 0, stray.start())
+        raise Unreadable("MALFORMED_JSON", f"line {line}", "has JSON after other text; start it on a line of its own")
 
 
 def _explain(cause: json.JSONDecodeError) -> str:

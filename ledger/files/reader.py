@@ -1,6 +1,8 @@
 """Reads the manifests out of any supported file."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
 from ledger.errors import Invalid, LedgerError, Unreadable
@@ -10,16 +12,23 @@ from ledger.files.catalogue import is_catalogue, read_catalogue
 from ledger.files.documents import BUNDLE_MEMBERS, SUBMISSION_MEMBERS, Documents, find_documents
 from ledger.files.found import Found, read_bundle, require_members
 from ledger.files.source import InputFile
-from ledger.manifests.manifest import RUN_KINDS, Manifest, parse_manifest
+from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
 from ledger.strict_json import child_path
 
 LOCAL_SLUG: Final = "local"
+_MANIFEST_MEMBERS: Final = ("apiVersion", "kind", "spec", "metadata")
+# Shows how many lines of a long file are done, and of how many; 0 is unknown.
+Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
-def read_manifests(file: InputFile, advance: Callable[[int], None] = lambda lines: None) -> list[Found]:
+def read_manifests(file: InputFile, progress: Progress = lambda label: nullcontext(lambda *_: None)) -> list[Found]:
     """Every manifest in the file, validated, with each digest that the file states checked."""
     try:
-        found = read_catalogue(file, advance) if is_catalogue(file.start()) else _read_documents(file)
+        if is_catalogue(file.start()):
+            with progress(f"Reading {file.name}") as advance:
+                found = read_catalogue(file, lambda lines: advance(lines, 0))
+        else:
+            found = _read_documents(file)
     except LedgerError as error:
         raise (error if error.where == file.name else error.within(file.name)) from None
     if not found:
@@ -28,8 +37,26 @@ def read_manifests(file: InputFile, advance: Callable[[int], None] = lambda line
     return found
 
 
+def is_bystander(file: InputFile, error: LedgerError) -> bool:
+    """Whether a file that could not be read is a README, a picture or the like, and not a broken manifest."""
+    if error.code in ("NO_MANIFEST", "BINARY_FILE"):
+        return True
+    try:
+        text = file.read().decode(errors="replace")
+    except LedgerError:
+        return False
+    # A manifest that was cut short may have lost its `apiVersion`, but not its kind as well.
+    sign = rf"(?i:api_?version)|kind\W{{1,9}}(?:{'|'.join(SPECS)})"
+    return not re.search(sign, text) and not page.has_headings(text)
+
+
 def _read_documents(file: InputFile) -> list[Found]:
     documents = find_documents(file.text())
+    if not documents.values and page.has_headings(documents.prose):
+        why = 'is a run page without its manifest; open "Show manifest" and save again'
+        raise Unreadable("MANIFEST_NOT_SHOWN", "", why)
+    if not any(_is_ours(value) for _, value in documents.values):
+        return []
     manifests: list[Manifest] = []
     for line, value in documents.values:
         try:
@@ -54,10 +81,6 @@ def _apply_page(documents: Documents, runs: list[Found]) -> None:
         lines = " and ".join(str(line) for line, _ in documents.values)
         why = f"this page holds {len(runs)} runs (from lines {lines}); save each page in a file of its own"
         raise Unreadable("SEVERAL_RUNS", "", why)
-    if not documents.values:
-        raise Unreadable(
-            "MANIFEST_NOT_SHOWN", "", 'is a run page without its manifest; open "Show manifest" and save again'
-        )
     for run in runs:
         page.check_page(documents.prose, run.manifest.digest)
         run.source = page.with_printed_source(documents.prose, run.source)
@@ -68,6 +91,13 @@ def _native(manifest: Manifest) -> dict[str, Any]:
     return native
 
 
+def _is_ours(value: Any) -> bool:
+    members = {*_MANIFEST_MEMBERS, *BUNDLE_MEMBERS, *SUBMISSION_MEMBERS}
+    return any(
+        isinstance(item, dict) and item.keys() & members for item in (value if isinstance(value, list) else [value])
+    )
+
+
 def _manifests_in(value: Any, where: str) -> Iterator[Manifest]:
     if isinstance(value, list) and not where:
         for position, item in enumerate(value):
@@ -75,14 +105,14 @@ def _manifests_in(value: Any, where: str) -> Iterator[Manifest]:
     elif not isinstance(value, dict):
         if where:
             raise Invalid("INVALID_FIELD", where, "must be a manifest object")
-    elif value.keys() & {"apiVersion", "kind", "spec", "metadata"}:
+    elif value.keys() & set(_MANIFEST_MEMBERS):
         yield parse_manifest(value, where)
     elif value.keys() & set(BUNDLE_MEMBERS):
         yield from read_bundle(value, where)
     elif value.keys() & set(SUBMISSION_MEMBERS):
         yield from _submission(value, where)
     else:
-        raise Unreadable("NO_MANIFEST", where, "is neither a manifest nor a bundle: it has no `kind` and no `run`")
+        raise Unreadable("NOT_A_MANIFEST", where, "is neither a manifest nor a bundle: it has no `kind` and no `run`")
 
 
 def _submission(bundle: dict[str, Any], where: str) -> Iterator[Manifest]:
