@@ -97,7 +97,66 @@ def test_several_solutions_or_repeats_are_listed_with_the_flag_that_chooses():
     twice = lines(suite_traces() + suite_traces(3))
     assert "(1: from line 1, 2: from line 4); choose with --repeat" in refusal(twice, SUITE).why
     assert [measured(twice, SUITE, repeat=number) for number in (1, 2)] == [4000, 12000]
-    assert read(twice, SUITE, repeat=3).status == "incomplete_evidence"
+    assert refusal(twice, SUITE, repeat=3).code == refusal(suite_traces(), SUITE, repeat=2).code == "NO_ENTRY"
+
+
+def named(traces):
+    return [each | {"workload": each["workload"] | {"uuid": f"case-{place}"}} for place, each in enumerate(traces)]
+
+
+@pytest.mark.parametrize("repeat", [None, 1, 2])
+@pytest.mark.parametrize("run", [SUITE, original(SUITE.run)], ids=["matched", "counted"])
+@pytest.mark.parametrize("form", [list, named])
+def test_an_aborted_harness_run_is_never_joined_to_the_next(run, repeat, form):
+    assert "more often than others" in refusal(form(suite_traces(9))[:2] + form(suite_traces()), run, repeat=repeat).why
+    assert measured(form(suite_traces(9)) + form(suite_traces()), run, repeat=2) == 4000
+
+
+def test_without_the_workload_a_repeated_case_is_not_a_suite():
+    bare, (first, second, third) = original(SUITE.run), named(suite_traces())
+    assert measured([first, second, third], bare) == measured(named([trace(1)] * 3), bare) == 4000
+    for traces in ([first] * 3, [first, second, second], [trace(1)] * 3):
+        assert refusal(traces, bare).code == refusal(traces, bare, repeat=1).code == "AMBIGUOUS_ENTRY"
+    assert "4 different cases" in refusal(named([trace(1)] * 4), bare).why
+
+
+def test_a_trace_without_axes_fits_no_case():
+    case = original(m.run(), m.WORKLOAD)
+    assert refusal([trace(1) | {"workload": {"axes": {}}}], case, problem="softmax").code == "NO_ENTRY"
+
+
+def test_a_trace_after_other_text_on_its_line_is_not_passed_over():
+    failed = trace(1, status="RUNTIME_ERROR")
+    assert measured("".join(f"12:00:01 INFO {lines([each])}" for each in suite_traces()), SUITE) == 4000
+    assert refusal(f"{lines(suite_traces())}retry: {json.dumps(failed)}", SUITE).code == "AMBIGUOUS_ENTRY"
+    reordered = json.dumps({"solution": "fast"} | failed)
+    assert "line 4: has JSON after other text" in str(refusal(f"{lines(suite_traces())}retry: {reordered}", SUITE))
+
+
+def test_an_array_among_other_output_is_a_log_line():
+    assert "must be the whole text" in refusal("shape:\n[4096, 4096]\ndone\n", PLAIN).why
+    assert measured('[4096, 4096]\n{"samplesNs": [1100]}\n', PLAIN) == measured("\n [\n1100\n]\n", PLAIN) == 1100
+
+
+@pytest.mark.parametrize("text", ["[3700, 3710]", "3700\n3710\n", '["3.7 ms", 4]', "[3700000000]"])
+def test_samples_with_no_unit_that_are_far_off_are_refused(text):
+    assert "over 100 times off the reported 3.7 ms" in refusal(text, KERNELBENCH).why
+
+
+def test_samples_with_a_unit_or_one_outlier_are_believed():
+    assert measured("3700 ns", KERNELBENCH) == measured({"samplesNs": [3700]}, KERNELBENCH) == 3700
+    assert measured([1000, 1000, 10**9], PLAIN) == 1000
+
+
+def test_a_stated_failure_stands_whatever_else_the_report_holds():
+    reading = read({"status": "COMPILE_ERROR", "note": "x" * 5000, "exitCode": 1, "samplesNs": None}, PLAIN)
+    assert (reading.status, len(reading.cause)) == ("compile_error", 1000)
+    assert read({"samplesNs": [1000], "note": "x" * 5000}, PLAIN).status == "passed"
+
+
+def test_a_source_check_of_traces_says_why_and_what_it_left_out():
+    cause, unchecked = check_source(lines(suite_traces()[1:]), "out", SUITE, Choice()).remarks
+    assert "lacks 1 of 3 cases" in cause and "unchecked: fast_1_total" in unchecked
 
 
 def test_without_the_workload_cases_are_counted_and_that_is_said():
@@ -214,6 +273,7 @@ def test_unreadable_results_name_the_place_and_the_cause(text, message):
         ("NVIDIA H100 NVL", {"product": "NVIDIA H100 SXM"}, False),
         ("NVIDIA A100-SXM4-40GB", {"product": "NVIDIA A100", "memoryBytes": 80 * 10**9}, False),
         ("NVIDIA A100-SXM4-80GB", {"product": "NVIDIA A100", "memoryBytes": 80 * 10**9}, True),
+        ("AMD Instinct MI300X VF", {"product": "AMD Instinct MI300X"}, True),
         ("NVIDIA L40S", {"product": "NVIDIA L4"}, False),
     ],
 )
@@ -234,7 +294,7 @@ def test_hardware_names(name, stated, same):
 )
 def test_a_result_takes_the_runs_metric_only_if_it_measured_that(spec, content, metric, value):
     run, digest = original(m.run(**spec)), m.fake_digest("x")
-    reading = read(content, run, problem="12")
+    reading = read({"samplesNs": content} if isinstance(content, list) else content, run, problem="12")
     completed = completed_rerun(
         reading, run, request=digest, environment=m.ENVIRONMENT, file_digest=digest, moment=now()
     )
@@ -274,6 +334,9 @@ def test_the_real_flashinfer_trace_gives_each_of_its_runs_and_no_other(real):
             found[size] = measured(text, run)
             assert check_source(text, "out", run, Choice()).differences == []
             assert "--solution" in refusal(text.replace("flashinfer_wrapper", "other"), run).why
+            assert "other workloads" in refusal(text.replace(run.run.metadata.name[-8:], "0" * 8), run).why
+            changed = check_source(text.replace('"speedup_factor":', '"speedup_factor":1'), "out", run, Choice())
+            assert [each.name for each in changed.figures if not each.same] == ["speedup_factor"]
         else:
             assert refusal(text, run).code == "NO_ENTRY"
     assert found == {6: 7667, 1: 7913, 34: 7891}

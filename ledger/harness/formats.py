@@ -7,11 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledger.errors import Invalid, LedgerError, Unreadable
-from ledger.files.json_values import json_values
+from ledger.files.json_values import is_one_value, json_values
 from ledger.harness import kernelbench, samples, traces
 from ledger.harness.reading import Choice, Original, Reading, listed
+from ledger.harness.results import reported_figure
 
-_EXPECTED = "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, or plain samples"
+_EXPECTED = (
+    "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
+    "or plain samples (a bare array must be the whole text)"
+)
 
 
 def read_result(text: str, name: str, original: Original, choice: Choice) -> Reading:
@@ -24,24 +28,38 @@ def read_result(text: str, name: str, original: Original, choice: Choice) -> Rea
 
 
 def _read(text: str, original: Original, choice: Choice) -> Reading:
-    values = json_values(text)
+    values = result_values(text)
     if found := traces_among(values):
         return traces.read_traces(found, original, choice)
+    reported = reported_figure(original.spec)
+    reported_ns = reported[1] if reported else None
     if not values and samples.is_sample_text(text):
-        return samples.read_text(text)
+        return samples.read_text(text, reported_ns)
     document = only_document(values, _EXPECTED)
     if kernelbench.is_baseline(document):
-        return kernelbench.read_baseline(document, original, choice)
+        return kernelbench.read_baseline(*kernelbench.baseline_entry(document, original, choice))
     if kernelbench.is_evaluation(document):
         return kernelbench.read_evaluation(document, original, choice)
     if samples.is_report(document):
         return samples.read_report(document)
     if isinstance(document, list) and not isinstance(document[0], dict):
-        return samples.read_array(document)
+        return samples.read_array(document, reported_ns)
     if isinstance(document, dict) and document.keys() & {"apiVersion", "run"}:
         why = "is a manifest, not a harness's result; `kiledger rerun submit` takes one as --result"
         raise Unreadable("UNKNOWN_FORMAT", "", why)
     raise unknown_format(_EXPECTED)
+
+
+def result_values(text: str) -> list[tuple[int, Any]]:
+    """Among other text, an array that holds no object is a log line, such as a tensor's shape."""
+    values = json_values(text, member="definition")
+    if len(values) == 1 and is_one_value(text):
+        return values
+    return [
+        (line, value)
+        for line, value in values
+        if isinstance(value, dict) or any(isinstance(item, dict) for item in value)
+    ]
 
 
 def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:

@@ -9,6 +9,7 @@ import msgspec
 from ledger.manifests.benchmarks import Hardware
 
 _BRANDS: Final = frozenset({"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"})
+_VIRTUAL_FUNCTION: Final = "VF"  # the same device, as a virtual machine sees it
 _FORM = re.compile(r"(PCIE|SXM|NVL|OAM)[0-9]*")
 _MEMORY = re.compile(r"([0-9]{1,4})GB")
 _MEMORY_TYPE = re.compile(r"HBM[0-9]*E?")
@@ -43,7 +44,7 @@ def _parse(name: str) -> _Device:
             device.form = form[1]
         elif memory := _MEMORY.fullmatch(word):
             device.memory_bytes = int(memory[1]) * 2**30
-        elif word not in _BRANDS and not _MEMORY_TYPE.fullmatch(word):
+        elif word not in _BRANDS and word != _VIRTUAL_FUNCTION and not _MEMORY_TYPE.fullmatch(word):
             device.model += word
     if device.model == "H100" and "HBM3" in words:  # the driver's name for the SXM part does not say SXM
         device.form = device.form or "SXM"

@@ -65,8 +65,7 @@ def baseline_entry(document: dict[str, Any], original: Original, choice: Choice)
     return key, None if entries[key] is None else convert(entries[key], Timings, key)
 
 
-def read_baseline(document: dict[str, Any], original: Original, choice: Choice) -> Reading:
-    key, timings = baseline_entry(document, original, choice)
+def read_baseline(key: str, timings: Timings | None) -> Reading:
     if timings is None:
         return Reading(BASELINE, key, INCOMPLETE, cause="the harness could not time this problem")
     return timed(BASELINE, key, timings)

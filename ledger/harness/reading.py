@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from typing import Final, Self, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 import msgspec
 
@@ -67,10 +67,18 @@ class Reading(msgspec.Struct, frozen=True):
     samples_ns: list[Fraction] = []
     hardware: list[str] = []
     libraries: dict[str, str] = {}
+    # The harness's own figures under its own names, if the entry is a single case.
+    metrics: dict[str, Any] = {}
+    # Whether the file seems to time another build of the kernel than the run did.
+    other_variant: bool = False
     # Why it did not pass.
     cause: str | None = None
     # What the reader could not check.
     caveats: list[str] = []
+
+    @property
+    def remarks(self) -> list[str]:
+        return [self.cause, *self.caveats] if self.cause else self.caveats
 
 
 def no_entry(why: str) -> Invalid:

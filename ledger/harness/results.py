@@ -53,7 +53,7 @@ def completed_rerun(
     reading: Reading, original: Original, *, request: str, environment: Manifest, file_digest: str, moment: datetime
 ) -> RerunCompleted:
     spec = original.spec
-    description = "; ".join(filter(None, (f"{reading.format}: {reading.entry}", reading.cause, *reading.caveats)))
+    description = "; ".join([f"{reading.format}: {reading.entry}", *reading.remarks])
     run = {
         "apiVersion": API_VERSION,
         "kind": "BenchmarkRun",

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from fractions import Fraction
 from statistics import median
-from typing import Any, Final
+from typing import Any, Final, cast, get_args
 
-from ledger.durations import NS_PER_UNIT
+from ledger.durations import NS_PER_UNIT, format_quantity
 from ledger.errors import Unreadable
-from ledger.harness.arithmetic import geometric_mean, latency_ns
+from ledger.harness.arithmetic import UNIT_SLIP, geometric_mean, latency_ns, suggests_wrong_unit
 from ledger.harness.reading import Reading, distinct
 from ledger.manifests import fields as f
 from ledger.manifests.benchmarks import RunStatus
@@ -19,6 +19,7 @@ SAMPLES: Final = "plain samples"
 _SAMPLE = re.compile(r"\+?([0-9]{1,30}(\.[0-9]{0,30})?(?:[eE][-+]?[0-9]{1,2})?)\s*(ns|[uµμ]s|ms|s)?")
 # Below this, a bare number with a decimal point is more likely in another unit, or has a thousands separator.
 _PLAUSIBLE_NS: Final = 1000
+_FAILURES: Final = tuple(status for status in get_args(RunStatus) if status != "passed")
 
 
 class _Report(Strict):
@@ -29,7 +30,7 @@ class _Report(Strict):
     samples_us: list[float] | None = None
     samples_ms: list[float] | None = None
     hardware: f.Text200 | None = None
-    note: f.Text1000 | None = None
+    note: str | None = None
 
 
 def is_report(document: Any) -> bool:
@@ -42,11 +43,13 @@ def is_sample_text(text: str) -> bool:
 
 def read_report(document: dict[str, Any]) -> Reading:
     status = document.get("status", "passed")
-    report = convert(document | {"status": status.lower() if isinstance(status, str) else status}, _Report, "")
+    status = status.lower() if isinstance(status, str) else status
+    if status in _FAILURES:  # stands whatever else the report holds
+        cause = _excerpt(document.get("note"), 1000) or f"the harness reported {status}"
+        hardware = distinct([_excerpt(document.get("hardware"), 200)])
+        return Reading(SAMPLES, "its status", cast(RunStatus, status), hardware=hardware, cause=cause)
+    report = convert(document | {"status": status}, _Report, "")
     hardware = distinct([report.hardware])
-    if report.status != "passed":
-        cause = report.note or f"the harness reported {report.status}"
-        return Reading(SAMPLES, "its status", report.status, hardware=hardware, cause=cause)
     lists = {"ns": report.samples_ns, "us": report.samples_us, "ms": report.samples_ms}
     given = [(unit, values) for unit, values in lists.items() if values]
     if len(given) != 1:
@@ -56,12 +59,28 @@ def read_report(document: dict[str, Any]) -> Reading:
     return _summarise([latency_ns(value, unit, f"{name}[{place}]") for place, value in enumerate(values)], hardware)
 
 
-def read_array(values: list[Any]) -> Reading:
-    return _summarise([_sample(str(value), f"[{place}]") for place, value in enumerate(values)], [])
+def read_array(values: list[Any], reported_ns: Fraction | None) -> Reading:
+    return _read_written([(f"[{place}]", str(value)) for place, value in enumerate(values)], reported_ns)
 
 
-def read_text(text: str) -> Reading:
-    return _summarise([_sample(line, f"line {number}") for number, line in _lines(text)], [])
+def read_text(text: str, reported_ns: Fraction | None) -> Reading:
+    return _read_written([(f"line {number}", line) for number, line in _lines(text)], reported_ns)
+
+
+def _read_written(written: list[tuple[str, str]], reported_ns: Fraction | None) -> Reading:
+    samples = [_sample(text, where) for where, text in written]
+    bare = [sample for sample, (_, text) in zip(samples, written, strict=True) if not text.endswith("s")]
+    if bare and reported_ns and suggests_wrong_unit(median(bare), reported_ns):
+        why = (
+            f"has timings with no unit, which as nanoseconds are over {UNIT_SLIP} times off the reported "
+            f"{format_quantity(round(reported_ns), 'ns')}; state the unit, as in 198 us or with samplesNs"
+        )
+        raise Unreadable("AMBIGUOUS_NUMBER", "", why)
+    return _summarise(samples, [])
+
+
+def _excerpt(value: Any, length: int) -> str:
+    return value[:length] if isinstance(value, str) else ""
 
 
 def _lines(text: str) -> Iterable[tuple[int, str]]:

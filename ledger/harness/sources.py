@@ -7,10 +7,9 @@ import msgspec
 
 from ledger.durations import to_ns
 from ledger.errors import Unreadable
-from ledger.files.json_values import json_values
 from ledger.harness import kernelbench, traces
 from ledger.harness.arithmetic import latency_ns, whole_ns
-from ledger.harness.formats import only_document, reading_file, traces_among, unknown_format
+from ledger.harness.formats import only_document, reading_file, result_values, traces_among, unknown_format
 from ledger.harness.hardware import describe_hardware, other_hardware
 from ledger.harness.reading import INCOMPLETE, Choice, Original, Reading, listed, no_entry
 from ledger.shapes import convert
@@ -30,6 +29,8 @@ class SourceCheck(msgspec.Struct, frozen=True):
     format: str
     entry: str
     figures: list[Figure]
+    # Why the source did not pass, and what could not be checked.
+    remarks: list[str] = []
 
     @property
     def differences(self) -> list[str]:
@@ -52,10 +53,9 @@ class _Submission(msgspec.Struct):
 
 def check_source(text: str, name: str, original: Original, choice: Choice) -> SourceCheck:
     with reading_file(name):
-        values = json_values(text)
+        values = result_values(text)
         if found := traces_among(values):
-            reading = traces.read_traces(found, original, choice)
-            return SourceCheck(reading.format, reading.entry, list(_common_figures(original, reading)))
+            return _against_traces(traces.read_traces(found, original, choice), original)
         document = only_document(values, _EXPECTED)
         if kernelbench.is_baseline(document):
             return _against_baseline(document, original, choice)
@@ -71,16 +71,30 @@ def spell(value: Any) -> str:
     return "nothing" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def _against_traces(reading: Reading, original: Original) -> SourceCheck:
+    figures, remarks = list(_common_figures(original, reading)), reading.remarks
+    is_suite = original.workload is None or original.workload.kind == "WorkloadSuite"
+    if not is_suite:
+        figures += _metrics(original, reading.metrics)
+    elif original.native.metrics:
+        remarks = [
+            *remarks,
+            f"traces lack a suite's metrics, so these are unchecked: {listed(original.native.metrics)}",
+        ]
+    return SourceCheck(reading.format, reading.entry, figures, remarks)
+
+
 def _against_baseline(document: dict[str, Any], original: Original, choice: Choice) -> SourceCheck:
-    reading = kernelbench.read_baseline(document, original, choice)
+    key, timings = kernelbench.baseline_entry(document, original, choice)
+    reading = kernelbench.read_baseline(key, timings)
     figures = list(_common_figures(original, reading))
-    if timings := kernelbench.baseline_entry(document, original, choice)[1]:
+    if timings:
         for stated in original.spec.measurements or ():
             if (stated.metric, stated.statistic, stated.unit) == ("latency", "std", "ns"):
                 deviation = None if timings.std is None else whole_ns(to_ns(timings.std, "ms"))
                 figures.append(_compare("std (ns)", stated.value, deviation))
         figures += _metrics(original, {f"{name}_ms": getattr(timings, name) for name in ("mean", "std", "min", "max")})
-    return SourceCheck(reading.format, reading.entry, figures)
+    return SourceCheck(reading.format, reading.entry, figures, reading.remarks)
 
 
 def _against_leaderboard(submissions: list[dict[str, Any]], original: Original) -> SourceCheck:

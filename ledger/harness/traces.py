@@ -1,7 +1,9 @@
 """SOL-ExecBench and FlashInfer traces: one for each case that a solution was run on."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, Final, cast, get_args
 
 import msgspec
@@ -18,9 +20,12 @@ TRACES: Final = "SOL-ExecBench or FlashInfer traces"
 
 Axes = frozenset[tuple[str, int]]
 
+_FLASHINFER: Final = "flashinfer-bench"
+
 
 class _Workload(msgspec.Struct):
     axes: dict[str, int]
+    uuid: str | None = None
 
 
 class _Environment(msgspec.Struct):
@@ -53,6 +58,7 @@ class _Case(msgspec.Struct):
     definition: str
     solution: str
     axes: Axes
+    uuid: str
     evaluation: _Evaluation
 
 
@@ -65,7 +71,7 @@ def read_traces(documents: Sequence[tuple[str, Any]], original: Original, choice
     cases = [case for place, document in documents if (case := _parse(place, document))]
     if not cases:
         raise no_entry("holds only workloads that were never evaluated")
-    cases = _of_solution(_of_problem(cases, original, choice), original, choice)
+    cases = _of_workload(_of_solution(_of_problem(cases, original, choice), original, choice), original)
     workload = original.workload.spec if original.workload else None
     if isinstance(workload, WorkloadCase | WorkloadSuite):
         expected = workload.cases if isinstance(workload, WorkloadSuite) else [workload]
@@ -80,7 +86,10 @@ def _parse(place: str, document: Any) -> _Case | None:
         raise error.within(place) from None
     # Harnesses write `M`; a manifest's axis names are lowercase.
     axes = frozenset((name.lower(), size) for name, size in trace.workload.axes.items())
-    return _Case(place, trace.definition, trace.solution or "", axes, trace.evaluation) if trace.evaluation else None
+    if trace.evaluation is None:
+        return None
+    uuid = (trace.workload.uuid or "").lower()
+    return _Case(place, trace.definition, trace.solution or "", axes, uuid, trace.evaluation)
 
 
 def _of_problem(cases: list[_Case], original: Original, choice: Choice) -> list[_Case]:
@@ -98,7 +107,7 @@ def _of_problem(cases: list[_Case], original: Original, choice: Choice) -> list[
 def _of_solution(cases: list[_Case], original: Original, choice: Choice) -> list[_Case]:
     present = list(dict.fromkeys(case.solution for case in cases))
     wanted = choice.solution
-    if wanted is None and original.native.source == "flashinfer-bench":
+    if wanted is None and original.native.source == _FLASHINFER:
         # Only these runs name their solution, and only in the title.
         wanted = (original.run.metadata.title or "").partition(" · ")[0] or None
     if wanted is None and present[1:]:
@@ -108,22 +117,30 @@ def _of_solution(cases: list[_Case], original: Original, choice: Choice) -> list
     return [case for case in cases if wanted in (None, case.solution)]
 
 
+def _of_workload(cases: list[_Case], original: Original) -> list[_Case]:
+    """FlashInfer workloads can share their axes, and even their manifest. The run's name ends in its own one's uuid."""
+    own = re.search(r"-([0-9a-f]{8})\Z", original.run.metadata.name)
+    if original.native.source != _FLASHINFER or own is None:
+        return cases
+    if fitting := [case for case in cases if case.uuid[:8] in ("", own[1])]:
+        return fitting
+    raise no_entry(
+        f"holds traces of other workloads: {listed(distinct(case.uuid[:8] for case in cases))}, not {own[1]}"
+    )
+
+
 def _match_axes(cases: list[_Case], expected: Counter[Axes], choice: Choice) -> Reading:
     """A trace gives only the variable axes, so it fits the one case that has all of its values."""
     groups: dict[Axes, list[_Case]] = defaultdict(list)
     for case in cases:
         fitting = [case.axes] if case.axes in expected else [axes for axes in expected if case.axes <= axes]
-        if len(fitting) == 1:
+        if len(fitting) == 1 and (case.axes or not fitting[0]):  # no axes would fit anything
             groups[fitting[0]].append(case)
     if not groups:
         found = listed(dict.fromkeys(f"({_describe(case.axes)})" for case in cases))
         raise no_entry(f"has no trace of the run's case ({_describe(next(iter(expected)))}), only of {found}")
-    chosen: list[_Case] = []
-    missing: list[str] = []
-    for axes, count in expected.items():
-        taken = _one_repeat(groups[axes], count, choice, f"the case ({_describe(axes)})")
-        chosen += taken
-        missing += [f"({_describe(axes)})"] * (count - len(taken))
+    chosen = _one_repeat([(groups[axes], count) for axes, count in expected.items()], choice)
+    missing = [f"({_describe(axes)})" for axes, count in expected.items() for _ in range(count - len(groups[axes]))]
     gap = f"lacks {len(missing)} of {expected.total()} cases: {listed(missing)}" if missing else None
     strays = len(cases) - sum(map(len, groups.values()))
     caveats = (
@@ -136,19 +153,35 @@ def _match_count(cases: list[_Case], original: Original, choice: Choice) -> Read
     total = (original.native.metrics or {}).get("fast_1_total")
     if not isinstance(total, int) or total < 1:
         raise no_entry("cannot be matched to the run, whose workload manifest is missing; ingest the workload first")
-    chosen = _one_repeat(cases, total, choice, f"a suite of {total} cases")
+    # Suites repeat axes, so only a uuid tells a second case from a second measurement. Without one, order must.
+    by_order = not all(case.uuid for case in cases) and len({case.axes for case in cases}) > 1
+    groups: dict[object, list[_Case]] = defaultdict(list)
+    for position, case in enumerate(cases):
+        groups[position % total if by_order else (case.uuid, case.axes)].append(case)
+    if len(groups) > total:
+        raise no_entry(f"holds {len(groups)} different cases, but the run's suite has {total}")
+    lacking: list[tuple[list[_Case], int]] = [([], total - len(groups))] if len(groups) < total else []
+    chosen = _one_repeat([(group, 1) for group in groups.values()] + lacking, choice)
     gap = f"lacks {total - len(chosen)} of {total} cases" if len(chosen) < total else None
     caveat = f"the run's workload is missing, so cases were counted against fast_1_total ({total}), not matched by axes"
     return _summarise(cases[0].definition, chosen, gap, [caveat])
 
 
-def _one_repeat(cases: list[_Case], count: int, choice: Choice, what: str) -> list[_Case]:
-    """Harnesses append, so a file can hold the same measurement several times over."""
-    if len(cases) > count and choice.repeat is None:
+def _one_repeat(groups: list[tuple[list[_Case], int]], choice: Choice) -> list[_Case]:
+    """Harnesses append, so a file can hold several measurements. A group is a case's traces and how many one takes."""
+    repeats = max(ceil(len(cases) / count) for cases, count in groups)
+    if repeats > 1 and any(len(cases) != repeats * count for cases, count in groups):
+        again = next(cases[count] for cases, count in groups if cases[count:])
+        why = f"measures some cases more often than others (again at {again.place}); keep one harness run's traces"
+        raise Unreadable("AMBIGUOUS_ENTRY", "", why)
+    if repeats > 1 and choice.repeat is None:
+        cases, count = groups[0]
         starts = (f"{number}: from {case.place}" for number, case in enumerate(cases[::count], 1))
-        raise ambiguous(f"has {len(cases)} traces for {what}, which takes {count}", starts, "--repeat")
-    start = ((choice.repeat or 1) - 1) * count
-    return cases[start : start + count]
+        raise ambiguous(f"holds {repeats} measurements", starts, "--repeat")
+    repeat = choice.repeat or 1
+    if repeat > repeats:
+        raise no_entry(f"has no repeat {repeat}; the last is {repeats}")
+    return [case for cases, count in groups for case in cases[(repeat - 1) * count : repeat * count]]
 
 
 def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: list[str]) -> Reading:
@@ -179,7 +212,8 @@ def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: li
         latencies.append(latency_ns(milliseconds, "ms", f"{where}.latency_ms"))
     # The leaderboard calls a suite's latency its mean, but computes the geometric one.
     statistics = dict.fromkeys(("mean", "geomean"), geometric_mean(latencies))
-    return replace(reading, status="passed", statistics=statistics)
+    metrics = {} if cases[1:] else cases[0].evaluation.performance
+    return replace(reading, status="passed", statistics=statistics, metrics=metrics)
 
 
 def _status(case: _Case) -> RunStatus:
