@@ -36,15 +36,22 @@ def finding_of(
         warnings.append(
             f"the hardware differs: {listed(others)}, but the run used {describe_hardware(stated.hardware)}"
         )
+    elsewhere = bool(others) or reading.other_variant
     libraries = (f"{name} {version}" for name, version in sorted(reading.libraries.items()))
     summary = ", ".join([*reading.hardware, *libraries])[:200] or None
     source = f"Read from {reading.format} ({reading.entry[:500]})."
     measured, reported = measured_figure(reading, original.spec), reported_figure(original.spec)
     if measured is None:
-        _require_fitting_kind(reading, kind, where)
-        kind = kind or ("environment_note" if others else "could_not_reproduce")
+        # A failure that the run reports too contradicts nothing.
+        contradicts = not elsewhere and reading.status not in (INCOMPLETE, original.spec.status)
+        fitting: AttestationKind = "could_not_reproduce" if contradicts else "environment_note"
+        if kind == "reproduced" or (kind is None and reading.status == INCOMPLETE):
+            why = f"is no reproduction ({reading.status}): {reading.cause}; to file it anyway, use --kind {fitting}"
+            raise Invalid("NOT_A_REPRODUCTION", where, why)
         body = f"Status {reading.status}: {reading.cause}. {source}"[:2000]
-        return Finding(kind, body, None, summary, None, None, [*warnings, f"{reading.status}: {reading.cause}"])
+        return Finding(
+            kind or fitting, body, None, summary, None, None, [*warnings, f"{reading.status}: {reading.cause}"]
+        )
     statistic, observed = measured
     body = f"Measured a {statistic} of {format_quantity(observed, 'ns')}"
     if reported is None or reported[0] != statistic:
@@ -54,15 +61,8 @@ def finding_of(
     within = abs(observed - value) <= Fraction(exact(tolerance)) * value
     if kind == "reproduced" and not within:
         warnings.append(f"the value is more than {tolerance:.2%} from the reported one")
-    kind = kind or ("environment_note" if others else "reproduced" if within else "could_not_reproduce")
+    kind = kind or ("environment_note" if elsewhere else "reproduced" if within else "could_not_reproduce")
     body += (
         f" against the reported {format_quantity(round(value), 'ns')} ({describe_deviation(off) or 'n/a'}). {source}"
     )
     return Finding(kind, body, observed, summary, round(value), off, warnings)
-
-
-def _require_fitting_kind(reading: Reading, kind: AttestationKind | None, where: str) -> None:
-    if kind == "reproduced" or (kind is None and reading.status == INCOMPLETE):
-        fitting = "environment_note" if reading.status == INCOMPLETE else "could_not_reproduce"
-        why = f"is no reproduction ({reading.status}): {reading.cause}; to file it anyway, use --kind {fitting}"
-        raise Invalid("NOT_A_REPRODUCTION", where, why)

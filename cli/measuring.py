@@ -1,6 +1,7 @@
 """What the commands that read harness files share."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable
 from functools import wraps
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from cli.inputs import manifests_in, only_manifest
 from cli.naming import only_run, run_digest
-from cli.options import is_file
+from cli.options import is_file, typed_among
 from ledger.errors import NotFound, Unreadable
 from ledger.files.source import STDIN, InputFile
 from ledger.harness import kernelbench
@@ -38,6 +39,12 @@ def choice_options(command: Callable[..., None]) -> Callable[..., None]:
     ):
         run = option(run)
     return run
+
+
+def refuse_without_from(*more: str) -> None:
+    """For a command that was given no harness file: flags that concern one must not be silently ignored."""
+    if typed := typed_among(*Choice.__struct_fields__, *more):
+        raise click.UsageError(f"--{typed[0]} applies only to a harness's file; give one as --from FILE.")
 
 
 def names_file(run: str) -> bool:
@@ -71,13 +78,14 @@ def reading_of(file: InputFile, original: Original, choice: Choice) -> Reading:
     reading = read_result(file.text(), file.name, original, choice)
     if reading.format == kernelbench.BASELINE:
         # Eager and compiled timings look alike. Only the file's name tells them apart.
-        given, cited = (PurePath(name).stem.lower() for name in (file.name, original.native.benchmark or ""))
-        if given != cited and all(stem.startswith("baseline_time_") for stem in (given, cited)):
+        given, cited = map(_baseline_name, (file.name, original.native.benchmark or ""))
+        if given and cited and given != cited:
             caveat = f"the run is from {cited}.json, and {given}.json may time another variant"
-            return replace(reading, caveats=[*reading.caveats, caveat])
+            return replace(reading, caveats=[*reading.caveats, caveat], other_variant=True)
     return reading
 
 
-def one_from_stdin(names: Iterable[str | None]) -> None:
-    if sum(name == STDIN for name in names) > 1:
-        raise click.UsageError("Only one file can come from standard input.")
+def _baseline_name(path: str) -> str | None:
+    """Without what saving a copy adds, such as " (1)" or ".gz"."""
+    name = re.match(r"baseline_time_\w+", PurePath(path).name.lower())
+    return name[0] if name else None

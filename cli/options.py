@@ -1,6 +1,6 @@
 """Flags that many commands share, each with its twin in the environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -14,13 +14,14 @@ from cli.values import SECONDS_OR_NONE
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import Unreadable
-from ledger.files.source import InputFile
+from ledger.files.source import STDIN, InputFile
 
 if TYPE_CHECKING:
     from api.client import LedgerClient
     from projections.store.node import Home
 
 DEFAULT_URL: Final = "http://127.0.0.1:8000"
+LEDGER_PARAMETERS: Final = ("url", "data", "database_url")
 
 url_option = click.option(
     "--url",
@@ -102,11 +103,7 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(
         url: str | None, data: Path | None, database_url: str | None, log_key: str | None, retry_for: float, **rest: Any
     ) -> None:
-        typed = {
-            name
-            for name in ("url", "data", "database_url")
-            if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
-        }
+        typed = typed_among(*LEDGER_PARAMETERS)
         # A flag beats the environment. Between equals, the server wins.
         local = bool(data or database_url) and (not url or (bool(typed) and "url" not in typed))
         home = home_of(data, database_url) if local else None
@@ -115,6 +112,17 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (json_option, _patience_option, database_option, data_option, log_key_option, url_option):
         run = option(run)
     return run
+
+
+def typed_among(*names: str) -> list[str]:
+    """Those of the command's parameters that were given as flags, not by a variable or a default."""
+    context = click.get_current_context()
+    return [name for name in names if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+
+
+def one_from_stdin(names: Iterable[str | None]) -> None:
+    if sum(name == STDIN for name in names) > 1:
+        raise click.UsageError("Only one file can come from standard input.")
 
 
 def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "Home":

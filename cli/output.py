@@ -62,7 +62,8 @@ def note(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
 
 
-def fail(error: LedgerError) -> NoReturn:
+def fail(error: LedgerError, **done: Any) -> NoReturn:
+    """`done` is what the command had achieved by then, for --json."""
     note(f"error: {error}")
     if wants_json():
         members = {"code": error.code, "where": error.where, "detail": error.why}
@@ -72,6 +73,7 @@ def fail(error: LedgerError) -> NoReturn:
                 "ok": False,
                 "error": clean,
                 **({"evidence": found} if (found := getattr(error, "evidence", None)) else {}),
+                **done,
             },
             lambda: None,
         )

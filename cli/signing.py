@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from cli import output
-from cli.options import Target, is_file, key_option, ledger_options
+from cli.options import Target, is_file, key_option, ledger_options, one_from_stdin
 from cli.values import require_replaceable
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError, PassphraseError
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PASSPHRASE_VARIABLE: Final = "KILEDGER_KEY_PASSPHRASE"
+# The parameters of signing commands that can name a file to read.
+_INPUTS: Final = ("run", "by", "runner", "grantee", "revoked", "harness_file", "result", "environment", "samples")
 
 
 def private_key(name: str | None, target: Target) -> PrivateKey:
@@ -125,8 +127,12 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
         if sign_only and not origin:
             raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
         out = None if str(out) == STDIN else out
+        inputs = [key_name, *rest.get("names", ()), *map(rest.get, _INPUTS)]
+        one_from_stdin(inputs)
         if out:
             require_replaceable(out)
+            if out.exists() and any(name and is_file(name) and out.samefile(name) for name in inputs):
+                raise Unreadable("FILE_EXISTS", str(out), "is read by this command; choose another name for its output")
         command(
             signer=Signer(target, private_key(key_name, target), offline_origin=origin if sign_only else None, out=out),
             **rest,

@@ -97,7 +97,45 @@ def test_attesting_from_a_file_offline(ledger, run):
 def test_a_baseline_of_another_variant_is_pointed_out(ledger, run):
     Path("baseline_time_torch_compile.json").write_text(json.dumps({"level1": {PROBLEM: timings(3.7)}}))
     done = kiledger("attest", ledger.ingest(kernelbench_run()), "--from", "baseline_time_torch_compile.json")
-    assert "may time another variant" in done.err
+    assert "may time another variant" in done.err and "environment_note" in done.out
+    Path("baseline_time_torch_compile.json").rename("baseline_time_torch (1).json")
+    done = kiledger("attest", ledger.ingest(kernelbench_run()), "--from", "baseline_time_torch (1).json", "--json")
+    assert (done.json["kind"], done.err) == ("reproduced", "")
+
+
+def test_a_failure_that_the_run_reports_too_is_a_note(ledger, run):
+    failed = ledger.run(None, status="runtime_error")
+    for status, kind in (("runtime_error", "environment_note"), ("compile_error", "could_not_reproduce")):
+        done = kiledger("attest", failed, "--from", "-", "--json", stdin=json.dumps({"status": status}))
+        assert done.json["kind"] == kind
+
+
+def test_flags_that_would_be_ignored_or_destroy_an_input_are_refused(ledger, run, runner):
+    ledger.request(run, runner)
+    before, traces, note = ledger.dump(), Path("traces.jsonl").read_text(), ["--kind", "reproduced", "--body", "Yes."]
+    for command in (["attest", run], ["rerun", "submit", run, "--environment", "environment.json"]):
+        assert "Only one file" in kiledger(*command, "--from", "-", "--key", "-", stdin=traces, code=2).err
+        assert "is read by" in kiledger(*command, "--from", "traces.jsonl", "--receipt", "./traces.jsonl", code=2).err
+    for flag in ("--problem", "--solution", "--sample", "--repeat", "--tolerance"):
+        assert f"{flag} applies only" in kiledger("attest", run, *note, flag, 1, code=2).err
+    assert "applies only" in kiledger("rerun", "submit", run, "--result", "run.json", "--repeat", 1, code=2).err
+    assert (ledger.dump(), Path("traces.jsonl").read_text()) == (before, traces)
+
+
+def test_another_platform_is_named_by_its_field(ledger, run, runner):
+    ledger.request(run, runner)
+    Path("environment.json").write_text(json.dumps(m.environment(architecture="sm_103").document))
+    for flags in (["--dry-run"], []):
+        assert "architecture is sm_100, but this environment states sm_103" in submit(run, *flags).err
+
+
+def test_check_source_asks_a_named_ledger_for_what_the_runs_file_lacks(ledger, run):
+    Path("run.json").write_text(json.dumps(ledger.originals[run].document))
+    Path("traces.jsonl").write_text(lines(suite_traces(hardware="NVIDIA H200")))
+    alone = kiledger("check-source", "run.json", "traces.jsonl", "--json")
+    assert "counted against" in alone.err and "counted against" in alone.json["warnings"][0]
+    helped = kiledger("check-source", "run.json", "traces.jsonl", "--url", ledger.server.url, "--json", code=1)
+    assert helped.json["differences"][0].startswith("hardware")
 
 
 @pytest.mark.parametrize(
@@ -152,6 +190,7 @@ def test_check_source_records_each_outcome_once_and_changes_no_level(ledger, run
     matched, differed = (item.details for item in ledger.history(run)[1:])
     assert matched == {"snapshotDigest": sha256_name(Path("same.json").read_bytes()), "outcome": "matches"}
     assert "disqualified" in differed["differences"][0] and ledger.level(run) == "reported"
-    offline = ["--url", f"http://127.0.0.1:{free_port()}", "--json"]
-    document = json.dumps(ledger.originals[run].document)
-    assert kiledger("check-source", "-", "same.json", *offline, stdin=document).json["outcome"] == "matches"
+    offline, document = {"KILEDGER_URL": f"http://127.0.0.1:{free_port()}"}, json.dumps(ledger.originals[run].document)
+    assert (
+        kiledger("check-source", "-", "same.json", "--json", stdin=document, env=offline).json["outcome"] == "matches"
+    )

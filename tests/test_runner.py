@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from api.client import LedgerClient
 from api.connection import Connection
+from api.runner.command import split_command
 from benchmarks.serving import KILEDGER, Server
 from keys.ed25519 import PrivateKey
 from ledger.errors import Unavailable
@@ -28,11 +29,11 @@ from tests.support.harness_files import lines, suite_run, suite_traces
 from tests.support.shared import ROOT
 
 PRELUDE = """
-import fcntl, json, os, signal, subprocess, sys, time
+import fcntl, json, os, shutil, signal, subprocess, sys, time
 job = json.load(open(sys.argv[-1]))
 print("once", file=open("calls", "a"), flush=True)
 """
-GOOD = "print('warming up'); print([990, 1010, 1030])"
+GOOD = "print('warming up'); print(json.dumps({'samplesNs': [990, 1010, 1030]}))"
 # Leaves a child that holds a lock for as long as it lives, and that ignores a polite request to stop.
 SPAWNS = """
 lock = open("alive", "w"); fcntl.flock(lock, fcntl.LOCK_EX)
@@ -139,6 +140,9 @@ def test_two_runners_take_a_run_from_reported_to_replicated(ledger, runner):
         ("print('2us')", "diverged", "outside the tolerance"),
         ("json.dump({'samplesUs': [1]}, open(job['resultPath'], 'w')); print([5])", "confirmed", "+0.00%"),
         ("""print('{"status": "incorrect_numerical"}')""", "failed", "incorrect_numerical"),
+        ("""print('{"status": "runtime_error"}', flush=True); os.kill(os.getpid(), 9)""", "failed", "signal 9"),
+        ("print('shape'); print([1000, 1000])", "inconclusive", "must be the whole text"),
+        (GOOD + "; shutil.rmtree(os.path.dirname(sys.argv[-1]))", "inconclusive", "removed its output"),
         (GOOD + "; sys.exit(3)", "inconclusive", "exited with status 3"),
         (GOOD + "; sys.stdout.flush(); os.kill(os.getpid(), 9)", "inconclusive", "died by signal 9"),
         ("sys.stdout.buffer.write(bytes(range(256)))", "inconclusive", "its output: is not a text file"),
@@ -231,6 +235,54 @@ def test_a_failure_after_the_harness_neither_loses_nor_repeats_a_measurement(led
     assert (ledger.size, measurements()) == (size + 1, 1)
 
 
+def test_a_restart_signs_old_output_with_the_environment_it_was_measured_in(ledger, run):
+    def failing(*_, **__):
+        raise Unavailable("UNREACHABLE", "the test", "cut the line")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LedgerClient, "sign", failing)
+        work_once(GOOD, code=3)
+    Path("environment.json").write_text(json.dumps(m.environment(product="NVIDIA H200").document))
+    assert "confirmed" in work_once(GOOD).out and measurements() == 1
+
+
+def test_the_output_is_on_disk_before_the_ending_is(run, monkeypatch):
+    synced, real = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (synced.append(os.fstat(descriptor).st_ino), real(descriptor)))
+    work_once(GOOD)
+    output, ending = (spooled(name)[0].stat().st_ino for name in ("stdout", "ending.json"))
+    assert output in synced and ending in synced[synced.index(output) :]
+
+
+def test_an_outage_reports_what_was_delivered_and_what_is_kept(ledger, run, runner, monkeypatch):
+    ledger.request(ledger.run(), runner)
+    real, size = LedgerClient.submit, ledger.size
+
+    def only_once(client, envelope):
+        if ledger.size > size:
+            raise Unavailable("UNREACHABLE", "the test", "cut the line")
+        return real(client, envelope)
+
+    monkeypatch.setattr(LedgerClient, "submit", only_once)
+    done = work_once(GOOD, "--json", code=3)
+    assert [each["verdict"] for each in done.json["items"]] == ["confirmed"]
+    assert done.json["error"]["code"] == "UNREACHABLE" and "the signed result is kept" in done.err
+
+
+def test_a_verdict_that_can_only_be_inconclusive_is_foretold(ledger, run):
+    ledger.retract(run)
+    Path("environment.json").write_text(json.dumps(m.environment(architecture="sm_103").document))
+    before_measuring = work_once(GOOD).err.partition("Measuring")[0]
+    assert "retracted" in before_measuring and "architecture is sm_100" in before_measuring
+
+
+@pytest.mark.parametrize(
+    "command", ["sh -c 'true > log; true'", "sh -c true", "true /elsewhere/bench.py", r'true "a|b" \;', "sh -o errexit"]
+)
+def test_a_command_that_may_be_right_is_let_through(command):
+    assert split_command(command) == shlex.split(command)
+
+
 def test_a_refused_result_is_set_aside(ledger, run, runner, monkeypatch):
     real = LedgerClient.submit
 
@@ -287,8 +339,14 @@ def test_a_job_that_the_log_does_not_prove_is_never_run(ledger, run, runner):
 
 
 def test_a_wrong_set_up_uses_up_no_request(ledger, run):
-    before = ledger.dump()
+    before, python = ledger.dump(), shlex.quote(sys.executable)
+    Path("script").write_text("#!/no/such/interpreter\n")
+    Path("script").chmod(0o755)
     for flags, code, message in (
+        (["--exec", f"{python} nosuch"], 2, "does not exist"),
+        (["--exec", f"{python} -u nosuch.py"], 2, "does not exist"),
+        (["--exec", "true 2>/dev/null"], 2, "no shell runs this"),
+        (["--exec", "./script"], 2, "could not be started"),
         (["--exec", "no-such-program"], 2, "not a program"),
         (["--exec", "true | tee log"], 2, "no shell runs this"),
         (["--exec", "true 'open"], 2, "no closing quotation"),

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from api.runner.process import Ending
 from ledger.errors import LedgerError
 from ledger.files.source import InputFile
@@ -31,15 +33,20 @@ def job_document(request: RerunRow, original: Original, *, result: Path, limit_s
 
 def outcome_of(ending: Ending, output: InputFile, original: Original, environment: Manifest) -> Reading:
     """Always a reading, since every outcome is published. Its text names no path of this machine."""
-    if ending.code is None or ending.code < 0:
+    if ending.code is None:
         return _incomplete(ending.account)
     try:
         reading = read_result(output.text(), output.name, original, Choice())
         require_same_hardware(reading, environment, output.name)
     except LedgerError as error:
         return _incomplete(f"{ending.account}; {str(error).replace(output.name, 'its output')}")
-    # SOL-ExecBench exits with 1 when a case fails, so a stated failure stands. Timings from a crash do not.
-    return _incomplete(ending.account) if ending.code and reading.status == "passed" else reading
+    if not ending.code:
+        return reading
+    # SOL-ExecBench exits with 1 when a case fails, and a GPU fault can abort a harness on its way out.
+    # So a stated failure stands. Timings from a crash do not.
+    if reading.status == "passed":
+        return _incomplete(ending.account)
+    return replace(reading, caveats=[*reading.caveats, ending.account])
 
 
 def _incomplete(cause: str) -> Reading:

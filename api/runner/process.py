@@ -11,6 +11,8 @@ from typing import Final
 
 import msgspec
 
+from ledger.errors import Unreadable
+
 _GRACE_S: Final = 2
 _WITHHELD: Final = ("KILEDGER_KEY", "KILEDGER_DATA")  # as prefixes: the passphrase and the database's URL too
 # Leads the harness's process group, and kills it when its input closes: also if the runner dies by SIGKILL.
@@ -40,8 +42,9 @@ def run_harness(
             harness = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=group
             )
-        except OSError as cause:
-            return Ending(None, f"the harness could not be started: {cause.strerror}")
+        except OSError as cause:  # nothing was measured, so there is no outcome, and the request stays open
+            why = f"could not be started ({cause.strerror}); if it is a script, check its #! line"
+            raise Unreadable("BAD_HARNESS", command[0], why) from None
         try:
             code = harness.wait(limit_s)
         except subprocess.TimeoutExpired:

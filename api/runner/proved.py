@@ -10,9 +10,11 @@ from keys.dsse import Envelope
 from ledger.errors import Tampering
 from ledger.events.statement import open_event
 from ledger.harness.reading import Original
+from ledger.manifests.benchmarks import ExecutionEnvironment
+from ledger.manifests.manifest import Manifest
 from projections import views
 from projections.rows import HistoryRow, RerunRow
-from projections.rules import policy
+from projections.rules import policy, verdicts
 
 
 class Forecast(msgspec.Struct, frozen=True):
@@ -36,6 +38,15 @@ class ProvedRun:
                 return row
         why = "is in the server's queue for this runner, but the log holds no such request"
         raise Tampering("UNPROVED_REQUEST", f"request {request_id}", why)
+
+    def obstacles(self, environment: Manifest) -> list[str]:
+        """Why any result from this environment would be inconclusive."""
+        platform, own = self.original.platform, environment.spec_as(ExecutionEnvironment)
+        stated, found = verdicts.platform_of(platform) if platform else {}, verdicts.platform_of(own)
+        return ["the run is retracted or superseded"] * (not self._state.stands(self.original.run.digest)) + [
+            f"the run's {name} is {stated[name]}, but this environment states {found.get(name, 'none')}"
+            for name in verdicts.platform_differences(stated, own)
+        ]
 
     def forecast(self, result: Envelope, moment: datetime) -> Forecast:
         """What the ledger's own rules make of a signed result if it comes next, or their refusal."""

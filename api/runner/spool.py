@@ -1,7 +1,7 @@
 """The runner's memory: a folder for each request, whose files say how far it got.
 
-`job.json`, then `ending.json` once the harness is done, then `unsent.json` once the result is signed. That
-becomes `sent.json` or `refused.json`. Each is written atomically, so a restart goes on from the last one.
+`job.json`, then `environment.json` and `ending.json` once the harness is done, then `unsent.json` once the result
+is signed. That becomes `sent.json` or `refused.json`. Each is written atomically, so a restart goes on from the last.
 """
 
 import fcntl
@@ -15,7 +15,8 @@ import msgspec
 from api.runner.process import Ending
 from keys.dsse import Envelope
 from ledger.errors import Conflict, Unreadable
-from ledger.files.atomic import write_atomically
+from ledger.files.atomic import sync, write_atomically
+from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.receipt import Receipt
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Slot:
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         self._ending, self._unsent = folder / "ending.json", folder / "unsent.json"
         self._sent, self._refused = folder / "sent.json", folder / "refused.json"
+        self._environment = folder / "environment.json"
 
     @property
     def signed(self) -> bool:
@@ -39,15 +41,27 @@ class Slot:
         return self.result if self.result.is_file() and self.result.stat().st_size else self.stdout
 
     def begin(self, job: dict[str, Any]) -> None:
-        self.folder.mkdir(exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         self.result.unlink(missing_ok=True)  # half-written by an attempt that was cut short
         _save(self.job, job)
 
-    def ending(self) -> Ending | None:
-        return _load(self._ending, Ending)
-
-    def save_ending(self, ending: Ending) -> None:
+    def finish(self, ending: Ending, environment: Manifest) -> tuple[Ending, Manifest]:
+        """`ending.json` comes last, since it promises that the rest is on disk."""
+        if not self.output.is_file():
+            ending = Ending(None, f"{ending.account}, and had removed its output from the job's folder")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.stdout.touch()
+        sync(self.output)
+        _save(self._environment, environment.document)
         _save(self._ending, ending)
+        return ending, environment
+
+    def finished(self) -> tuple[Ending, Manifest] | None:
+        """How the harness ended, and the environment that was stated then, which a restart must not change."""
+        ending, environment = _load(self._ending, Ending), _load(self._environment, dict[str, Any])
+        if ending is None or environment is None or not self.output.is_file():
+            return None
+        return ending, parse_manifest(environment, str(self._environment))
 
     def unsent(self) -> Envelope | None:
         document = _load(self._unsent, dict[str, Any])
@@ -85,7 +99,7 @@ class Spool:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise Conflict("RUNNER_BUSY", str(self.folder), "another `rerun work` is using this key") from None
+                raise Conflict("RUNNER_BUSY", str(self.folder), "another `rerun work` is using this spool") from None
             yield
 
 

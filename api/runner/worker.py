@@ -8,7 +8,7 @@ import msgspec
 
 from api.client import LedgerClient
 from api.runner.job import job_document, outcome_of
-from api.runner.process import run_harness
+from api.runner.process import Ending, run_harness
 from api.runner.proved import ProvedRun
 from api.runner.spool import Slot, Spool
 from api.wire import Problem, problem_of
@@ -17,7 +17,7 @@ from ledger.errors import Forbidden, NotFound, RateLimited, Refusal, Unavailable
 from ledger.events.authority import require_role
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
-from ledger.harness.reading import INCOMPLETE, Original
+from ledger.harness.reading import INCOMPLETE
 from ledger.harness.results import completed_rerun
 from ledger.manifests.manifest import Manifest
 from ledger.times import now
@@ -60,7 +60,7 @@ class Worker:
             request = proved.request(queued.request, self._key.id)
             slot = self._spool.slot(request.request)
             if not slot.signed and views.rerun_state(request, now()) == "open":
-                self._measure(request, proved.original, slot)
+                self._answer(request, proved, slot)
                 yield from self._deliver(slot)
 
     def _require_runner(self) -> None:
@@ -72,33 +72,32 @@ class Worker:
             raise Forbidden("KEY_REVOKED", "--key", f"this key was revoked at event {granted.revoked_at}")
         require_role(granted.role if granted else None, "runner", action="answering reruns")
 
-    def _measure(self, request: RerunRow, original: Original, slot: Slot) -> None:
+    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> tuple[Ending, Manifest]:
         harness = self._harness
-        if (ending := slot.ending()) is None:
-            left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
-            limit_s = min(harness.limit_s, round(left_s * _USABLE_SHARE, 1))
-            slot.begin(job_document(request, original, result=slot.result, limit_s=limit_s))
-            self._tell(f"Measuring {original.run.metadata.name} in {slot.folder}")
-            ending = run_harness(
-                [*harness.command, str(slot.job)],
-                {**harness.variables, "KILEDGER_JOB": str(slot.job), "KILEDGER_RESULT": str(slot.result)},
-                stdout=slot.stdout,
-                stderr=slot.stderr,
-                limit_s=limit_s,
-            )
-            slot.save_ending(ending)
-        output = InputFile(slot.output)
-        reading = outcome_of(ending, output, original, harness.environment)
+        for obstacle in proved.obstacles(harness.environment):
+            self._tell(f"warning: the verdict will be inconclusive: {obstacle}")
+        left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
+        limit_s = min(harness.limit_s, round(left_s * _USABLE_SHARE, 1))
+        slot.begin(job_document(request, proved.original, result=slot.result, limit_s=limit_s))
+        self._tell(f"Measuring {proved.original.run.metadata.name} in {slot.folder}")
+        ending = run_harness(
+            [*harness.command, str(slot.job)],
+            {**harness.variables, "KILEDGER_JOB": str(slot.job), "KILEDGER_RESULT": str(slot.result)},
+            stdout=slot.stdout,
+            stderr=slot.stderr,
+            limit_s=limit_s,
+        )
+        return slot.finish(ending, harness.environment)
+
+    def _answer(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> None:
+        ending, environment = slot.finished() or self._measure(request, proved, slot)
+        original, output = proved.original, InputFile(slot.output)
+        reading = outcome_of(ending, output, original, environment)
         result = completed_rerun(
-            reading,
-            original,
-            request=request.request,
-            environment=harness.environment,
-            file_digest=output.digest,
-            moment=now(),
+            reading, original, request=request.request, environment=environment, file_digest=output.digest, moment=now()
         )
         slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
-        for remark in filter(None, (reading.cause, *reading.caveats)):
+        for remark in reading.remarks:
             self._tell(f"warning: {remark}")
         if reading.status == INCOMPLETE and slot.stderr.exists() and slot.stderr.stat().st_size:
             self._tell(f"The harness's own messages are in {slot.stderr}")

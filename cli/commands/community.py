@@ -13,7 +13,7 @@ from api.ingestion import in_batches
 from api.wire import problem_of
 from cli import output
 from cli.attesting import Finding, finding_of
-from cli.measuring import choice_options, one_from_stdin, original_of, reading_of
+from cli.measuring import choice_options, original_of, reading_of, refuse_without_from
 from cli.naming import event_of_run, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
@@ -26,6 +26,7 @@ from ledger.errors import LedgerError, Unreadable
 from ledger.events import predicates as p
 from ledger.files.json_values import json_values
 from ledger.files.source import InputFile
+from ledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
 from ledger.harness.reading import Choice
 from ledger.manifests.comparison import Primary
 from projections.views import AttestationView, ReportView
@@ -78,6 +79,7 @@ def attest(
     if harness_file is None:
         if said["kind"] is None or said["body"] is None:
             raise click.UsageError("Give --kind and --body, or a harness's result file as --from FILE.")
+        refuse_without_from("tolerance")
         said["observed_ns"] = observed
         digest = run_digest(run, signer.client)
         if observed and signer.client:
@@ -85,7 +87,6 @@ def attest(
     else:
         if observed or said["artifact_digest"]:
             raise click.UsageError("--from supplies --observed and --artifact-digest; leave them out.")
-        one_from_stdin([run, harness_file])
         original, file = original_of(run, signer.client), InputFile(harness_file)
         reading = reading_of(file, original, choice)
         finding = finding_of(reading, original, kind=said["kind"], tolerance=tolerance, where=file.name)
@@ -175,13 +176,11 @@ def _file_once(
 
 
 def _warn_of_a_wrong_unit(observed_ns: int, primary: Primary | None) -> None:
-    if (
-        primary
-        and primary.unit in NS_PER_UNIT
-        and not 0.01 * observed_ns < to_ns(primary.value, primary.unit) < 100 * observed_ns
-    ):
+    if primary and primary.unit in NS_PER_UNIT and suggests_wrong_unit(observed_ns, to_ns(primary.value, primary.unit)):
         reported = format_quantity(primary.value, primary.unit)
-        output.note(f"warning: the run reports {reported}, over 100 times off; if your unit is wrong, withdraw this")
+        output.note(
+            f"warning: the run reports {reported}, over {UNIT_SLIP} times off; if your unit is wrong, withdraw this"
+        )
 
 
 def _show_attestation(signer: Signer, submitted: Submitted, said: p.AttestationFiled, finding: Finding | None) -> None:

@@ -8,12 +8,11 @@ from typing import Any, get_args
 
 import click
 
-from api.client import LedgerClient
 from api.runner.proved import Forecast, ProvedRun
 from cli import output
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
-from cli.measuring import choice_options, environment_in, one_from_stdin, original_of, reading_of
+from cli.measuring import choice_options, environment_in, original_of, reading_of, refuse_without_from
 from cli.naming import key_id_of, request_of, run_digest
 from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
@@ -25,7 +24,7 @@ from ledger.files.source import InputFile
 from ledger.harness.reading import Choice, Original
 from ledger.harness.results import completed_rerun, require_same_hardware
 from ledger.manifests.comparison import Primary, primary_measurement
-from ledger.manifests.manifest import Manifest
+from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
 from ledger.times import format_time, now
 from projections import views
@@ -90,7 +89,8 @@ def submit(
         raise click.UsageError("Give the request, or the run that it is for.")
     if dry_run and signer.client is None:
         raise click.UsageError("--dry-run reads the ledger, so it cannot go with --sign-only.")
-    one_from_stdin([*names, harness_file, result, environment, samples])
+    if not harness_file:
+        refuse_without_from()
     run, request_id = request_of(names, signer.key.id, signer.client)
     if harness_file:
         environment = environment or os.environ.get("KILEDGER_ENVIRONMENT")
@@ -102,13 +102,17 @@ def submit(
     else:
         raise click.UsageError("Give --from FILE with --environment FILE, or else --result FILE.")
     if dry_run and signer.client:
-        _show_forecast(signer.client, signer.client.sign(predicate, subject=run, key=signer.key), run)
+        _show_forecast(
+            ProvedRun(signer.client, run), predicate, signer.client.sign(predicate, subject=run, key=signer.key)
+        )
     elif (submitted := signer.send(predicate, run)) and signer.client:
         answered = next(each for each in signer.client.run_reruns(run) if each.request == request_id)
         view = signer.client.run(run)
         outcome = Forecast(answered, view.evidence.level, view.evidence.contested)
         describe = partial(_describe, outcome, view.primary, "is now")
         signer.show(submitted, "Result recorded.", describe, **_summary(outcome))
+        if answered.cause == "PLATFORM_DIFFERS":
+            _warn_of_obstacles(ProvedRun(signer.client, run), predicate)
 
 
 rerun.add_command(work)
@@ -146,7 +150,7 @@ def _from_harness(
     reading = reading_of(file, original, choice)
     require_same_hardware(reading, environment, file.name)
     output.note(f"Read {reading.format}: {reading.entry}")
-    for remark in filter(None, (reading.cause, *reading.caveats)):
+    for remark in reading.remarks:
         output.note(f"warning: {remark}")
     return completed_rerun(
         reading, original, request=request_id, environment=environment, file_digest=file.digest, moment=now()
@@ -161,9 +165,14 @@ def _from_manifests(result: str, environment: str | None, samples: str | None, r
     return p.RerunCompleted(request=request_id, run=measured.document, environment=place.document, samples_ns=timings)
 
 
-def _show_forecast(client: LedgerClient, result: Envelope, run: str) -> None:
-    proved = ProvedRun(client, run)
-    outcome = proved.forecast(result, now())
+def _warn_of_obstacles(proved: ProvedRun, predicate: p.RerunCompleted) -> None:
+    for obstacle in proved.obstacles(parse_manifest(predicate.environment)):
+        output.note(f"warning: {obstacle}")
+
+
+def _show_forecast(proved: ProvedRun, predicate: p.RerunCompleted, signed: Envelope) -> None:
+    outcome = proved.forecast(signed, now())
+    _warn_of_obstacles(proved, predicate)
 
     def for_people() -> None:
         output.say("Dry run: nothing was sent.")

@@ -1,8 +1,6 @@
 """`kiledger rerun work`."""
 
 import os
-import shlex
-import shutil
 import signal
 import sys
 import time
@@ -13,17 +11,18 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
+from api.runner.command import split_command
 from api.runner.process import without_secrets
 from api.runner.spool import Spool
 from api.runner.worker import Delivery, Harness, Worker
 from api.trust import file_name, state_folder
 from cli import output
-from cli.measuring import environment_in, one_from_stdin
-from cli.options import Target, is_file, key_option, ledger_options
+from cli.measuring import environment_in
+from cli.options import Target, is_file, key_option, ledger_options, one_from_stdin
 from cli.signing import PASSPHRASE_VARIABLE, private_key
 from cli.values import SECONDS
 from cli.wording import describe_deviation
-from ledger.errors import Unavailable
+from ledger.errors import LedgerError, Unavailable
 from projections.rules.verdicts import CAUSES
 
 
@@ -77,7 +76,18 @@ def work(
     with kept.held():
         if not once:
             _keep_working(worker, interval)
-        deliveries = list(_announced(worker))
+        _work_once(worker, kept)
+
+
+def _work_once(worker: Worker, kept: Spool) -> None:
+    deliveries: list[Delivery] = []
+    try:
+        for delivery in _announced(worker):
+            deliveries.append(delivery)
+    except LedgerError as error:
+        if isinstance(error, Unavailable) and kept.unsent():
+            error.why += f"; the signed result is kept in {kept.folder}, and running this again sends it"
+        output.fail(error, items=list(map(_as_json, deliveries)))
     output.result(
         {"items": list(map(_as_json, deliveries))}, lambda: None if deliveries else output.say("No open requests.")
     )
@@ -118,17 +128,11 @@ def _as_json(delivery: Delivery) -> Any:
 
 
 def _split(command: str) -> list[str]:
-    """A mistyped command is caught here, or it would use up every open request."""
     try:
-        words = shlex.split(command)
+        return split_command(command)
     except ValueError as cause:
-        raise click.BadParameter(str(cause).lower(), param_hint="--exec") from None
-    if not words or not shutil.which(words[0]):
-        raise click.BadParameter(f"{(words or [''])[0]!r} is not a program that can be run", param_hint="--exec")
-    if operators := {"|", "||", "&&", ";", ">", ">>", "<", "2>&1"}.intersection(words):
-        why = f"no shell runs this command, so {min(operators)} would be an argument; put it in a script"
-        raise click.BadParameter(why, param_hint="--exec")
-    return words
+        reason = str(cause)
+        raise click.BadParameter(reason[0].lower() + reason[1:], param_hint="--exec") from None
 
 
 def _variables(key_name: str | None) -> dict[str, str]:

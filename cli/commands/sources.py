@@ -6,8 +6,8 @@ import click
 
 from api.client import LedgerClient, Submitted
 from cli import output
-from cli.measuring import choice_options, names_file, one_from_stdin, original_of
-from cli.options import Target, key_option, ledger_options
+from cli.measuring import choice_options, names_file, original_of
+from cli.options import LEDGER_PARAMETERS, Target, key_option, ledger_options, one_from_stdin, typed_among
 from cli.signing import private_key
 from keys.ed25519 import PrivateKey
 from ledger.events.predicates import SourceChecked
@@ -26,14 +26,16 @@ from ledger.harness.reading import Choice
 def check_source(target: Target, run: str, file: str, record: bool, choice: Choice, key_name: str | None) -> None:
     """Recompute a run's figures from the source file that it cites. Exits with 1 if any differs.
 
-    FILE is a KernelBench timing file, a SOL-ExecBench leaderboard reply, or traces. If RUN is a file too, and
-    nothing is to be recorded, this works offline.
+    FILE is a KernelBench timing file, a SOL-ExecBench leaderboard reply, or traces. If RUN is a file too, this
+    works offline unless you give --record, --url or --data.
     """
     one_from_stdin([run, file, key_name])
     key = private_key(key_name, target) if record else None
-    client = target.connect() if record or not names_file(run) else None
+    client = target.connect() if record or not names_file(run) or typed_among(*LEDGER_PARAMETERS) else None
     original, source = original_of(run, client), InputFile(file)
     check = sources.check_source(source.text(), source.name, original, choice)
+    for remark in check.remarks:
+        output.note(f"warning: {remark}")
     differences = check.differences
     checked = SourceChecked(
         snapshot_digest=source.digest, outcome="differs" if differences else "matches", differences=differences or None
@@ -64,6 +66,7 @@ def check_source(target: Target, run: str, file: str, record: bool, choice: Choi
         "outcome": checked.outcome,
         "differences": differences,
         "figures": check.figures,
+        "warnings": check.remarks,
         **({"receipt": recorded.receipt, "new": recorded.new} if recorded else {}),
     }
     output.result(summary, for_people)
