@@ -7,7 +7,7 @@ import msgspec
 
 from ledger.errors import Invalid, Tampering
 from ledger.events.predicates import Source
-from ledger.files.documents import BUNDLE_MEMBERS
+from ledger.files.marks import BUNDLE_MEMBERS
 from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import child_path

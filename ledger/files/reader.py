@@ -9,8 +9,9 @@ from ledger.errors import Invalid, LedgerError, Unreadable
 from ledger.events.predicates import Source
 from ledger.files import page
 from ledger.files.catalogue import is_catalogue, read_catalogue
-from ledger.files.documents import BUNDLE_MEMBERS, SUBMISSION_MEMBERS, Documents, find_documents
+from ledger.files.documents import Documents, find_documents
 from ledger.files.found import Found, read_bundle, require_members
+from ledger.files.marks import BUNDLE_MEMBERS, SUBMISSION_MEMBERS
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
 from ledger.strict_json import child_path
