@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Final, Self
 
 import msgspec
@@ -102,23 +102,25 @@ def tile_reader(size: int, fetch: Callable[[Tile], bytes]) -> merkle.NodeReader:
 
 def verified_tiles(size: int, root: bytes, fetch: Callable[[Tile], bytes]) -> Callable[[Tile], bytes]:
     """Wrap `fetch` so that each tile of this tree is checked, through the tiles above it, against the root."""
-    fetch = lru_cache(maxsize=32)(fetch)
-    # The partial tiles are the right edge of the tree, and together give its root.
-    if merkle.hash_spans([(0, size)], tile_reader(size, fetch)) != [root]:
+    # The partial tiles are the right edge of the tree, and together give its root. They are never fetched again,
+    # since a second copy could differ from the one checked.
+    edge = cache(fetch)
+    if merkle.hash_spans([(0, size)], tile_reader(size, edge)) != [root]:
         raise Tampering("BAD_TILE", "the partial tiles", f"do not give the root signed at size {size}")
 
     @lru_cache(maxsize=32)
     def checked(tile: Tile) -> bytes:
+        if tile.level is not None and tile.width < WIDTH:
+            return edge(tile)
         data = fetch(tile)
         if tile.level is None:
             entries = unpack_bundle(data)
             hashes = b"".join(map(merkle.leaf_hash, entries))
             fits = pack_bundle(entries) == data and hashes == checked(Tile(0, tile.number, tile.width))
-        elif tile.width == WIDTH:
-            node = (HEIGHT * (tile.level + 1), tile.number)
-            fits = _root_of(merkle.split_hashes(data)) == tile_reader(size, checked)([node])[node]
         else:
-            fits = True
+            node = (HEIGHT * (tile.level + 1), tile.number)
+            above = tile_reader(size, checked)([node])[node]
+            fits = len(data) == WIDTH * merkle.HASH_BYTES and _root_of(merkle.split_hashes(data)) == above
         if not fits:
             raise Tampering("BAD_TILE", tile.path, f"does not fit the root signed at size {size}")
         return data

@@ -114,6 +114,20 @@ def test_a_bad_tile_is_never_published_and_the_old_checkpoint_stays(tmp_path, pa
     assert not (tmp_path / path).exists()
 
 
+@pytest.mark.parametrize("path", ["tile/0/039.p/16", "tile/1/000.p/39"])
+def test_a_tile_that_changes_after_its_check_is_not_published(tmp_path, path):
+    log, asked = SmallLog(), set()
+    log.add(b"%d" % number for number in range(10_000))
+
+    def honest_once(tile):
+        again = tile in asked and tile.path == path
+        asked.add(tile)
+        return bytes(len(log.tile(tile))) if again else log.tile(tile)
+
+    log.publish(tmp_path, honest_once)
+    assert (tmp_path / path).read_bytes() == log.tile(Tile.from_path(path))
+
+
 def test_a_forked_log_is_not_published_over_the_real_one(tmp_path):
     real = SmallLog()
     forked = SmallLog(key=real.key)
