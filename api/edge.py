@@ -9,7 +9,7 @@ from litestar import Litestar
 
 from api import metrics
 from api.logs import log
-from api.routes.events import SUBMIT_PATH, submit_directly
+from api.shortcuts import answer_directly, shortcut_for
 
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
@@ -46,9 +46,8 @@ class Edge:
             await send(message)
 
         try:
-            if method == "POST" and scope["path"] == SUBMIT_PATH:
-                scope["path_template"] = SUBMIT_PATH
-                await submit_directly(self._service, scope, receive, answer)
+            if shortcut := shortcut_for(method, scope):
+                await answer_directly(shortcut, self._service, scope, receive, answer)
             else:
                 await self.app(scope, receive, answer)
         finally:

@@ -78,6 +78,19 @@ def test_the_shortcut_for_one_event_answers_as_the_routed_handler_does(served, r
         assert answer("/v1/events", body) == answer("/v1/events/", body)
 
 
+def test_the_shortcut_for_a_run_view_answers_as_the_routed_handler_does(served, run):
+    def answer(path):
+        response = served.http.get(path, headers={"X-Request-Id": "same"})
+        return response.status_code, response.content, {**response.headers, "date": None}
+
+    for digest, status in ((run, 200), ("sha256:" + "0" * 64, 404)):
+        assert answer(f"/v1/runs/{digest}") == answer(f"/v1/runs/{digest}/")
+        assert answer(f"/v1/runs/{digest}")[0] == status
+    assert served.http.get(f"/v1/runs/{run}", params={"at": 1}).status_code == 404
+    series = set(re.findall(r'route="(/v1/runs/[^/"]*)"', served.http.get("/metrics").text))
+    assert series == {"/v1/runs/{digest}"}
+
+
 def test_an_envelope_signed_by_securesystemslib_is_accepted(served, run):
     envelope = TheirEnvelope(json.dumps(statement(served, run)).encode(), PAYLOAD_TYPE, {})
     envelope.sign(CryptoSigner(Ed25519PrivateKey.from_private_bytes(KEY.seed)))

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from litestar import Request, Response, get, post
+from litestar import Response, get, post
 from litestar.response import Stream
 
 from api import metrics
 from api.intake import Body, open_each, split_batch
-from api.problems import AnyRequest, diagnose, problem_headers
+from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
 from api.service import Service, service_of
-from api.wire import PROBLEM_TYPE, BatchItem, BatchReply, ProvedEvent, problem_of
+from api.wire import BatchItem, BatchReply, ProvedEvent, problem_of
 from api.writer import Outcome
 from ledger import limits
 from ledger.errors import Refusal
@@ -32,25 +32,11 @@ _INLINE_BYTES = 64 * limits.KIB
 @post(SUBMIT_PATH, operation_id="submitEvent", summary="Append one signed event")
 async def submit(request: AnyRequest) -> Response[Receipt]:
     """Answers 201 once the event is durable, or 200 if it was in the log already."""
-    status, receipt = await _append_one(service_of(request), request.scope, request.receive)
+    status, receipt = await append_one(service_of(request), request.scope, request.receive)
     return Response(receipt, status_code=status)
 
 
-async def submit_directly(service: Service, scope: Any, receive: Any, send: Any) -> None:
-    """`submit` as plain ASGI. Litestar's routing and request objects would cost twice what the signature does."""
-    try:
-        status, body = await _append_one(service, scope, receive)
-        content, headers = msgspec.json.encode(body), {"content-type": "application/json"}
-    except Exception as error:
-        found = diagnose(Request(scope), error)
-        status, content = found.status, msgspec.json.encode(found)
-        headers = {"content-type": PROBLEM_TYPE, **problem_headers(found, error)}
-    raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": raw_headers})
-    await send({"type": "http.response.body", "body": content})
-
-
-async def _append_one(service: Service, scope: Any, receive: Any) -> tuple[int, Receipt]:
+async def append_one(service: Service, scope: Any, receive: Any) -> tuple[int, Receipt]:
     origin = service.node.origin
     with Body(service.single_bodies) as body:
         try:
