@@ -1,9 +1,11 @@
 """Sending what was read from files to a ledger: dependencies first, and nothing twice."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
+from typing import Final
 
 import msgspec
 
@@ -18,6 +20,8 @@ from ledger.events.authority import holds, require_role
 from ledger.files.found import Found
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.manifest import RUN_KINDS, SPECS
+
+_IN_FLIGHT: Final = 2
 
 
 class ChangedMetadata(msgspec.Struct, frozen=True):
@@ -98,28 +102,29 @@ def _dependencies(found: Found) -> list[tuple[str, str]]:
 
 
 def _send(client: LedgerClient, new: Sequence[Found], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
-    """One batch is with the server while the one before is checked and the one after is signed."""
-    envelopes = (
-        client.sign(
-            p.ManifestIngested(manifest=each.manifest.document, source=each.source),
-            subject=each.manifest.digest,
-            key=key,
-        )
-        for each in new
-    )
-    batches = in_batches(envelopes)
-    answered: tuple[list[Envelope], BatchReply] | None = None
-    with ThreadPoolExecutor(1) as sender:
-        batch = next(batches, None)
-        while batch:
-            # One at a time, because a run's starting level depends on what precedes it.
-            sending = sender.submit(client.send_batch, batch)
-            following = next(batches, None)  # signing first, since it often yields the GIL to the sender
-            if answered:
-                yield from client.check_batch(*answered)
-            answered, batch = (batch, sending.result()), following
-    if answered:
-        yield from client.check_batch(*answered)
+    """Outcomes in the order of `new`. The server checks one batch while it commits another."""
+
+    def sign(each: Found) -> Envelope:
+        predicate = p.ManifestIngested(manifest=each.manifest.document, source=each.source)
+        return client.sign(predicate, subject=each.manifest.digest, key=key)
+
+    sent: deque[tuple[list[Envelope], Future[BatchReply]]] = deque()
+
+    def check_oldest() -> list[Submitted | LedgerError]:
+        batch, sending = sent.popleft()
+        return client.check_batch(batch, sending.result())
+
+    with ThreadPoolExecutor(_IN_FLIGHT) as senders:
+        for _, alike in groupby(new, key=lambda each: each.manifest.kind):
+            for place, batch in enumerate(in_batches(map(sign, alike))):
+                # Batches can overtake each other, so a kind waits for the kinds that it may depend on.
+                while sent and place == 0:
+                    yield from check_oldest()
+                sent.append((batch, senders.submit(client.send_batch, batch)))
+                if len(sent) > _IN_FLIGHT:
+                    yield from check_oldest()
+        while sent:
+            yield from check_oldest()
 
 
 def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:

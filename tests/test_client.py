@@ -1,19 +1,25 @@
 """The client and the monitor take nothing on trust."""
 
+import itertools
 import json
 import subprocess
+import time
 from contextlib import contextmanager
 
 import httpx
 import pytest
 
 from api.client import LedgerClient
+from api.ingestion import ingest
 from api.monitor import Monitor
 from benchmarks.serving import KILEDGER, Server, free_port
 from keys.ed25519 import PrivateKey
+from ledger import limits
 from ledger.checkpoint import open_checkpoint
 from ledger.errors import Tampering
 from ledger.events import predicates as p
+from ledger.files.found import Found
+from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import encoded
 from tests.support.forgery import Forgery
@@ -51,6 +57,18 @@ def test_every_receipt_is_checked(served):
         lying = Meddler(lambda request, receipt=receipt: request.method == "POST" and httpx.Response(201, json=receipt))
         with LedgerClient(served.url, transport=lying) as client, pytest.raises(Tampering, match=code):
             client.record(NOTE, subject=run, key=PrivateKey.generate())
+
+
+def test_batches_that_overtake_each_other_change_no_starting_level(served, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_EVENTS", 2)
+    workloads = [m.workload(tokens) for tokens in range(100, 106)]
+    runs = [m.run(workloadDigest=each.digest, evidence=m.LOGS) for each in reversed(workloads)]
+    found = [Found(each, "file", p.Source(slug="test")) for each in (*runs, m.IMPLEMENTATION, *workloads)]
+    pauses = itertools.chain([0, 0, 1], itertools.repeat(0))  # the last workloads are late
+    uneven = Meddler(lambda request: request.url.path.endswith("/batch") and time.sleep(next(pauses)))
+    with LedgerClient(served.url, transport=uneven) as client:
+        assert ingest(client, found, served.admin).appended == 13
+        assert {client.run(each.digest).evidence.level for each in runs} == {"reproducible"}
 
 
 def test_the_log_key_is_pinned_on_first_use(tmp_path):

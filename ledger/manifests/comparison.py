@@ -1,5 +1,6 @@
 """What a run measured, and which other runs it may be compared with."""
 
+from functools import lru_cache
 from typing import cast
 
 import msgspec
@@ -48,6 +49,7 @@ def cohort_terms(run: BenchmarkRun) -> CohortTerms:
     return CohortTerms(run.workload_digest, run.protocol_digest, run.environment_digest, metric)
 
 
+@lru_cache(maxsize=1024)
 def cohort_id(terms: CohortTerms) -> str:
     return digest_of(msgspec.structs.asdict(terms))
 

@@ -19,6 +19,8 @@ from projections.rules import evidence, listing, ranking, verdicts
 from projections.rules.step import Step
 from projections.state import State
 
+_decode_facts = msgspec.json.Decoder(dict[str, Any]).decode
+
 
 def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
     (manifest,) = step.event.manifests
@@ -52,7 +54,7 @@ def check_source(step: Step, _: p.SourceChecked) -> list[Row]:
 def facts_of(state: State, digest: str, *kinds: str) -> dict[str, Any] | None:
     """What was kept of a manifest, if the log holds one of the right kind under this digest."""
     row = state.manifests[digest]
-    return msgspec.json.decode(row.facts, type=dict) if row and row.kind in kinds else None
+    return _decode_facts(row.facts) if row and row.kind in kinds else None
 
 
 def _facts(manifest: Manifest) -> dict[str, Any]:
