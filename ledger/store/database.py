@@ -20,6 +20,7 @@ _SQLITE_SETTINGS: Final = (
     "secure_delete = ON",  # or erased text would stay in free pages
     "recursive_triggers = ON",
     "cache_size = -32768",
+    "wal_autocheckpoint = 8000",  # pages; at the default, each large commit is copied to the database at once
 )
 _POSTGRES_SETTINGS: Final = (
     f"SET lock_timeout = '{LOCK_WAIT_S}s'",

@@ -147,7 +147,8 @@ class Session:
         marks = f"({','.join('?' * len(types))})"
         for start in range(0, len(rows), _INSERT_ROWS):
             part = rows[start : start + _INSERT_ROWS]
-            statement = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))}{on_conflict * replace}"
+            # A failure ends the whole transaction, so SQLite need not journal each statement to undo it alone.
+            statement = f"INSERT OR FAIL INTO {target} VALUES {','.join([marks] * len(part))}{on_conflict * replace}"
             self._cursor.execute(statement, list(chain(*part)))
 
     def _bind(self, query: Query, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
