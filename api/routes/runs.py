@@ -32,7 +32,7 @@ async def list_runs(
     cursor: Cursor = None,
     at: At = None,
 ) -> Page[views.RunView]:
-    """Each word of `q` must start a word of the title, name, source, hardware, digest or an external id."""
+    """`q` names a cohort, or its words each start a word of the title, name, source, hardware or an id."""
     service, wanted = service_of(request), runs.RunFilter(q, source, external_id, level, hardware, cohort)
     return await service.read(lambda reading: runs.run_page(reading, wanted, limit, cursor), at)
 
