@@ -3,7 +3,8 @@
 Executing through SQLAlchemy costs more than a typical query here does, which is why this thin layer exists.
 """
 
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import chain, count
 from typing import Any, Final
@@ -23,6 +24,7 @@ _DIALECTS: Final[dict[bool, sa.Dialect]] = {
     False: sqlite.pysqlite.dialect(paramstyle="named"),
 }
 _STREAM_ROWS: Final = 256
+_SORT_KIB: Final = 4096
 _INSERT_ROWS: Final = 128
 _POSTGRES_TYPES: Final = {int: "int8", str: "text", bytes: "bytea", bool: "bool", float: "float8"}
 _cursor_numbers = count()
@@ -123,7 +125,8 @@ class Session:
         else:
             cursor = self.connection.cursor()
         try:
-            cursor.execute(*self._bind(query, parameters))
+            with nullcontext() if self.postgres else self._small_cache():
+                cursor.execute(*self._bind(query, parameters))
             while rows := cursor.fetchmany(_STREAM_ROWS):
                 yield from rows
         finally:
@@ -150,6 +153,16 @@ class Session:
             # A failure ends the whole transaction, so SQLite need not journal each statement to undo it alone.
             statement = f"INSERT OR FAIL INTO {target} VALUES {','.join([marks] * len(part))}{on_conflict * replace}"
             self._cursor.execute(statement, list(chain(*part)))
+
+    @contextmanager
+    def _small_cache(self) -> Iterator[None]:
+        """A SQLite sort keeps as much memory as the page cache may, until its last row is read."""
+        (usual,) = self.connection.execute("PRAGMA cache_size").fetchone()
+        self.connection.execute(f"PRAGMA cache_size = -{_SORT_KIB}")
+        try:
+            yield
+        finally:
+            self.connection.execute(f"PRAGMA cache_size = {usual}")
 
     def _bind(self, query: Query, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         text, constants = query.compiled(self.postgres)
