@@ -24,8 +24,10 @@ _SQLITE_SETTINGS: Final = (
 )
 _POSTGRES_SETTINGS: Final = (
     f"SET lock_timeout = '{LOCK_WAIT_S}s'",
-    # Every query has an index. A prepared plan made while a table was empty must not scan it for ever after.
+    # Every query and join has an index. A plan made while a table was small or not yet analysed must not read it whole.
     "SET enable_seqscan = off",
+    "SET enable_hashjoin = off",
+    "SET enable_mergejoin = off",
     "SET jit = off",
     # A receipt promises durability, whatever the server's default is.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
