@@ -9,9 +9,12 @@ import psycopg
 import pytest
 
 from keys.files import write_private_key
-from tests.frozen.freeze import derived_key
+from tests.frozen.keys import derived_key
+from tests.frozen.python_names import broken_arguments, broken_names
+from tests.frozen.replies import broken_members, collect_replies, steady
 from tests.support.commands import kiledger
 
+EITHER = "POSITIONAL_OR_KEYWORD"
 RELEASES = sorted(file.parent for file in (Path(__file__).parent / "frozen").glob("*/expected.json"))
 
 
@@ -62,3 +65,43 @@ def test_its_ledger_opens_and_goes_on(release, tmp_path, database_url, source):
         kiledger("attest", run, "--kind", "reproduced", "--body", "b", *flags, "--json").json["index"]
         == expected["size"]
     )
+
+
+def test_its_python_names_import_and_take_their_arguments(release):
+    promised = json.loads((release[0] / "python.json").read_text())
+    assert [f"{module}.{fault}" for module, names in promised.items() for fault in broken_names(module, names)] == []
+
+
+def test_its_routes_and_commands_only_gain_members(release, tmp_path):
+    promised = json.loads((release[0] / "replies.json").read_text())
+    assert list(broken_members(promised, collect_replies(release[0], tmp_path))) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "faults"),
+    [
+        ({"a": [{"b": 1, "new": 2}], "id": "y", "more": 3}, 0),
+        ({"a": [{}], "id": "y"}, 1),
+        ({"a": [{"b": 2}], "id": "y"}, 1),
+        ({"a": [{"b": True}], "id": "y"}, 1),
+        ({"a": [], "id": None}, 2),
+    ],
+)
+def test_only_an_added_member_passes_for_the_same_reply(found, faults):
+    promised = steady({"a": [{"b": 1}], "id": "w"}, {"a": [{"b": 1}], "id": "x"})
+    assert len(list(broken_members(promised, found))) == faults
+
+
+@pytest.mark.parametrize(
+    ("offered", "broken"),
+    [
+        ([["a", EITHER, False], ["b", EITHER, True], ["c", "KEYWORD_ONLY", True]], False),
+        ([["b", EITHER, True], ["a", EITHER, False]], True),
+        ([["a", EITHER, False], ["b", EITHER, False]], True),
+        ([["a", EITHER, False], ["b", "KEYWORD_ONLY", True]], True),
+        ([["a", EITHER, False], ["b", EITHER, True], ["c", "KEYWORD_ONLY", False]], True),
+        ([["a", EITHER, False]], True),
+    ],
+)
+def test_only_an_added_optional_argument_passes_for_the_same_function(offered, broken):
+    assert any(broken_arguments([["a", EITHER, False], ["b", EITHER, True]], offered)) == broken

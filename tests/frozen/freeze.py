@@ -1,9 +1,8 @@
 """Writes what this version stores, for all later versions to open: python -m tests.frozen.freeze
 
-Run it once for a release. The keys are derived from fixed words, so they protect nothing and need not be stored.
+Run it once for a release.
 """
 
-import hashlib
 import itertools
 import json
 import re
@@ -19,14 +18,12 @@ import msgspec
 from benchmarks.postgres import Cluster
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
+from tests.frozen.keys import derived_key
+from tests.frozen.python_names import record_names
+from tests.frozen.replies import collect_replies, steady
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
-
-
-def derived_key(number):
-    """0 is the log key, and 1 the admin's."""
-    return PrivateKey(hashlib.sha256(b"frozen test key %d" % number).digest())
 
 
 def fill(desk):
@@ -87,6 +84,9 @@ def freeze(folder, scratch):
         "runs": {run: [view.evidence.level, view.evidence.contested, view.rank] for run, view in views.items()},
     }
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    collections = [collect_replies(folder, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2)]
+    for name, promised in (("python", record_names(["kiledger"])), ("replies", steady(*collections))):
+        (folder / f"{name}.json").write_text(json.dumps(promised, indent=1, ensure_ascii=False) + "\n")
 
 
 if __name__ == "__main__":
