@@ -1,1 +1,1 @@
-"""The HTTP service and its client."""
+"""The server: JSON routes, pages, and the worker process behind them."""

@@ -13,8 +13,8 @@ from api.openapi import get_openapi
 from api.pages.handlers import page_router
 from api.problems import answer_problem
 from api.routes import events, health, registry, runs, tree
-from api.service import Service
 from api.settings import Settings
+from api.worker.service import Service
 
 _DESCRIPTION = (
     "Every fact is a signed event in an append-only Merkle log. Evidence levels and ranks are derived from that "

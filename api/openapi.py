@@ -7,13 +7,13 @@ import msgspec
 from litestar import Litestar, get
 
 from api.problems import AnyRequest
-from api.wire import PROBLEM_TYPE, ManifestQuery, Problem
 from ledger.events.predicates import PREDICATES
 from ledger.events.statement import PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE
 from ledger.limits import BATCH_EVENTS
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import API_VERSION, SPECS
-from projections.dossier import Dossier
+from projections.verify.dossier import Dossier
+from projections.wire import PROBLEM_TYPE, ManifestQuery, Problem
 
 _READ_PROBLEMS: Final = {
     "404": "Unknown",

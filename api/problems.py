@@ -8,8 +8,8 @@ from litestar.exceptions import HTTPException, ValidationException
 
 from api.logs import describe, log
 from api.pages.rendering import error_page
-from api.wire import PROBLEM_TYPE, Problem, problem, problem_of
 from ledger.errors import LedgerError, Refusal
+from projections.wire import PROBLEM_TYPE, Problem, problem, problem_of
 
 AnyRequest = Request[Any, Any, Any]
 

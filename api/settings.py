@@ -5,7 +5,7 @@ from ipaddress import IPv4Network, IPv6Network
 import msgspec
 
 from ledger.store.quotas import RateLimits
-from projections.store.node import Home
+from projections.node.node import Home
 
 
 class Settings(msgspec.Struct, frozen=True):

@@ -12,8 +12,8 @@ from litestar import Request
 
 from api.problems import diagnose, problem_headers
 from api.routes.events import SUBMIT_PATH, append_one
-from api.service import Service
-from api.wire import PROBLEM_TYPE
+from api.worker.service import Service
+from projections.wire import PROBLEM_TYPE
 
 # Takes the service, the scope and `receive`. Gives a status and a body.
 Shortcut = Callable[[Service, Any, Any], Awaitable[tuple[int, object]]]

@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import Final, Self
 
-from api.client import LedgerClient
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
-from ledger.checkpoint import open_checkpoint, require_extends
+from kiledger.client.client import LedgerClient
 from ledger.events.predicates import AttestationFiled
-from ledger.receipt import Receipt, verify_receipt
-from projections.store import rebuild
-from projections.store.node import Home, Node
+from ledger.tlog.checkpoint import open_checkpoint, require_extends
+from ledger.tlog.receipt import Receipt, verify_receipt
+from projections.node import rebuild
+from projections.node.node import Home, Node
 
 _MAX_SECONDS: Final = 3600
 _MAX_EVENTS: Final = 500_000

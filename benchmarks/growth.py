@@ -7,14 +7,14 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from api.client import LedgerClient
 from benchmarks import load
 from benchmarks.ledgers import Workshop, notes
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
 from benchmarks.serving import Server
+from kiledger.client.client import LedgerClient
 from ledger.limits import MIB
 from ledger.store.sql import Query
-from projections.store.node import Node
+from projections.node.node import Node
 
 _NOTES_PER_RUN: Final = 3
 _SERVING: Final = ("--workers", "2", "--rate-limits", "off")

@@ -15,8 +15,8 @@ from ledger.events.statement import open_event, sign_event
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
 from ledger.store.sequencer import Submission
 from ledger.times import now
-from projections.store.node import Home, Node, read_key
-from projections.store.setup import initialise
+from projections.node.node import Home, Node, read_key
+from projections.node.setup import initialise
 
 ORIGIN: Final = "bench.example"
 _BODY: Final = "Ran the published harness three times with locked clocks, and the medians agree within one percent."

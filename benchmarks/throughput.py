@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pymerkle
 
-from api.client import LedgerClient
 from benchmarks import load
 from benchmarks.baselines import eventsourcing_rate, verify_rate
 from benchmarks.ledgers import ORIGIN, Workshop, notes
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
 from benchmarks.postgres import create_database
 from benchmarks.serving import Server
-from ledger import merkle
-from projections.store.node import Home, Node
-from projections.store.setup import initialise
+from kiledger.client.client import LedgerClient
+from ledger.tlog import merkle
+from projections.node.node import Home, Node
+from projections.node.setup import initialise
 
 _EXAMPLES = Path(__file__).parent.parent / "examples" / "runs"
 _NO_LIMITS = ("--rate-limits", "off")

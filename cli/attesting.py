@@ -5,13 +5,13 @@ from fractions import Fraction
 import msgspec
 
 from cli.wording import describe_deviation
+from kiledger.harness.hardware import describe_hardware, other_hardware
+from kiledger.harness.reading import INCOMPLETE, Original, Reading, listed
+from kiledger.harness.results import measured_figure, reported_figure
 from ledger.canonical import exact
 from ledger.durations import format_quantity
 from ledger.errors import Invalid
 from ledger.events.predicates import AttestationKind
-from ledger.harness.hardware import describe_hardware, other_hardware
-from ledger.harness.reading import INCOMPLETE, Original, Reading, listed
-from ledger.harness.results import measured_figure, reported_figure
 from projections.rules.verdicts import deviation
 
 

@@ -11,15 +11,15 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name, to_base64
+from kiledger.readers.reader import read_manifests
 from ledger.errors import Conflict, Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import open_event, sign_event
-from ledger.files.reader import read_manifests
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
 from ledger.store.sequencer import Submission
 from ledger.times import format_time, now
-from projections.store.node import Node, read_key
+from projections.node.node import Node, read_key
 
 _FICTIONAL: Final = "fictional-demo"
 _NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cli.output import note, progress
+from kiledger.readers.found import Found
+from kiledger.readers.reader import is_bystander, read_manifests
 from ledger.errors import LedgerError, Unreadable
-from ledger.files.found import Found
-from ledger.files.reader import is_bystander, read_manifests
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import Manifest
 

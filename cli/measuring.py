@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from cli.inputs import manifests_in, only_manifest
 from cli.naming import only_run, run_digest
 from cli.options import is_file, typed_among
+from kiledger.harness import kernelbench
+from kiledger.harness.formats import read_result
+from kiledger.harness.reading import Choice, Original, Reading
 from ledger.errors import NotFound, Unreadable
 from ledger.files.source import STDIN, InputFile
-from ledger.harness import kernelbench
-from ledger.harness.formats import read_result
-from ledger.harness.reading import Choice, Original, Reading
 from ledger.manifests.manifest import Manifest, named_digests
 
 if TYPE_CHECKING:
-    from api.client import LedgerClient
+    from kiledger.client.client import LedgerClient
 
 
 def choice_options(command: Callable[..., None]) -> Callable[..., None]:

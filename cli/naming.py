@@ -13,13 +13,13 @@ from cli.options import is_file
 from cli.output import short
 from cli.signing import public_key
 from keys.ed25519 import key_id
+from kiledger.readers.found import Found
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
-from ledger.files.found import Found
 from ledger.files.source import STDIN
 from ledger.manifests.manifest import RUN_KINDS
 
 if TYPE_CHECKING:
-    from api.client import LedgerClient
+    from kiledger.client.client import LedgerClient
 
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", re.IGNORECASE)
 _RUN_FORMS = "a digest or its first 8 or more digits, a file that holds the run, or source/externalId"

@@ -17,8 +17,8 @@ from ledger.errors import Unreadable
 from ledger.files.source import STDIN, InputFile
 
 if TYPE_CHECKING:
-    from api.client import LedgerClient
-    from projections.store.node import Home
+    from kiledger.client.client import LedgerClient
+    from projections.node.node import Home
 
 DEFAULT_URL: Final = "http://127.0.0.1:8000"
 LEDGER_PARAMETERS: Final = ("url", "data", "database_url")
@@ -76,11 +76,11 @@ class Target(msgspec.Struct, frozen=True):
 
     def connect(self, *, check: bool = True) -> "LedgerClient":
         """A client that lives as long as the command. `check` first holds the log to what was seen of it before."""
-        from api.client import LedgerClient
-        from api.trust import state_folder
+        from kiledger.client.client import LedgerClient
+        from kiledger.client.trust import state_folder
 
         if self.home:
-            from api.local import LocalTransport
+            from cli.local import LocalTransport
 
             client = LedgerClient(
                 "http://data-folder",
@@ -126,7 +126,7 @@ def one_from_stdin(names: Iterable[str | None]) -> None:
 
 
 def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "Home":
-    from projections.store.node import Home
+    from projections.node.node import Home
 
     if data is None and (needs_folder or not database_url):
         raise click.UsageError("Give the ledger's folder as --data DIR, or set KILEDGER_DATA.")

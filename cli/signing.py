@@ -24,7 +24,7 @@ from ledger.files.source import STDIN, InputFile
 from ledger.times import now
 
 if TYPE_CHECKING:
-    from api.client import LedgerClient, Submitted
+    from kiledger.client.client import LedgerClient, Submitted
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import msgspec
 
 from ledger.events.predicates import Source
 from ledger.manifests.comparison import Primary
+from projections.queries.indexer import Identity
 from projections.rows import CohortRow, HistoryRow, KeyRow, RerunRow, RunRow
 from projections.rules import evidence, ranking, verdicts
 from projections.rules.evidence import Reason as Reason
-from projections.rules.listing import Identity
 from projections.rules.reruns import has_expired
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from keys.ed25519 import PrivateKey, key_id
 from keys.encoding import to_base64
 from ledger.events import predicates as p
 from ledger.events.statement import sign_event
-from ledger.receipt import verify_receipt
-from projections.store import histories
+from ledger.tlog.receipt import verify_receipt
+from projections.queries import histories
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN, event_id
 

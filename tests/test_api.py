@@ -16,7 +16,7 @@ from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
 from ledger.events.statement import PAYLOAD_TYPE
-from ledger.receipt import Receipt, verify_receipt
+from ledger.tlog.receipt import Receipt, verify_receipt
 from tests.support import manifests as m
 from tests.support.desk import encoded
 

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import zstandard
 
-from api.client import LedgerClient
+from kiledger.client.client import LedgerClient
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.shared import DATA, PAGES, catalogue, needs_data, page

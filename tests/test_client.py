@@ -9,16 +9,16 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from api.client import LedgerClient
-from api.ingestion import ingest
-from api.monitor import Monitor
 from benchmarks.serving import KILEDGER, Server, free_port
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
+from kiledger.client.ingestion import ingest
+from kiledger.readers.found import Found
+from kiledger.watch.monitor import Monitor
 from ledger import limits
-from ledger.checkpoint import open_checkpoint
 from ledger.errors import Tampering
 from ledger.events import predicates as p
-from ledger.files.found import Found
+from ledger.tlog.checkpoint import open_checkpoint
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import encoded

@@ -8,7 +8,7 @@ import pytest
 from keys.ed25519 import PrivateKey
 from ledger.errors import Tampering
 from ledger.events import predicates as p
-from projections import checking
+from projections.verify import checking
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import ORIGIN

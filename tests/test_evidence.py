@@ -7,7 +7,7 @@ import pytest
 
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
-from projections.store import histories, records
+from projections.queries import histories, lookups
 from tests.support import manifests as m
 
 RAW = m.LOGS["logs"]
@@ -156,7 +156,7 @@ def test_distrust_voids_from_its_index_and_plain_revocation_voids_nothing(desk):
     assert (desk.level(early), desk.level(late), desk.reruns(late)[0].voided) == ("verified", "reported", True)
     assert [(item.type, item.level) for item in desk.history(late)][-1] == ("key.revoked", "reported")
     assert desk.history(early)[-1].type == "rerun.completed"
-    assert [(each.run, each.before, each.after) for each in desk.read(records.level_changes, revocation.index)] == [
+    assert [(each.run, each.before, each.after) for each in desk.read(lookups.level_changes, revocation.index)] == [
         (late, "verified", "reported")
     ]
     for not_earlier in (None, second.result_index):

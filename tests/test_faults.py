@@ -15,15 +15,15 @@ import msgspec
 import psycopg
 import pytest
 
-from api.client import LedgerClient
 from benchmarks.faults import Writers, require_intact
 from benchmarks.postgres import Cluster, create_database
 from benchmarks.serving import Server, process_tree
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
-from ledger.receipt import Receipt
-from projections.store.node import Home
+from ledger.tlog.receipt import Receipt
+from projections.node.node import Home
 from tests.support.commands import kiledger
 from tests.support.desk import Desk, encoded
 from tests.support.wire_cutter import WireCutter

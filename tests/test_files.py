@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization as s
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from keys.encoding import to_base64
-from ledger.files.reader import read_manifests
+from kiledger.readers.reader import read_manifests
 from ledger.files.source import InputFile
 from tests.support import manifests as m
 from tests.support.commands import kiledger

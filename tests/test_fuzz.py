@@ -17,13 +17,13 @@ from keys.ed25519 import PrivateKey
 from keys.encoding import to_base64
 from keys.errors import FormatError, SignatureError
 from keys.note import VerifierKey, open_note
+from kiledger.readers.reader import read_manifests
 from ledger.errors import LedgerError, Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import PAYLOAD_TYPE, open_envelope
-from ledger.files.reader import read_manifests
 from ledger.files.source import InputFile
-from ledger.receipt import verify_receipt
-from projections.dossier import parse_dossier, verify_dossier
+from ledger.tlog.receipt import verify_receipt
+from projections.verify.dossier import parse_dossier, verify_dossier
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN, encoded
 from tests.support.forgery import Forgery

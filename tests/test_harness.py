@@ -5,14 +5,14 @@ from fractions import Fraction
 
 import pytest
 
+from kiledger.harness.formats import read_result
+from kiledger.harness.hardware import other_hardware
+from kiledger.harness.reading import Choice, Original
+from kiledger.harness.results import completed_rerun, measured_figure
+from kiledger.harness.sources import check_source
+from kiledger.readers.reader import read_manifests
 from ledger.errors import Invalid, LedgerError, Unreadable
-from ledger.files.reader import read_manifests
 from ledger.files.source import InputFile
-from ledger.harness.formats import read_result
-from ledger.harness.hardware import other_hardware
-from ledger.harness.reading import Choice, Original
-from ledger.harness.results import completed_rerun, measured_figure
-from ledger.harness.sources import check_source
 from ledger.manifests.comparison import metric_key, primary_measurement
 from ledger.manifests.manifest import parse_manifest
 from ledger.times import now

@@ -15,8 +15,8 @@ import httpx
 import pytest
 import zstandard
 
-from api.intake import client_address
-from api.writer import GROUP_EVENTS, Writer
+from api.worker.bodies import client_address
+from api.worker.writer import GROUP_EVENTS, Writer
 from benchmarks.serving import KILEDGER, Server, peak_memory, process_tree
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey

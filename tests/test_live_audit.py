@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.serving import Server
 from ledger.store.sql import Session
-from projections.store import rebuild
+from projections.node import rebuild
 from tests.support.commands import kiledger
 
 

@@ -9,10 +9,10 @@ import rfc8785
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kiledger.readers.reader import read_manifests
 from ledger.canonical import canonical_json
 from ledger.durations import format_quantity
 from ledger.errors import LedgerError, Refusal
-from ledger.files.reader import read_manifests
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import metric_key, primary_measurement
 from ledger.manifests.fields import Metadata, Timestamp

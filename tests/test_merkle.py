@@ -1,7 +1,7 @@
 import pytest
 
-from ledger import merkle
-from ledger.receipt import format_proof, format_proofs
+from ledger.tlog import merkle
+from ledger.tlog.receipt import format_proof, format_proofs
 
 LEAVES = [merkle.leaf_hash(bytes([number])) for number in range(40)]
 

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.ledgers import Workshop
-from projections.store import cohorts, runs
-from projections.store.node import Node
+from projections.node.node import Node
+from projections.queries import cohorts, runs
 from tests.conftest import new_database
 
 RUNS = 4000

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from ledger.canonical import digest_of
 from ledger.errors import NotFound
 from ledger.events import predicates as p
+from projections.queries import cohorts
+from projections.queries.rank_cache import Memory
+from projections.queries.runs import run_views
 from projections.rules import ranking
-from projections.store import cohorts
-from projections.store.memory import Memory
-from projections.store.runs import run_views
 from tests.support import manifests as m
 
 NATIVE = {"source": "board"}

@@ -7,12 +7,12 @@ import time
 import httpx
 import pytest
 
-from api.client import LedgerClient
 from benchmarks.serving import Server
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
 from ledger.events import predicates as p
-from ledger.receipt import verify_receipt
-from projections.store.node import Home
+from ledger.tlog.receipt import verify_receipt
+from projections.node.node import Home
 from tests.conftest import DATABASES, new_database
 from tests.support.commands import kiledger
 from tests.support.forgery import Forgery

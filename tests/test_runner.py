@@ -16,11 +16,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from api.client import LedgerClient
-from api.connection import Connection
-from api.runner.command import split_command
 from benchmarks.serving import KILEDGER, Server
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
+from kiledger.client.connection import Connection
+from kiledger.runner.command import split_command
 from ledger.errors import Unavailable
 from tests.support import manifests as m
 from tests.support.commands import kiledger

@@ -13,18 +13,18 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import to_base64
-from ledger.checkpoint import open_checkpoint
 from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.times import format_time
+from ledger.tlog.checkpoint import open_checkpoint
 from projections import views
-from projections.audit import audit
-from projections.event_index import PackedEventIndex
-from projections.replay import LogReplay, check_entry
+from projections.node import rebuild
 from projections.rules import policy, ranking
 from projections.rules.evidence import LEVELS
 from projections.state import State
-from projections.store import rebuild
+from projections.verify.audit import audit
+from projections.verify.event_index import PackedEventIndex
+from projections.verify.replay import LogReplay, check_entry
 from tests.conftest import DATABASES, new_database
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN, Desk

@@ -7,11 +7,11 @@ import pytest
 
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
-from ledger import merkle, publishing, tiles
-from ledger.checkpoint import open_checkpoint, sign_checkpoint
 from ledger.errors import Tampering
 from ledger.events import predicates as p
-from ledger.tiles import Tile
+from ledger.tlog import merkle, publishing, tiles
+from ledger.tlog.checkpoint import open_checkpoint, sign_checkpoint
+from ledger.tlog.tiles import Tile
 from tests.support.commands import kiledger
 from tests.support.shared import DATA, needs_data
 

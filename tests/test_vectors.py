@@ -10,9 +10,9 @@ from keys import dsse
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError, SignatureError
 from keys.note import VerifierKey, open_note, sign_note
-from ledger import merkle
 from ledger.canonical import canonical_json
-from ledger.checkpoint import open_checkpoint
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import open_checkpoint
 from tests.support.shared import DATA, needs_data
 
 pytestmark = needs_data

@@ -7,8 +7,8 @@ from typing import Any, Final, NamedTuple
 from api.pages import formats
 from api.pages.sources import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
-from projections.store import records
-from projections.store.reading import Reading
+from projections.queries import lookups
+from projections.queries.reader import Reading
 from projections.views import RunView
 
 _TITLE_SEPARATOR: Final = " · "
@@ -40,11 +40,11 @@ class RunFacts:
 
     def __init__(self, reading: Reading, run: RunView) -> None:
         self._run = run
-        self.manifest: Final = records.manifest(reading, run.digest)
+        self.manifest: Final = lookups.manifest(reading, run.digest)
         named = run.identity.digests
-        kinds = {status.digest: status.kind for status in records.manifest_statuses(reading, list(named.values()))}
+        kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reading, list(named.values()))}
         self.held: Final[dict[str, Manifest]] = {
-            role: records.manifest(reading, digest)
+            role: lookups.manifest(reading, digest)
             for role, digest in named.items()
             if kinds.get(digest) in _KINDS[role]
         }

@@ -10,9 +10,9 @@ from litestar import Response
 
 from api.pages import formats
 from api.pages.assets import asset_path
-from api.wire import Problem
 from projections.rules.evidence import LEVELS
 from projections.rules.verdicts import CAUSES
+from projections.wire import Problem
 
 _NOTHING_ELSE: Final = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 PAGE_HEADERS: Final = {

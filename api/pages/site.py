@@ -11,8 +11,8 @@ from litestar import Response
 from api.pages.formats import bare
 from api.pages.rendering import PAGE_HEADERS, render
 from api.problems import AnyRequest
-from api.service import service_of
-from projections.store.reading import Reading
+from api.worker.service import service_of
+from projections.queries.reader import Reading
 
 PAGE_ITEMS: Final = 25
 Context = dict[str, Any]

@@ -5,9 +5,9 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from projections.rules.listing import Card
-from projections.store import records
-from projections.store.reading import Reading
+from projections.queries import lookups
+from projections.queries.indexer import Card
+from projections.queries.reader import Reading
 from projections.views import RunView
 
 CATALOGUE: Final = "kernelindex"
@@ -56,7 +56,7 @@ def credits_of(reading: Reading, runs: Mapping[str, RunView | Card]) -> list[Cre
 
 
 def _native_sources(reading: Reading, runs: Sequence[str]) -> Iterator[str]:
-    for event in records.events_at(reading, [status.index for status in records.manifest_statuses(reading, runs)]):
+    for event in lookups.events_at(reading, [status.index for status in lookups.manifest_statuses(reading, runs)]):
         spec = msgspec.json.decode(event.payload)["predicate"]["manifest"]["spec"] if event.payload else {}
         if native := spec.get("sourceNative"):
             yield native["source"]

@@ -9,20 +9,20 @@ from litestar import Response, get, post
 from litestar.response import Stream
 
 from api import metrics
-from api.intake import Body, open_each, split_batch
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
-from api.service import Service, service_of
-from api.wire import BatchItem, BatchReply, ProvedEvent, problem_of
-from api.writer import Outcome
+from api.worker.bodies import Body, open_each, split_batch
+from api.worker.service import Service, service_of
+from api.worker.writer import Outcome
 from ledger import limits
 from ledger.errors import Refusal
 from ledger.events.statement import Event, open_envelope
-from ledger.export import export_chunks
-from ledger.receipt import Receipt
-from projections.store import records
-from projections.store.reading import Reading
+from ledger.tlog.export import export_chunks
+from ledger.tlog.receipt import Receipt
+from projections.queries import lookups
+from projections.queries.reader import Reading
 from projections.views import EventView, LevelChange, Page
+from projections.wire import BatchItem, BatchReply, ProvedEvent, problem_of
 
 SUBMIT_PATH = "/v1/events"
 _PART_EVENTS = 250
@@ -74,7 +74,7 @@ async def list_events(
     request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[EventView]:
     """The cursor is a log index. A page of large events may hold fewer than `limit`."""
-    return await service_of(request).read(lambda reading: records.event_page(reading, limit, cursor), at)
+    return await service_of(request).read(lambda reading: lookups.event_page(reading, limit, cursor), at)
 
 
 @get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")
@@ -83,7 +83,7 @@ async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
     service = service_of(request)
 
     def read(reading: Reading) -> ProvedEvent:
-        (event,) = records.events_at(reading, [reading.event_index(id)])
+        (event,) = lookups.events_at(reading, [reading.event_index(id)])
         receipt = reading.log.receipt(event.index, event.leaf, service.node.guard.give_out(reading.log))
         members: dict[str, Any] = msgspec.structs.asdict(event)
         return ProvedEvent(**members, receipt=receipt)
@@ -93,7 +93,7 @@ async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
 
 @get("/v1/events/{id:str}/level-changes", operation_id="getLevelChanges", summary="The levels that an event changed")
 async def get_level_changes(request: AnyRequest, id: Name) -> Page[LevelChange]:
-    return Page(await service_of(request).read(lambda reading: records.level_changes(reading, reading.event_index(id))))
+    return Page(await service_of(request).read(lambda reading: lookups.level_changes(reading, reading.event_index(id))))
 
 
 @get("/v1/export", operation_id="getExport", media_type="application/jsonl", summary="The whole log, from one snapshot")

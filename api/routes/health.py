@@ -6,10 +6,10 @@ from litestar import Response, get
 
 from api import metrics
 from api.problems import AnyRequest
-from api.service import service_of
-from api.wire import Health
+from api.worker.service import service_of
 from ledger.errors import LedgerError, Unavailable
-from projections.store.reading import Reading
+from projections.queries.reader import Reading
+from projections.wire import Health
 
 
 @get("/healthz", operation_id="getHealth", summary="The process is alive")

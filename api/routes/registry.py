@@ -6,11 +6,10 @@ from typing import Annotated, Any
 from litestar import get, post
 from litestar.params import QueryParameter
 
-from api.intake import Body
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
-from api.service import service_of
-from api.wire import LogSize, ManifestQuery
+from api.worker.bodies import Body
+from api.worker.service import service_of
 from ledger.errors import Invalid
 from ledger.events.predicates import POLICY
 from ledger.limits import MIB
@@ -18,9 +17,10 @@ from ledger.shapes import convert
 from ledger.strict_json import parse_json
 from ledger.times import format_time
 from projections import views
-from projections.store import histories, records, runs
-from projections.store.reading import Reading, digest_prefix
+from projections.queries import histories, lookups, runs
+from projections.queries.reader import Reading, digest_prefix
 from projections.views import Page
+from projections.wire import LogSize, ManifestQuery
 
 
 @get("/v1/ledger", operation_id="getLedger", summary="The ledger's origin, key and size")
@@ -49,7 +49,7 @@ async def get_totals(request: AnyRequest, at: At = None) -> views.Totals:
 
 @get("/v1/manifests/{digest:str}", operation_id="getManifest", summary="A manifest, normalised")
 async def get_manifest(request: AnyRequest, digest: Name, at: At = None) -> dict[str, Any]:
-    return await service_of(request).read(lambda reading: records.manifest(reading, digest).document, at)
+    return await service_of(request).read(lambda reading: lookups.manifest(reading, digest).document, at)
 
 
 @post("/v1/manifest-lookups", status_code=200, operation_id="lookUpManifests", summary="Which manifests are held")
@@ -59,19 +59,19 @@ async def look_up_manifests(request: AnyRequest) -> Page[views.ManifestStatus]:
     with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
     digests = convert(parse_json(data, "body"), ManifestQuery, "body").digests
-    return Page(await service.read(lambda reading: records.manifest_statuses(reading, digests)))
+    return Page(await service.read(lambda reading: lookups.manifest_statuses(reading, digests)))
 
 
 @get("/v1/keys", operation_id="listKeys", summary="Granted keys, revoked ones included")
 async def list_keys(
     request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[views.KeyView]:
-    return await service_of(request).read(lambda reading: records.key_page(reading, limit, cursor), at)
+    return await service_of(request).read(lambda reading: lookups.key_page(reading, limit, cursor), at)
 
 
 @get("/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted or revoked")
 async def get_key(request: AnyRequest, id: Name, at: At = None) -> views.KeyView:
-    return await service_of(request).read(lambda reading: records.key(reading, id), at)
+    return await service_of(request).read(lambda reading: lookups.key(reading, id), at)
 
 
 @get("/v1/keys/{id:str}/acts", operation_id="listActs", summary="What a key did as a maintainer or admin")
@@ -79,7 +79,7 @@ async def list_acts(
     request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[views.EventView]:
     """The cursor is a log index."""
-    return await service_of(request).read(lambda reading: records.act_page(reading, id, limit, cursor))
+    return await service_of(request).read(lambda reading: lookups.act_page(reading, id, limit, cursor))
 
 
 @get("/v1/reruns", operation_id="listReruns", summary="The rerun queue")
@@ -94,7 +94,7 @@ async def list_reruns(
     def read(reading: Reading) -> Page[views.RerunView]:
         key_id = digest_prefix(runner) if runner else None
         if key_id and len(key_id) < len("sha256:") + 64:
-            key_id = records.key(reading, key_id).id
+            key_id = lookups.key(reading, key_id).id
         return histories.rerun_page(reading, limit, cursor, runner=key_id, state=wanted)
 
     return await service_of(request).read(read, at)

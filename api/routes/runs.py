@@ -9,13 +9,13 @@ from litestar.response import Stream
 
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
-from api.service import service_of
-from ledger.checkpoint import open_checkpoint
+from api.worker.service import service_of
+from ledger.tlog.checkpoint import open_checkpoint
 from projections import views
+from projections.queries import cohorts, histories, runs
+from projections.queries.dossiers import dossier_chunks
+from projections.queries.reader import Reading, digest_prefix
 from projections.rules.evidence import Level
-from projections.store import cohorts, histories, runs
-from projections.store.dossiers import dossier_chunks
-from projections.store.reading import Reading, digest_prefix
 from projections.views import Page
 
 

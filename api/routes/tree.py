@@ -8,10 +8,10 @@ from litestar.params import FromPath
 
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, Cursor, Limit
-from api.service import service_of
+from api.worker.service import service_of
 from ledger.errors import NotFound
-from ledger.tiles import Tile
-from projections.store.reading import Reading, start_of
+from ledger.tlog.tiles import Tile
+from projections.queries.reader import Reading, start_of
 from projections.views import Page
 
 _BINARY: Final = "application/octet-stream"

@@ -8,9 +8,6 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from api.client import Submitted
-from api.ingestion import in_batches
-from api.wire import problem_of
 from cli import output
 from cli.attesting import Finding, finding_of
 from cli.measuring import choice_options, original_of, reading_of, refuse_without_from
@@ -21,15 +18,18 @@ from cli.values import duration_ns, fraction
 from cli.wording import describe_deviation
 from keys.dsse import Envelope
 from keys.errors import FormatError
+from kiledger.client.client import Submitted
+from kiledger.client.ingestion import in_batches
+from kiledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
+from kiledger.harness.reading import Choice
+from kiledger.readers.json_values import json_values
 from ledger.durations import NS_PER_UNIT, format_quantity, to_ns
 from ledger.errors import LedgerError, Unreadable
 from ledger.events import predicates as p
-from ledger.files.json_values import json_values
 from ledger.files.source import InputFile
-from ledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
-from ledger.harness.reading import Choice
 from ledger.manifests.comparison import Primary
 from projections.views import AttestationView, ReportView
+from projections.wire import problem_of
 
 # What a harness file fills in, unless a flag has.
 _FOUND = ("kind", "body", "observed_ns", "environment_summary")

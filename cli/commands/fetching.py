@@ -14,12 +14,12 @@ from cli.naming import run_digest
 from cli.options import Target, ledger_options
 from cli.values import require_replaceable
 from keys.note import VerifierKey
-from ledger import publishing
-from ledger.checkpoint import Checkpoint, open_checkpoint
 from ledger.errors import Tampering, at_event
-from ledger.export import export_chunks, header_checkpoint
 from ledger.files.atomic import replacing
 from ledger.files.source import STDIN
+from ledger.tlog import publishing
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.export import export_chunks, header_checkpoint
 
 _output_option = click.option(
     "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
@@ -51,7 +51,7 @@ def dossier(target: Target, run: str, out: str) -> None:
 def export(target: Target, out: str) -> None:
     """Fetch the whole log, for `kiledger audit` or `restore`. A name that ends in .zst is compressed."""
     if target.home:
-        from projections.store.node import Node
+        from projections.node.node import Node
 
         # Straight from the database, so that a log of any size needs no temporary copy.
         with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reading:

@@ -5,12 +5,12 @@ import gc
 import click
 import msgspec
 
-from api import ingestion
 from cli import output
 from cli.inputs import manifests_in
 from cli.options import Target, key_option, ledger_options
 from cli.output import counted
 from cli.signing import private_key
+from kiledger.client import ingestion
 from ledger.events.predicates import Source
 from ledger.shapes import convert
 

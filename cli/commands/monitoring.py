@@ -6,15 +6,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from api.monitor import Monitor, Notice
-from api.trust import file_name, state_folder
 from cli import output
 from cli.naming import key_id_of, run_digest
 from cli.options import Target, ledger_options
 from cli.values import SECONDS
-from ledger.checkpoint import open_checkpoint
+from kiledger.client.trust import file_name, state_folder
+from kiledger.watch.monitor import Monitor, Notice
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
+from ledger.tlog.checkpoint import open_checkpoint
 
 
 @click.command()

@@ -15,10 +15,10 @@ from ledger.errors import LedgerError
 from ledger.files.source import InputFile
 from ledger.store import revisions
 from ledger.store.schema import metadata
-from projections.audit import summarise
-from projections.store import rebuild as rebuilding
-from projections.store import setup
-from projections.store.node import Node
+from projections.node import rebuild as rebuilding
+from projections.node import setup
+from projections.node.node import Node
+from projections.verify.audit import summarise
 
 _LISTED = 200
 

@@ -8,7 +8,6 @@ from typing import Any, get_args
 
 import click
 
-from api.runner.proved import Forecast, ProvedRun
 from cli import output
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
@@ -19,10 +18,11 @@ from cli.signing import Signer, signing_options
 from cli.values import fraction
 from cli.wording import describe_level, rerun_table
 from keys.dsse import Envelope
+from kiledger.harness.reading import Choice, Original
+from kiledger.harness.results import completed_rerun, require_same_hardware
+from kiledger.runner.proved import Forecast, ProvedRun
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
-from ledger.harness.reading import Choice, Original
-from ledger.harness.results import completed_rerun, require_same_hardware
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json

@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
-from api.runner.command import split_command
-from api.runner.process import without_secrets
-from api.runner.spool import Spool
-from api.runner.worker import Delivery, Harness, Worker
-from api.trust import file_name, state_folder
 from cli import output
 from cli.measuring import environment_in
 from cli.options import Target, is_file, key_option, ledger_options, one_from_stdin
 from cli.signing import PASSPHRASE_VARIABLE, private_key
 from cli.values import SECONDS
 from cli.wording import describe_deviation
+from kiledger.client.trust import file_name, state_folder
+from kiledger.runner.command import split_command
+from kiledger.runner.process import without_secrets
+from kiledger.runner.spool import Spool
+from kiledger.runner.worker import Delivery, Harness, Worker
 from ledger.errors import LedgerError, Unavailable
 from projections.rules.verdicts import CAUSES
 

@@ -9,13 +9,13 @@ import click
 from api import server
 from api.logs import configure_logging, log
 from api.settings import Settings
-from api.trust import state_folder
 from cli import output
 from cli.demo import fill_demo
 from cli.options import data_option, database_option, home_of
+from kiledger.client.trust import state_folder
 from ledger.store.quotas import RateLimits
-from projections.store.node import Node
-from projections.store.setup import initialise
+from projections.node.node import Node
+from projections.node.setup import initialise
 
 DEFAULT_ORIGIN: Final = "localhost/kiledger"
 

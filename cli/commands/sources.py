@@ -4,16 +4,16 @@ import sys
 
 import click
 
-from api.client import LedgerClient, Submitted
 from cli import output
 from cli.measuring import choice_options, names_file, original_of
 from cli.options import LEDGER_PARAMETERS, Target, key_option, ledger_options, one_from_stdin, typed_among
 from cli.signing import private_key
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient, Submitted
+from kiledger.harness import sources
+from kiledger.harness.reading import Choice
 from ledger.events.predicates import SourceChecked
 from ledger.files.source import InputFile
-from ledger.harness import sources
-from ledger.harness.reading import Choice
 
 
 @click.command("check-source")

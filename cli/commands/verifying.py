@@ -15,16 +15,16 @@ from cli.options import log_key_option, parse_log_key, url_option
 from cli.output import counted
 from cli.wording import describe_level, describe_standing, rerun_table
 from keys.note import VerifierKey
-from ledger.checkpoint import Checkpoint, open_checkpoint
 from ledger.errors import LedgerError, Unreadable
-from ledger.export import EXPORT_FORMAT, read_header
 from ledger.files.source import InputFile
-from ledger.receipt import Receipt, verify_receipt
-from projections import audit as offline
-from projections.checking import workers_for
-from projections.dossier import VerifiedDossier, verify_dossier
-from projections.kept import Kept, read_kept, read_proof
-from projections.replay import Applied, LogReplay
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.export import EXPORT_FORMAT, read_header
+from ledger.tlog.receipt import Receipt, verify_receipt
+from projections.verify import audit as offline
+from projections.verify.checking import workers_for
+from projections.verify.dossier import VerifiedDossier, verify_dossier
+from projections.verify.earlier import Kept, read_kept, read_proof
+from projections.verify.replay import Applied, LogReplay
 
 _LISTED = 50
 
@@ -106,9 +106,9 @@ def _audit_file(
 
 
 def _audit_server(url: str, key: VerifierKey, kept: list[Kept]) -> None:
-    from api.client import LedgerClient
-    from api.server_audit import ServerAudit
-    from api.trust import state_folder
+    from kiledger.client.client import LedgerClient
+    from kiledger.client.trust import state_folder
+    from kiledger.watch.server_audit import ServerAudit
 
     with LedgerClient(url, log_key=key, state=state_folder()) as client, TemporaryDirectory() as folder:
         seen = {"the checkpoint last seen at this address": client.newest, "/checkpoint": client.unproved_checkpoint()}

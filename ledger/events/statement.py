@@ -13,7 +13,7 @@ from keys.errors import FormatError, SignatureError
 from ledger import limits
 from ledger.errors import Invalid, Malformed, TooLarge
 from ledger.events import predicates as p
-from ledger.events.authority import required_role
+from ledger.events.roles import required_role
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert

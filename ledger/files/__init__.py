@@ -1,1 +1,1 @@
-"""Readers for the files that people hold."""
+"""Opening a file, and writing one durably."""

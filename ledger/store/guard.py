@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Final
 
 from keys.note import VerifierKey
-from ledger import merkle
-from ledger.checkpoint import Checkpoint, open_checkpoint, require_extends
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import locked, write_atomically
 from ledger.store.log import Head, Log
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
 
 _RECOVERY: Final = (
     "This node will not append, because that could fork the log. Point it at a database that holds every "

@@ -13,18 +13,18 @@ import msgspec
 import sqlalchemy as sa
 
 from keys.ed25519 import PrivateKey
-from ledger import merkle
-from ledger.checkpoint import Checkpoint, sign_checkpoint
 from ledger.errors import Refusal
-from ledger.events.leaf import encode_leaf
+from ledger.events.entries import encode_leaf
 from ledger.events.statement import Event
-from ledger.receipt import Receipt, format_proof, format_proofs
 from ledger.store import quotas, schema
 from ledger.store.database import Database
 from ledger.store.guard import ForkGuard
 from ledger.store.log import Log
 from ledger.store.sql import Query, Record, Session
 from ledger.times import format_time, now
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint, sign_checkpoint
+from ledger.tlog.receipt import Receipt, format_proof, format_proofs
 
 _PRUNE_EVERY_S: Final = 600
 _ERASE = Query(

@@ -14,8 +14,9 @@ from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from ledger.manifests.serving import ServingRun
 from ledger.manifests.software import ImplementationRevision
 from ledger.times import sortable_instant
+from projections.queries import indexer
 from projections.rows import CohortRow, HistoryRow, ManifestRow, Row, RunRow
-from projections.rules import evidence, listing, ranking, verdicts
+from projections.rules import evidence, ranking, verdicts
 from projections.rules.step import Step
 from projections.state import State
 
@@ -44,7 +45,7 @@ def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
     else:
         return rows
     first = HistoryRow(step.index, run.digest, step.event.type, step.event.signer, run.starting_level)
-    return [*rows, run, first, *listing.list_run(step.index, manifest, spec, ingested.source, hardware)]
+    return [*rows, run, first, *indexer.list_run(step.index, manifest, spec, ingested.source, hardware)]
 
 
 def check_source(step: Step, _: p.SourceChecked) -> list[Row]:

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.events import predicates as p
-from ledger.events.authority import require_role, required_role
+from ledger.events.roles import require_role, required_role
 from ledger.events.statement import Event
 from projections.rows import ActRow, MarkRow, Row
 from projections.rules import community, ingestion, keyring, reruns, standing

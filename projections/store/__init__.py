@@ -1,1 +1,1 @@
-"""Projections in a database: their tables, and how they are written, read and rebuilt."""
+"""Projections in a database: their tables, and the projector that fills them."""

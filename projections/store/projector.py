@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from ledger.events.leaf import decode_leaf
+from ledger.events.entries import decode_leaf
 from ledger.events.predicates import ManifestIngested
 from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun

@@ -14,14 +14,14 @@ from keys.files import write_private_key
 from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import open_envelope, sign_event
-from ledger.export import export_chunks
 from ledger.store.schema import metadata
 from ledger.store.sequencer import Submission
 from ledger.store.sql import Query
 from ledger.times import format_time, now
-from projections.store import cohorts, histories, runs
-from projections.store.node import Home, Node, read_key
-from projections.store.setup import initialise
+from ledger.tlog.export import export_chunks
+from projections.node.node import Home, Node, read_key
+from projections.node.setup import initialise
+from projections.queries import cohorts, histories, runs
 from tests.support import manifests as m
 
 ORIGIN = "ledger.example.org"

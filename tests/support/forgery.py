@@ -3,13 +3,13 @@
 import msgspec
 from msgspec.structs import replace
 
-from ledger import merkle
-from ledger.checkpoint import sign_checkpoint
-from ledger.events.leaf import decode_leaf, encode_leaf
+from ledger.events.entries import decode_leaf, encode_leaf
 from ledger.events.statement import open_envelope
-from ledger.export import Entry, export_chunks
 from ledger.times import format_time, now
-from projections.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry, sign_cover
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import sign_checkpoint
+from ledger.tlog.export import Entry, export_chunks
+from projections.verify.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry, sign_cover
 from tests.support.desk import ORIGIN, encoded
 
 

@@ -12,9 +12,9 @@ from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from ledger.durations import NS_PER_UNIT
+from projections.queries import browsing, cohorts, runs
+from projections.queries.reader import Reading
 from projections.rules.verdicts import deviation
-from projections.store import browsing, cohorts, runs
-from projections.store.reading import Reading
 from projections.views import RunView
 
 _RECORDS: Final = 100

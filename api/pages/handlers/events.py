@@ -15,12 +15,12 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
-from api.service import service_of
-from ledger.events.leaf import Leaf
+from api.worker.service import service_of
+from ledger.events.entries import Leaf
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
-from projections.store import browsing, histories, records
-from projections.store.reading import Reading, only
+from projections.queries import browsing, histories, lookups
+from projections.queries.reader import Reading, only
 from projections.views import EventView, RerunView, key_view
 
 # Shown elsewhere on the page, or too large for a list of facts.
@@ -35,7 +35,7 @@ async def events_page(request: AnyRequest, before: Before = None, at: At = None)
 @get("/events/{id:str}")
 async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
     def gather(reading: Reading, _: Site) -> Context:
-        (event,) = records.events_at(reading, [reading.event_index(id)])
+        (event,) = lookups.events_at(reading, [reading.event_index(id)])
         statement = None if event.payload is None else msgspec.json.decode(event.payload)
         predicate = statement["predicate"] if statement else {}
         about = describe_events(reading, [event])
@@ -49,7 +49,7 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
             "rerun": _rerun_of(reading, event),
             "marks": reading.state.marks[event.index],
-            "changes": records.level_changes(reading, event.index),
+            "changes": lookups.level_changes(reading, event.index),
             **({} if about["cards"] else _manifest_credits(slug)),
         }
 
@@ -80,7 +80,7 @@ def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Con
     """What a list of events needs beyond their leaves: what they are about, and their signers' roles."""
     cards = browsing.cards(reading, {event.subject for event in events})
     others = list({event.subject for event in events} - cards.keys())
-    kinds = {status.digest: status.kind for status in records.manifest_statuses(reading, others)}
+    kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reading, others)}
     key_ids = [subject for subject in others if subject not in kinds]
     reading.state.keys.prefetch([*key_ids, *(event.signer for event in events)])
     return {

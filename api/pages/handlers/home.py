@@ -10,9 +10,9 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
+from projections.queries import runs
+from projections.queries.reader import Reading
 from projections.rules.evidence import LEVELS
-from projections.store import runs
-from projections.store.reading import Reading
 
 _RECENT_EVENTS: Final = 8
 _OPENING_RUNS: Final = 10

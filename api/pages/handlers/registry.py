@@ -14,8 +14,8 @@ from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from projections import views
-from projections.store import browsing, histories, records
-from projections.store.reading import Reading
+from projections.queries import browsing, histories, lookups
+from projections.queries.reader import Reading
 
 # Litestar keeps the name `state` for itself.
 State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
@@ -24,15 +24,15 @@ State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
 @get("/keys")
 async def keys_page(request: AnyRequest, cursor: Cursor = None, at: At = None) -> Html:
     return await show(
-        request, "keys.html", lambda reading, _: {"keys": records.key_page(reading, PAGE_ITEMS, cursor)}, at
+        request, "keys.html", lambda reading, _: {"keys": lookups.key_page(reading, PAGE_ITEMS, cursor)}, at
     )
 
 
 @get("/keys/{id:str}")
 async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
     def gather(reading: Reading, _: Site) -> Context:
-        acts = records.act_page(reading, id, PAGE_ITEMS, cursor)
-        return {"key": records.key(reading, id), "next": acts.next, **describe_events(reading, acts.items)}
+        acts = lookups.act_page(reading, id, PAGE_ITEMS, cursor)
+        return {"key": lookups.key(reading, id), "next": acts.next, **describe_events(reading, acts.items)}
 
     return await show(request, "key.html", gather, at)
 
@@ -54,7 +54,7 @@ async def reruns_page(
         if run:
             queue = histories.run_rerun_page(reading, run, PAGE_ITEMS, cursor)
         else:
-            key_id = records.key(reading, runner).id if runner else None
+            key_id = lookups.key(reading, runner).id if runner else None
             queue = histories.rerun_page(reading, PAGE_ITEMS, cursor, runner=key_id, state=state)
         return {"states": () if run else states, **_with_runs(reading, queue)}
 

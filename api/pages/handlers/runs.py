@@ -5,7 +5,6 @@ from urllib.parse import parse_qsl
 
 from litestar import Response, get, post
 
-from api.intake import Body
 from api.pages import commands, plots
 from api.pages.citation import cite, verdict_words
 from api.pages.facts import RunFacts
@@ -15,12 +14,13 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
-from api.service import service_of
+from api.worker.bodies import Body
+from api.worker.service import service_of
 from ledger.events.predicates import AttestationKind, ReportReason
 from ledger.limits import KIB, SAFE_INTEGER
 from ledger.times import now
-from projections.store import browsing, histories, runs
-from projections.store.reading import Reading
+from projections.queries import browsing, histories, runs
+from projections.queries.reader import Reading
 from projections.views import RunView
 
 _PLOTTED_NOTES: Final = 100

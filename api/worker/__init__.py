@@ -1,0 +1,1 @@
+"""What one server process runs behind its routes: bodies coming in, the writer, and reader threads."""

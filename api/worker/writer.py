@@ -1,0 +1,128 @@
+"""Group commit: whatever queued up during one transaction goes into the next, with one checkpoint.
+
+Events of granted keys have a lane of their own that is served first, so a flood of notes cannot starve a rerun.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+import msgspec
+
+from api import metrics
+from api.logs import describe, log
+from api.worker.group_reader import settle
+from ledger.errors import LedgerError, Refusal, Unavailable
+from ledger.store.sequencer import Accepted, Sequencer, Submission
+
+GROUP_EVENTS: Final = 256
+_MAX_WAIT_S: Final = 15
+_LINGER_S: Final = 0.012
+
+Outcome = Accepted | Refusal
+
+
+class _Job(msgspec.Struct):
+    """One request's events. They stay together and in order."""
+
+    submissions: Sequence[Submission]
+    done: asyncio.Future[list[Outcome]]
+    queued_at: float
+
+
+class Writer:
+    def __init__(self, sequencer: Sequencer, capacity: int) -> None:
+        self._sequencer, self._capacity = sequencer, capacity
+        self._lanes: dict[bool, deque[_Job]] = {True: deque(), False: deque()}
+        self._queued = {True: 0, False: 0}
+        self._last_group = 0
+        self._thread = ThreadPoolExecutor(1, "writer")
+        self._draining: asyncio.Task[None] | None = None
+
+    @property
+    def queued(self) -> int:
+        return sum(self._queued.values())
+
+    def submit(self, submissions: Sequence[Submission], *, granted: bool) -> asyncio.Future[list[Outcome]]:
+        """Resolves only after the commit."""
+        if self._queued[granted] + len(submissions) > self._capacity:
+            raise _overloaded()
+        loop = asyncio.get_running_loop()
+        job = _Job(submissions, loop.create_future(), time.monotonic())
+        self._lanes[granted].append(job)
+        self._queued[granted] += len(submissions)
+        if self._draining is None:
+            self._draining = loop.create_task(self._drain())
+        return job.done
+
+    async def close(self) -> None:
+        if self._draining:
+            await self._draining
+        self._thread.shutdown()
+
+    async def _drain(self) -> None:
+        try:
+            while group := await self._next_group():
+                self._last_group = len(group)
+                results = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, group)
+                for job, result in zip(group, results, strict=True):
+                    settle(job.done, result)
+        finally:
+            self._draining, self._last_group = None, 0
+
+    async def _next_group(self) -> list[_Job]:
+        await self._linger()
+        group: list[_Job] = []
+        count, oldest = 0, time.monotonic() - _MAX_WAIT_S
+        for granted, lane in self._lanes.items():
+            while lane and count < GROUP_EVENTS:
+                job = lane.popleft()
+                self._queued[granted] -= len(job.submissions)
+                if job.queued_at < oldest:
+                    settle(job.done, _overloaded())
+                else:
+                    group.append(job)
+                    count += len(job.submissions)
+        return group
+
+    async def _linger(self) -> None:
+        """Under load, those just answered are about to send more. A moment's wait halves the number of commits."""
+        expected = min(self.queued + self._last_group, GROUP_EVENTS)
+        deadline = time.monotonic() + _LINGER_S
+        while self._last_group > 2 and self.queued < expected and not self._lanes[True] and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
+
+    def _commit(self, group: list[_Job]) -> list[list[Outcome] | Exception]:
+        submissions = [submission for job in group for submission in job.submissions]
+        try:
+            with metrics.commit_seconds.time():
+                outcomes = self._sequencer.append(submissions)
+        except LedgerError as outage:
+            metrics.commit_failures.labels(outage.code).inc()
+            return [type(outage)(*outage.args) for _ in group]
+        except Exception as bug:
+            metrics.commit_failures.labels("INTERNAL_ERROR").inc()
+            log.error("commit failed", **describe(bug))
+            # Should some event trip a bug, only its own request fails.
+            return [bug] if len(group) == 1 else [result for job in group for result in self._commit([job])]
+        _count(submissions, outcomes)
+        remaining = iter(outcomes)
+        return [[next(remaining) for _ in job.submissions] for job in group]
+
+
+def _count(submissions: Sequence[Submission], outcomes: Sequence[Outcome]) -> None:
+    accepted = [
+        (each, outcome) for each, outcome in zip(submissions, outcomes, strict=True) if isinstance(outcome, Accepted)
+    ]
+    types = Counter(each.event.type for each, outcome in accepted if outcome.new)
+    for name, count in types.items():
+        metrics.appended.labels(name).inc(count)
+    if repeats := len(accepted) - types.total():
+        metrics.repeated.inc(repeats)
+
+
+def _overloaded() -> Unavailable:
+    return Unavailable("OVERLOADED", "server", "has too many events waiting; try again")

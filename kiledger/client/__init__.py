@@ -1,0 +1,1 @@
+"""The verifying client, its memory of each ledger, and ingestion through it."""

@@ -1,0 +1,270 @@
+"""A typed client that takes nothing on trust.
+
+It pins the log key, checks every receipt, and demands that each checkpoint extend the newest one it has seen.
+Levels and ranks are the server's word until `verify` or `audit` recomputes them.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Final, Self
+
+import httpx
+import msgspec
+
+from keys.dsse import Envelope
+from keys.ed25519 import PrivateKey
+from keys.encoding import sha256_name
+from keys.errors import FormatError
+from keys.note import VerifierKey
+from kiledger.client.connection import Connection
+from kiledger.client.trust import Trust
+from ledger.errors import LedgerError, NotFound, Tampering, at_event
+from ledger.events.entries import open_entry
+from ledger.events.predicates import Predicate
+from ledger.events.statement import Event, sign_event
+from ledger.limits import PAGE_ITEMS
+from ledger.manifests.manifest import Manifest, parse_manifest
+from ledger.strict_json import parse_json
+from ledger.times import now
+from ledger.tlog import merkle, tiles
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
+from ledger.tlog.receipt import Receipt, verify_receipt
+from projections import views
+from projections.verify.dossier import ReplayedDossier, parse_dossier, replay_dossier
+from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
+
+
+class Submitted(msgspec.Struct, frozen=True):
+    receipt: Receipt
+    # False if the event was in the log already.
+    new: bool
+
+
+class LedgerClient:
+    def __init__(
+        self,
+        url: str,
+        *,
+        log_key: VerifierKey | None = None,
+        state: Path | None = None,
+        patience_s: float = 30,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        """`state` is the folder in which the pin and the newest checkpoint outlive this object."""
+        self.http: Final = Connection(url, patience_s=patience_s, transport=transport)
+        self._trust = Trust(state, self.http.url) if state else None
+        self._given_key = log_key
+        self._last_verified: Checkpoint | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+
+    @cached_property
+    def log_key(self) -> VerifierKey:
+        """The key given, else the key pinned for this address, else the one that the server states, now pinned."""
+        pinned = self._trust.pinned() if self._trust else None
+        expected, stated = self._given_key or pinned, self.ledger().log_key
+        if expected and stated != str(expected):
+            why = f"states the log key {stated}, not {expected}"
+            if self._given_key:
+                why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
+            else:
+                why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
+            raise Tampering("WRONG_LOG_KEY", self.http.url, why)
+        try:
+            key = VerifierKey.parse(stated)
+        except FormatError as cause:
+            raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
+        if key != pinned:
+            self._keep(lambda trust: trust.pin(key))
+        return key
+
+    @cached_property
+    def newest(self) -> Checkpoint | None:
+        """The newest checkpoint seen at this address, now or in an earlier run."""
+        return self._trust.newest(self.log_key) if self._trust else None
+
+    def checkpoint(self) -> Checkpoint:
+        """The server's checkpoint, proved to extend everything seen before."""
+        current = self.unproved_checkpoint()
+        elsewhere = self._trust.newest_elsewhere(self.log_key, current.size) if self._trust else None
+        for earlier in filter(None, (self.newest, elsewhere)):
+            require_extends(earlier, current, self._tree(current))
+        self.remember(current)
+        return current
+
+    def unproved_checkpoint(self) -> Checkpoint:
+        """Signed by the log, but not yet tied to earlier ones."""
+        _ = self.newest  # read first, or another process could remember a later one in between
+        return open_checkpoint(self.http.request("GET", "/checkpoint").text, self.log_key)
+
+    def remember(self, checkpoint: Checkpoint) -> None:
+        if self.newest is None or self.newest.size < checkpoint.size:
+            self.newest = checkpoint
+            self._keep(lambda trust: trust.remember(self.log_key, checkpoint))
+
+    def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey) -> Envelope:
+        return sign_event(predicate, subject=subject, origin=self.log_key.name, key=key, issued_at=now())
+
+    def record(self, predicate: Predicate, *, subject: str, key: PrivateKey) -> Submitted:
+        """Sign an event and submit it."""
+        return self.submit(self.sign(predicate, subject=subject, key=key))
+
+    def submit(self, envelope: Envelope) -> Submitted:
+        _ = self.log_key, self.newest
+        response = self.http.request("POST", "/v1/events", body=msgspec.json.encode(envelope.to_json()))
+        receipt = self.http.decode(response, Receipt)
+        self._check_receipt(receipt, envelope)
+        return Submitted(receipt, response.status_code == 201)
+
+    def submit_batch(self, envelopes: Sequence[Envelope]) -> list[Submitted | LedgerError]:
+        return self.check_batch(envelopes, self.send_batch(envelopes))
+
+    def send_batch(self, envelopes: Sequence[Envelope]) -> BatchReply:
+        """The first half of `submit_batch`. It may run in another thread."""
+        _ = self.log_key, self.newest
+        return self.http.post("/v1/events/batch", [envelope.to_json() for envelope in envelopes], BatchReply)
+
+    def check_batch(self, envelopes: Sequence[Envelope], reply: BatchReply) -> list[Submitted | LedgerError]:
+        if len(reply.items) != len(envelopes):
+            raise Tampering("BAD_RECEIPT", "batch", f"has {len(reply.items)} answers for {len(envelopes)} events")
+        outcomes: list[Submitted | LedgerError] = []
+        for envelope, item in zip(envelopes, reply.items, strict=True):
+            if item.receipt:
+                self._check_receipt(item.receipt, envelope)
+                outcomes.append(Submitted(item.receipt, item.status == 201))
+            elif item.problem:
+                outcomes.append(error_of(item.problem))
+            else:
+                raise Tampering("BAD_RECEIPT", "batch", "has an answer with neither receipt nor problem")
+        return outcomes
+
+    def event(self, name: str) -> tuple[Event, Receipt]:
+        """An event by id, id prefix or index, with its signature and its inclusion checked."""
+        _ = self.log_key, self.newest
+        found = self.http.get(f"/v1/events/{name}", ProvedEvent)
+        leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
+        self.witness(checkpoint)
+        by_id = len(name) >= 8 and leaf.event.removeprefix("sha256:").startswith(name.lower().removeprefix("sha256:"))
+        if not by_id and not (name.isdigit() and int(name) == leaf.index):
+            raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
+        return open_entry(leaf, found.payload, self.log_key.name), found.receipt
+
+    def manifest(self, digest: str) -> Manifest:
+        """A manifest, checked against the digest asked for."""
+        manifest = parse_manifest(self.http.get(f"/v1/manifests/{digest}", dict[str, Any]))
+        if not manifest.digest.removeprefix("sha256:").startswith(digest.removeprefix("sha256:")):
+            raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
+        return manifest
+
+    def dossier(self, digest: str, keep: Callable[[bytes], object] = lambda data: None) -> ReplayedDossier:
+        """A run as its dossier proves it. `keep` gets the bytes before they are checked: a bad dossier is evidence."""
+        _ = self.log_key, self.newest
+        data = self.http.request("GET", f"/v1/runs/{digest}/dossier").content
+        keep(data)
+        replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
+        if replayed.cover.run != digest:
+            raise Tampering("BAD_COVER", "cover", f"is for the run {replayed.cover.run}, not the one asked for")
+        self.witness(replayed.checkpoint)
+        return replayed
+
+    def held(self, digests: Sequence[str]) -> dict[str, views.ManifestStatus]:
+        """Those of the manifests that the ledger has."""
+        parts = (digests[start : start + PAGE_ITEMS] for start in range(0, len(digests), PAGE_ITEMS))
+        pages = (
+            self.http.post("/v1/manifest-lookups", {"digests": part}, views.Page[views.ManifestStatus])
+            for part in parts
+        )
+        return {status.digest: status for page in pages for status in page.items}
+
+    def ledger(self) -> views.LedgerView:
+        return self.http.get("/v1/ledger", views.LedgerView)
+
+    def size_at(self, time: str) -> int:
+        return self.http.get("/v1/ledger/size", LogSize, time=time).size
+
+    def run(self, digest: str, at: int | None = None) -> views.RunView:
+        return self.http.get(f"/v1/runs/{digest}", views.RunView, at=at)
+
+    def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
+        return self.http.items("/v1/runs", views.RunView, cursor=None, **filters)
+
+    def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
+        return self.http.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
+
+    def run_reruns(self, digest: str, at: int | None = None) -> Iterator[views.RerunView]:
+        return self.http.items(f"/v1/runs/{digest}/reruns", views.RerunView, at=at)
+
+    def attestations(
+        self, digest: str, at: int | None = None, *, signer: str | None = None
+    ) -> Iterator[views.AttestationView]:
+        return self.http.items(f"/v1/runs/{digest}/attestations", views.AttestationView, at=at, signer=signer)
+
+    def cohort(
+        self, name: str, at: int | None = None, *, limit: int = PAGE_ITEMS, cursor: str | None = None
+    ) -> views.CohortPage:
+        return self.http.get(f"/v1/cohorts/{name}", views.CohortPage, at=at, limit=limit, cursor=cursor)
+
+    def records(self, cohort: str, at: int | None = None) -> Iterator[views.RecordRun]:
+        return self.http.items(f"/v1/cohorts/{cohort}/records", views.RecordRun, at=at)
+
+    def granted_keys(self) -> Iterator[views.KeyView]:
+        return self.http.items("/v1/keys", views.KeyView)
+
+    def key(self, name: str) -> views.KeyView:
+        return self.http.get(f"/v1/keys/{name}", views.KeyView)
+
+    def acts(self, key_id: str, since: int = 0) -> Iterator[views.EventView]:
+        return self.http.items(f"/v1/keys/{key_id}/acts", views.EventView, cursor=str(since))
+
+    def level_changes(self, event: str) -> Iterator[views.LevelChange]:
+        return self.http.items(f"/v1/events/{event}/level-changes", views.LevelChange)
+
+    def reruns(self, *, runner: str | None = None, state: str | None = None) -> Iterator[views.RerunView]:
+        return self.http.items("/v1/reruns", views.RerunView, runner=runner, state=state)
+
+    def reports(self, *, run: str | None = None, state: str | None = None) -> Iterator[views.ReportView]:
+        return self.http.items("/v1/reports", views.ReportView, run=run, state=state)
+
+    def tile(self, tile: tiles.Tile) -> bytes:
+        """A tile that a signed checkpoint implies, so its absence is the log's fault."""
+        try:
+            return self.http.request("GET", f"/{tile.path}").content
+        except NotFound:
+            raise Tampering("BAD_TILE", tile.path, "is under a signed checkpoint, but is not served") from None
+
+    def _tree(self, checkpoint: Checkpoint) -> merkle.NodeReader:
+        return tiles.tile_reader(checkpoint.size, self.tile)
+
+    def _check_receipt(self, receipt: Receipt, sent: Envelope) -> None:
+        leaf, checkpoint = verify_receipt(receipt, self.log_key, self._last_verified)
+        if leaf.event != sha256_name(sent.payload):
+            raise Tampering("BAD_RECEIPT", at_event(leaf.index), "the receipt is for another event than the one sent")
+        if leaf.signature != sent.signature:
+            open_entry(leaf, sent.payload, self.log_key.name)  # a repeat may have been signed twice, both validly
+        self.witness(checkpoint)
+
+    def witness(self, checkpoint: Checkpoint) -> None:
+        """Tie a checkpoint that came with a receipt, dossier or export to those seen before."""
+        if checkpoint is self._last_verified:
+            return
+        if self.newest and self.newest.size <= checkpoint.size:
+            require_extends(self.newest, checkpoint, self._tree(checkpoint))
+            self.remember(checkpoint)
+        else:
+            # Replies can overtake each other. The log's present state must hold both.
+            current = self.checkpoint()
+            require_extends(checkpoint, current, self._tree(current))
+        self._last_verified = checkpoint
+
+    def _keep(self, save: Callable[[Trust], None]) -> None:
+        try:
+            if self._trust:
+                save(self._trust)
+        except OSError as cause:
+            warnings.warn(f"cannot remember this ledger for next time ({cause}); set KILEDGER_STATE", stacklevel=1)

@@ -1,0 +1,170 @@
+"""Sending what was read from files to a ledger: dependencies first, and nothing twice."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
+from typing import Final
+
+import msgspec
+
+from keys.dsse import Envelope
+from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient, Submitted
+from kiledger.readers.found import Found
+from ledger import limits
+from ledger.errors import Invalid, LedgerError, NotFound
+from ledger.events import predicates as p
+from ledger.events.roles import holds, require_role
+from ledger.manifests.benchmarks import BenchmarkRun
+from ledger.manifests.manifest import RUN_KINDS, SPECS
+from projections.wire import BatchReply
+
+_IN_FLIGHT: Final = 2
+
+
+class ChangedMetadata(msgspec.Struct, frozen=True):
+    digest: str
+    file: str
+
+
+class IngestReport(msgspec.Struct, rename="camel"):
+    manifests: int = 0
+    appended: int = 0
+    skipped: int = 0
+    appended_by_kind: dict[str, int] = {}
+    # The same digest with other metadata. The ledger keeps what came first.
+    changed_metadata: list[ChangedMetadata] = []
+    retracted: int = 0
+    superseded: int = 0
+    # Retractions and supersessions that this key has no authority to record.
+    awaiting_maintainer: int = 0
+    # Supersessions that the ledger would not take, such as one by a run that is itself retracted.
+    warnings: list[str] = []
+    runs: list[str] = []
+
+
+def ingest(
+    client: LedgerClient,
+    found: Iterable[Found],
+    key: PrivateKey,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> IngestReport:
+    """Safe to run again after any failure: what is in the ledger is skipped."""
+    everything = list(found)
+    first = {each.manifest.digest: each for each in reversed(everything)}
+    order = {kind: place for place, kind in enumerate(SPECS)}
+    distinct = sorted(
+        (each for each in everything if first[each.manifest.digest] is each), key=lambda each: order[each.manifest.kind]
+    )
+    role = _role_of(client, key)
+    require_role(role, "ingester", action="ingesting")
+    needed = {digest: (each, kind) for each in distinct for digest, kind in _dependencies(each) if digest not in first}
+    held = client.held([*first, *needed])
+    for digest, (each, kind) in needed.items():
+        if digest not in held:
+            why = f"its run names the {kind} {digest}, which is neither in the ledger nor in these files"
+            raise Invalid("MISSING_DEPENDENCY", each.file, why)
+    new = [each for each in distinct if each.manifest.digest not in held]
+    kinds = Counter[str]()
+    for done, (each, outcome) in enumerate(zip(new, _send(client, new, key), strict=True), 1):
+        if isinstance(outcome, Submitted):
+            kinds[each.manifest.kind] += 1
+        elif outcome.code != "ALREADY_INGESTED":  # by someone else, just now
+            raise outcome.within(f"{each.file}: {each.manifest.kind} {each.manifest.metadata.name}")
+        progress(done, len(new))
+    kept = {digest: (held.get(digest) or each.manifest).metadata_digest for digest, each in first.items()}
+    changed = {
+        each.manifest.digest: each.file
+        for each in everything
+        if each.manifest.metadata_digest != kept[each.manifest.digest]
+    }
+    report = IngestReport(len(distinct), kinds.total(), len(distinct) - kinds.total(), dict(kinds))
+    report.changed_metadata = [ChangedMetadata(digest, file) for digest, file in changed.items()]
+    report.runs = [each.manifest.digest for each in distinct if each.manifest.kind in RUN_KINDS]
+    _record_standing(client, everything, key if holds(role, "maintainer") else None, report)
+    return report
+
+
+def _role_of(client: LedgerClient, key: PrivateKey) -> str | None:
+    try:
+        return client.key(key.id).role
+    except NotFound:
+        return None
+
+
+def _dependencies(found: Found) -> list[tuple[str, str]]:
+    spec = found.manifest.spec
+    if isinstance(spec, BenchmarkRun):
+        return [(spec.protocol_digest, "protocol"), (spec.environment_digest, "environment")]
+    return []
+
+
+def _send(client: LedgerClient, new: Sequence[Found], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
+    """Outcomes in the order of `new`. The server checks one batch while it commits another."""
+
+    def sign(each: Found) -> Envelope:
+        predicate = p.ManifestIngested(manifest=each.manifest.document, source=each.source)
+        return client.sign(predicate, subject=each.manifest.digest, key=key)
+
+    sent: deque[tuple[list[Envelope], Future[BatchReply]]] = deque()
+
+    def check_oldest() -> list[Submitted | LedgerError]:
+        batch, sending = sent.popleft()
+        return client.check_batch(batch, sending.result())
+
+    with ThreadPoolExecutor(_IN_FLIGHT) as senders:
+        for _, alike in groupby(new, key=lambda each: each.manifest.kind):
+            for place, batch in enumerate(in_batches(map(sign, alike))):
+                # Batches can overtake each other, so a kind waits for the kinds that it may depend on.
+                while sent and place == 0:
+                    yield from check_oldest()
+                sent.append((batch, senders.submit(client.send_batch, batch)))
+                if len(sent) > _IN_FLIGHT:
+                    yield from check_oldest()
+        while sent:
+            yield from check_oldest()
+
+
+def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
+    batch: list[Envelope] = []
+    weight = 0
+    for envelope in envelopes:
+        batch.append(envelope)
+        weight += len(envelope.payload)
+        if len(batch) == limits.BATCH_EVENTS or weight > limits.BATCH_BYTES // 4:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def _record_standing(
+    client: LedgerClient, found: Sequence[Found], key: PrivateKey | None, report: IngestReport
+) -> None:
+    """Supersessions go first, oldest run first, because the superseding run must still stand."""
+    successors = {each.supersedes: each.manifest.digest for each in found if each.supersedes}
+    try:
+        newest_first = list(TopologicalSorter({old: [new] for old, new in successors.items()}).static_order())
+    except CycleError:
+        newest_first = list(successors)
+    reason = "Superseded in the KernelIndex catalogue"
+    wanted: list[tuple[str, p.Predicate]] = [
+        (old, p.RunSuperseded(by=successors[old], reason=reason)) for old in reversed(newest_first) if old in successors
+    ]
+    wanted += [(each.manifest.digest, p.RunRetracted(reason=each.retraction)) for each in found if each.retraction]
+    for run, predicate in wanted:
+        # Once is enough: if an admin reinstated the run since, that decision stands.
+        if any(item.type == predicate.TYPE for item in client.history(run)):
+            continue
+        if key is None:
+            report.awaiting_maintainer += 1
+            continue
+        (outcome,) = client.submit_batch([client.sign(predicate, subject=run, key=key)])
+        if isinstance(outcome, LedgerError):
+            report.warnings.append(f"{predicate.TYPE} of {run} was not recorded: {outcome}")
+        elif isinstance(predicate, p.RunRetracted):
+            report.retracted += 1
+        else:
+            report.superseded += 1

@@ -1,0 +1,97 @@
+"""Tells harness files apart by their content, and hands each to its reader."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from kiledger.harness import kernelbench, samples, traces
+from kiledger.harness.reading import Choice, Original, Reading, listed
+from kiledger.harness.results import reported_figure
+from kiledger.readers.json_values import is_one_value, json_values
+from ledger.errors import Invalid, LedgerError, Unreadable
+
+_EXPECTED = (
+    "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
+    "or plain samples (a bare array must be the whole text)"
+)
+
+
+def read_result(text: str, name: str, original: Original, choice: Choice) -> Reading:
+    """What the file called `name` says about the run. Raises unless one entry is that run's."""
+    with reading_file(name):
+        reading = _read(text, original, choice)
+    if reading.samples_ns and original.workload and original.workload.kind == "WorkloadSuite":
+        return replace(reading, caveats=["each sample is taken as a figure for the whole suite, not for one case"])
+    return reading
+
+
+def _read(text: str, original: Original, choice: Choice) -> Reading:
+    values = result_values(text)
+    if found := traces_among(values):
+        return traces.read_traces(found, original, choice)
+    reported = reported_figure(original.spec)
+    reported_ns = reported[1] if reported else None
+    if not values and samples.is_sample_text(text):
+        return samples.read_text(text, reported_ns)
+    document = only_document(values, _EXPECTED)
+    if kernelbench.is_baseline(document):
+        return kernelbench.read_baseline(*kernelbench.baseline_entry(document, original, choice))
+    if kernelbench.is_evaluation(document):
+        return kernelbench.read_evaluation(document, original, choice)
+    if samples.is_report(document):
+        return samples.read_report(document)
+    if isinstance(document, list) and not isinstance(document[0], dict):
+        return samples.read_array(document, reported_ns)
+    if isinstance(document, dict) and document.keys() & {"apiVersion", "run"}:
+        why = "is a manifest, not a harness's result; `kiledger rerun submit` takes one as --result"
+        raise Unreadable("UNKNOWN_FORMAT", "", why)
+    raise unknown_format(_EXPECTED)
+
+
+def result_values(text: str) -> list[tuple[int, Any]]:
+    """Among other text, an array that holds no object is a log line, such as a tensor's shape."""
+    values = json_values(text, member="definition")
+    if len(values) == 1 and is_one_value(text):
+        return values
+    return [
+        (line, value)
+        for line, value in values
+        if isinstance(value, dict) or any(isinstance(item, dict) for item in value)
+    ]
+
+
+def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:
+    """If any value is a trace, every object with its place, so that a damaged trace is not passed over."""
+    placed: list[tuple[str, Any]] = []
+    for line, value in values:
+        if isinstance(value, list):
+            placed += [(f"trace {number}", item) for number, item in enumerate(value, 1) if isinstance(item, dict)]
+        else:
+            placed.append((f"line {line}", value))
+    return placed if any(traces.is_trace(value) for _, value in placed) else []
+
+
+def only_document(values: list[tuple[int, Any]], expected: str) -> Any:
+    if not values:
+        raise unknown_format(expected)
+    if values[1:]:
+        why = f"holds {len(values)} JSON values (from lines {listed(line for line, _ in values)}); keep only the result"
+        raise Unreadable("SEVERAL_RESULTS", "", why)
+    return values[0][1]
+
+
+def unknown_format(expected: str) -> Unreadable:
+    return Unreadable("UNKNOWN_FORMAT", "", f"holds no result; expected {expected}")
+
+
+@contextmanager
+def reading_file(name: str) -> Iterator[None]:
+    """Places errors in the file. A field of the wrong shape makes it unreadable, which is not a refusal."""
+    try:
+        yield
+    except LedgerError as error:
+        if isinstance(error, Invalid) and error.code in ("INVALID_FIELD", "UNKNOWN_FIELD"):
+            raise Unreadable(error.code, error.where, error.why).within(name) from None
+        raise error.within(name) from None

@@ -1,0 +1,99 @@
+"""From a reading to the `rerun.completed` that states it."""
+
+from datetime import datetime
+from fractions import Fraction
+from typing import Any, Final
+
+from kiledger.harness.arithmetic import whole_ns
+from kiledger.harness.hardware import describe_hardware, other_hardware
+from kiledger.harness.reading import Original, Reading, listed
+from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.errors import Invalid
+from ledger.events.predicates import RerunCompleted
+from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
+from ledger.manifests.comparison import primary_measurement
+from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
+from ledger.times import format_time
+
+# More might not fit in an envelope. The statistics are of all samples either way.
+PUBLISHED_SAMPLES: Final = 50_000
+_SYNONYMS: Final = {"min": "minimum", "max": "maximum", "p50": "median", "geometric_mean": "geomean"}
+
+
+def reported_figure(run: BenchmarkRun) -> tuple[str, Fraction] | None:
+    """The statistic that the run's primary value is, and that value in nanoseconds. None unless it is a time."""
+    primary = primary_measurement(run)
+    if primary is None or primary.unit not in NS_PER_UNIT:
+        return None
+    statistic = _SYNONYMS.get(primary.statistic, primary.statistic)
+    if run.timing:
+        latency = run.timing.latency_ns
+        is_mean = latency.median is None or (statistic == "mean" and latency.mean is not None)
+        statistic = "mean" if is_mean else "median"
+    return statistic, to_ns(primary.value, primary.unit)
+
+
+def measured_figure(reading: Reading, run: BenchmarkRun) -> tuple[str, int] | None:
+    """The reading's value by the run's statistic, or its mean where it lacks that one. None unless it passed."""
+    if not reading.statistics:
+        return None
+    reported = reported_figure(run)
+    statistic = reported[0] if reported and reported[0] in reading.statistics else "mean"
+    return statistic, whole_ns(reading.statistics[statistic])
+
+
+def require_same_hardware(reading: Reading, environment: Manifest, where: str) -> None:
+    stated = environment.spec_as(ExecutionEnvironment).hardware
+    if others := other_hardware(reading.hardware, stated):
+        why = f"was measured on {listed(others)}, but the environment manifest states {describe_hardware(stated)}"
+        raise Invalid("HARDWARE_MISMATCH", where, why)
+
+
+def completed_rerun(
+    reading: Reading, original: Original, *, request: str, environment: Manifest, file_digest: str, moment: datetime
+) -> RerunCompleted:
+    spec = original.spec
+    description = "; ".join([f"{reading.format}: {reading.entry}", *reading.remarks])
+    run = {
+        "apiVersion": API_VERSION,
+        "kind": "BenchmarkRun",
+        "metadata": {"name": f"rerun-{request.removeprefix('sha256:')[:12]}", "description": description[:2000]},
+        "spec": {
+            "implementationDigest": spec.implementation_digest,
+            "workloadDigest": spec.workload_digest,
+            "protocolDigest": spec.protocol_digest,
+            "environmentDigest": environment.digest,
+            "status": reading.status,
+            "observedAt": format_time(moment),
+            "evidence": {"logs": {"uri": f"kiledger:rerun/{request}", "digest": file_digest}},
+            **(_figures(reading, spec) if reading.statistics else {}),
+        },
+    }
+    samples = [_number(each) for each in reading.samples_ns] if len(reading.samples_ns) <= PUBLISHED_SAMPLES else []
+    return RerunCompleted(
+        request=request, run=parse_manifest(run).document, environment=environment.document, samples_ns=samples or None
+    )
+
+
+def _figures(reading: Reading, original: BenchmarkRun) -> dict[str, Any]:
+    """Under the original's metric if the reading has that statistic. A mean is never passed off as a median."""
+    reported, primary = reported_figure(original), primary_measurement(original)
+    latency: dict[str, Any] = {name: whole_ns(value) for name, value in reading.statistics.items() if name != "geomean"}
+    label = "mean"
+    if reported and primary and reported[0] in reading.statistics:
+        if original.timing is None:
+            value = _number(reading.statistics[reported[0]] / NS_PER_UNIT[primary.unit])
+            names = {"metric": primary.metric, "statistic": primary.statistic, "unit": primary.unit}
+            return {"measurements": [{**names, "value": value}]}
+        label = primary.statistic
+        preferred = "mean" if label == "mean" else "median"
+        if preferred != reported[0]:  # the original fell back on its other average, so this must too
+            latency.pop(preferred, None)
+    if reading.confidence95:
+        latency["confidence95"] = list(reading.confidence95)
+    count = {"samples": reading.count} if reading.count else {}
+    return {"timing": {"primaryStatistic": label, "latencyNs": latency, **count}}
+
+
+def _number(value: Fraction) -> int | float:
+    return int(value) if value.denominator == 1 else float(value)

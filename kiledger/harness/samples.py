@@ -1,0 +1,114 @@
+"""Plain samples: what any harness can write. Each is one timing of the run's whole workload."""
+
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+from statistics import median
+from typing import Any, Final, cast, get_args
+
+from kiledger.harness.arithmetic import UNIT_SLIP, geometric_mean, latency_ns, suggests_wrong_unit
+from kiledger.harness.reading import Reading, distinct
+from ledger.durations import NS_PER_UNIT, format_quantity
+from ledger.errors import Unreadable
+from ledger.manifests import fields as f
+from ledger.manifests.benchmarks import RunStatus
+from ledger.shapes import Strict, convert
+
+SAMPLES: Final = "plain samples"
+
+_SAMPLE = re.compile(r"\+?([0-9]{1,30}(\.[0-9]{0,30})?(?:[eE][-+]?[0-9]{1,2})?)\s*(ns|[uµμ]s|ms|s)?")
+# Below this, a bare number with a decimal point is more likely in another unit, or has a thousands separator.
+_PLAUSIBLE_NS: Final = 1000
+_FAILURES: Final = tuple(status for status in get_args(RunStatus) if status != "passed")
+
+
+class _Report(Strict):
+    """Strict, so that a misspelt `status` cannot turn a failure into a pass."""
+
+    status: RunStatus = "passed"
+    samples_ns: list[float] | None = None
+    samples_us: list[float] | None = None
+    samples_ms: list[float] | None = None
+    hardware: f.Text200 | None = None
+    note: str | None = None
+
+
+def is_report(document: Any) -> bool:
+    return isinstance(document, dict) and any(key == "status" or key.lower().startswith("samples") for key in document)
+
+
+def is_sample_text(text: str) -> bool:
+    return any(re.fullmatch(r"[-+]?[0-9][0-9.,eE+\s-]*(?:ns|[uµμm]?s)?", line) for _, line in _lines(text))
+
+
+def read_report(document: dict[str, Any]) -> Reading:
+    status = document.get("status", "passed")
+    status = status.lower() if isinstance(status, str) else status
+    if status in _FAILURES:  # stands whatever else the report holds
+        cause = _excerpt(document.get("note"), 1000) or f"the harness reported {status}"
+        hardware = distinct([_excerpt(document.get("hardware"), 200)])
+        return Reading(SAMPLES, "its status", cast(RunStatus, status), hardware=hardware, cause=cause)
+    report = convert(document | {"status": status}, _Report, "")
+    hardware = distinct([report.hardware])
+    lists = {"ns": report.samples_ns, "us": report.samples_us, "ms": report.samples_ms}
+    given = [(unit, values) for unit, values in lists.items() if values]
+    if len(given) != 1:
+        raise Unreadable("BAD_TIMING", "", "needs timings in exactly one of samplesNs, samplesUs and samplesMs")
+    ((unit, values),) = given
+    name = f"samples{unit.title()}"
+    return _summarise([latency_ns(value, unit, f"{name}[{place}]") for place, value in enumerate(values)], hardware)
+
+
+def read_array(values: list[Any], reported_ns: Fraction | None) -> Reading:
+    return _read_written([(f"[{place}]", str(value)) for place, value in enumerate(values)], reported_ns)
+
+
+def read_text(text: str, reported_ns: Fraction | None) -> Reading:
+    return _read_written([(f"line {number}", line) for number, line in _lines(text)], reported_ns)
+
+
+def _read_written(written: list[tuple[str, str]], reported_ns: Fraction | None) -> Reading:
+    samples = [_sample(text, where) for where, text in written]
+    bare = [sample for sample, (_, text) in zip(samples, written, strict=True) if not text.endswith("s")]
+    if bare and reported_ns and suggests_wrong_unit(median(bare), reported_ns):
+        why = (
+            f"has timings with no unit, which as nanoseconds are over {UNIT_SLIP} times off the reported "
+            f"{format_quantity(round(reported_ns), 'ns')}; state the unit, as in 198 us or with samplesNs"
+        )
+        raise Unreadable("AMBIGUOUS_NUMBER", "", why)
+    return _summarise(samples, [])
+
+
+def _excerpt(value: Any, length: int) -> str:
+    return value[:length] if isinstance(value, str) else ""
+
+
+def _lines(text: str) -> Iterable[tuple[int, str]]:
+    stripped = (line.partition("#")[0].strip() for line in text.split("\n"))
+    return ((number, line) for number, line in enumerate(stripped, 1) if line)
+
+
+def _sample(text: str, where: str) -> Fraction:
+    parts = _SAMPLE.fullmatch(text)
+    if parts is None:
+        advice = "with a decimal point and no thousands separator" if "," in text else "or start the line with #"
+        why = f"{text[:40]!r} is not one timing; write it like 198000 or 0.198 ms, {advice}"
+        raise Unreadable("BAD_TIMING", where, why)
+    number, decimals, unit = parts.groups()
+    if unit is None and decimals and float(number) < _PLAUSIBLE_NS:
+        why = f"{text} has no unit, and does not look like nanoseconds; add the unit, as in {text} ms"
+        raise Unreadable("AMBIGUOUS_NUMBER", where, why)
+    unit = unit or "ns"
+    return latency_ns(float(number), unit if unit in NS_PER_UNIT else "us", where)
+
+
+def _summarise(samples: list[Fraction], hardware: list[str]) -> Reading:
+    statistics = {
+        "mean": sum(samples, Fraction()) / len(samples),
+        "median": median(samples),
+        "geomean": geometric_mean(samples),
+        "minimum": min(samples),
+        "maximum": max(samples),
+    }
+    entry = f"{len(samples):,} timing{'s' * (len(samples) != 1)}"
+    return Reading(SAMPLES, entry, "passed", statistics, count=len(samples), samples_ns=samples, hardware=hardware)

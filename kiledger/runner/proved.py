@@ -1,0 +1,59 @@
+"""A run as the log proves it, so that a runner need not take the server's word for a job."""
+
+from datetime import datetime
+from typing import Final
+
+import msgspec
+
+from keys.dsse import Envelope
+from kiledger.client.client import LedgerClient
+from kiledger.harness.reading import Original
+from ledger.errors import Tampering
+from ledger.events.statement import open_event
+from ledger.manifests.benchmarks import ExecutionEnvironment
+from ledger.manifests.manifest import Manifest
+from projections import views
+from projections.rows import HistoryRow, RerunRow
+from projections.rules import policy, verdicts
+
+
+class Forecast(msgspec.Struct, frozen=True):
+    rerun: views.RerunView
+    level: str
+    contested: bool
+
+
+class ProvedRun:
+    """Its constructor is the check: every event's inclusion, signature and authority, and every manifest's digest."""
+
+    def __init__(self, client: LedgerClient, digest: str) -> None:
+        replayed = client.dossier(digest)
+        self.original: Final = Original.among(replayed.manifests, digest)
+        self._run, self._state = replayed.run, replayed.state
+        self._size, self._origin = replayed.cover.size, client.log_key.name
+
+    def request(self, request_id: str, runner: str) -> RerunRow:
+        for row in self._state.reruns[self.original.run.digest]:
+            if (row.request, row.runner) == (request_id, runner):
+                return row
+        why = "is in the server's queue for this runner, but the log holds no such request"
+        raise Tampering("UNPROVED_REQUEST", f"request {request_id}", why)
+
+    def obstacles(self, environment: Manifest) -> list[str]:
+        """Why any result from this environment would be inconclusive."""
+        platform, own = self.original.platform, environment.spec_as(ExecutionEnvironment)
+        stated, found = verdicts.platform_of(platform) if platform else {}, verdicts.platform_of(own)
+        return ["the run is retracted or superseded"] * (not self._state.stands(self.original.run.digest)) + [
+            f"the run's {name} is {stated[name]}, but this environment states {found.get(name, 'none')}"
+            for name in verdicts.platform_differences(stated, own)
+        ]
+
+    def forecast(self, result: Envelope, moment: datetime) -> Forecast:
+        """What the ledger's own rules make of a signed result if it comes next, or their refusal."""
+        event = open_event(result.payload, signature=result.signature, origin=self._origin)
+        rows = policy.decide(self._state, event, self._size, moment)
+        answered = next(row for row in rows if isinstance(row, RerunRow))
+        after = next(row for row in rows if isinstance(row, HistoryRow))
+        reruns = [answered if row.request == answered.request else row for row in self._state.reruns[answered.run]]
+        view = views.rerun_views(self._run, reruns, moment)[reruns.index(answered)]
+        return Forecast(view, after.level, after.contested)

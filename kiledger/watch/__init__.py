@@ -1,0 +1,1 @@
+"""Holding a live server to its own log: the audit, and the monitor."""

@@ -1,0 +1,1 @@
+"""A ledger as one machine holds it: set-up, opening, restore and rebuild."""

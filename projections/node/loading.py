@@ -1,0 +1,75 @@
+"""Filling an empty database from a log: a new ledger's single event, or a whole export."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import tee
+from typing import Final
+
+from keys.ed25519 import PrivateKey
+from keys.note import VerifierKey
+from ledger.errors import Conflict
+from ledger.events.entries import encode_leaf
+from ledger.events.predicates import POLICY, LedgerCreated
+from ledger.events.statement import open_event, sign_event
+from ledger.limits import MIB
+from ledger.store import schema
+from ledger.store.database import Database
+from ledger.store.log import Log
+from ledger.store.sequencer import Growth, move_head
+from ledger.times import format_time
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint, sign_checkpoint
+from ledger.tlog.export import Entry, decode_entry
+from projections.node.rebuild import Progress
+from projections.rows import Row
+from projections.rules.policy import erased_by
+from projections.store.projector import insert_rows
+from projections.verify.audit import audited
+from projections.verify.checking import Unchecked, check_entries, workers_for
+from projections.verify.earlier import Kept
+from projections.verify.replay import LogReplay
+
+_FLUSH_BYTES: Final = 2 * MIB
+
+
+def genesis(origin: str, *, log: PrivateKey, admin: PrivateKey, now: datetime) -> tuple[Entry, Checkpoint]:
+    """Event 0 of a new ledger, and the checkpoint over it."""
+    created = LedgerCreated(log_key=str(VerifierKey(origin, log.public)), policy=POLICY)
+    envelope = sign_event(created, subject=admin.id, origin=origin, key=admin, issued_at=now)
+    leaf = encode_leaf(open_event(envelope.payload, signature=envelope.signature, origin=origin), 0, format_time(now))
+    return Entry(leaf, envelope.payload), sign_checkpoint(1, merkle.leaf_hash(leaf), origin=origin, key=log)
+
+
+def load(
+    database: Database,
+    entries: Iterable[Unchecked],
+    checkpoint: Checkpoint,
+    log_key: VerifierKey,
+    *,
+    against: Sequence[Kept] = (),
+    progress: Progress = lambda done, total: None,
+) -> LogReplay:
+    """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
+    replay = LogReplay(log_key)
+    pairs, twins = tee(check_entries(entries, log_key.name, workers=workers_for(checkpoint.size)))
+    with database.write(long=True) as session:
+        if Log(session).exists():
+            raise Conflict("ALREADY_INITIALISED", f"database {database.name}", "already holds a ledger")
+        # The head goes in first, so that a second loader waits for it and then fails.
+        session.insert(schema.head, [(1, 0, "", "", b"", 0)])
+        tree, weight = Growth(merkle.Frontier()), 0
+        rows: list[Row] = []
+        for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
+            raw, event = next(twins)[0], applied.checked.event
+            entry = decode_entry(raw, tree.size) if isinstance(raw, bytes) else raw
+            tree.add(event.id, entry.leaf, entry.payload, erases=erased_by(event, applied.rows))
+            rows += applied.rows
+            weight += len(entry.leaf) + len(entry.payload or b"")
+            if weight >= _FLUSH_BYTES or tree.size == checkpoint.size:
+                tree.store(session)
+                insert_rows(session, rows)
+                tree, rows, weight = Growth(tree.frontier), [], 0
+            progress(tree.size, checkpoint.size)
+        move_head(session, tree.frontier, checkpoint, replay.recorded_at)
+    database.scrub()
+    return replay

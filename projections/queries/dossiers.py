@@ -1,0 +1,52 @@
+"""Putting a run's dossier together."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import msgspec
+import sqlalchemy as sa
+
+from keys.ed25519 import PrivateKey
+from ledger.manifests.manifest import RUN_KINDS, named_digests
+from ledger.store.sql import Query
+from ledger.times import now
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint
+from projections.queries import lookups
+from projections.queries.reader import Reading
+from projections.store import tables as t
+from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry, sign_cover
+
+_CHUNK_EVENTS: Final = 200
+# Event 0 is the first admin's row in `keys`.
+_BELONGING = Query(
+    sa.union(
+        sa.select(t.history.c.log_index).where(t.history.c.run == sa.bindparam("run"), t.history.c.log_index < t.SIZE),
+        sa.select(t.keys.c.log_index).where(t.keys.c.role > "", t.keys.c.log_index < t.SIZE),
+    )
+)
+
+
+def dossier_chunks(reading: Reading, name: str, checkpoint: Checkpoint, key: PrivateKey) -> Iterator[bytes]:
+    """The dossier's JSON in pieces, since a busy run's is large. `reading` must be in a snapshot."""
+    run = reading.run(name).digest
+    named = lookups.manifest_statuses(reading, named_digests(lookups.manifest(reading, run)))
+    own = reading.session.rows(_BELONGING, run=run, size=reading.size)
+    # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
+    indexes = sorted({index for (index,) in own} | {status.index for status in named if status.kind not in RUN_KINDS})
+    opening = {
+        "format": DOSSIER_FORMAT,
+        "checkpoint": checkpoint.text,
+        "cover": sign_cover(run, checkpoint, indexes, key, now()),
+    }
+    lead = msgspec.json.encode(opening).removesuffix(b"}") + b',"events":['
+    for start in range(0, len(indexes), _CHUNK_EVENTS):
+        part = indexes[start : start + _CHUNK_EVENTS]
+        entries, proofs = (reading.log.entries(part), merkle.prove_inclusions(part, checkpoint.size, reading.log.nodes))
+        proved = [
+            ProvedEntry(entries[index].leaf, entries[index].payload, proof)
+            for index, proof in zip(part, proofs, strict=True)
+        ]
+        closing = b"]}\n" if part[-1] == indexes[-1] else b""
+        yield lead + msgspec.json.encode(proved)[1:-1] + closing
+        lead = b","

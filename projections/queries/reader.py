@@ -1,0 +1,134 @@
+"""The ledger as it stood at one log size, and the ways of naming things in it."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Final, TypeVar
+
+import sqlalchemy as sa
+
+from ledger.errors import Conflict, Invalid, NotFound, Tampering
+from ledger.store.log import Log
+from ledger.store.sql import Query, Session, has_prefix
+from ledger.times import now
+from projections.queries.indexer import storable
+from projections.queries.rank_cache import Memory
+from projections.rows import HistoryRow, RunRow
+from projections.state import State
+from projections.store import tables as t
+from projections.store.projector import stored_state
+from projections.views import Page
+
+T = TypeVar("T")
+
+_DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})")
+_FULL_LENGTH: Final = len("sha256:") + 64
+_MANIFEST_BY_PREFIX = Query(
+    sa.select(t.manifests.c.digest, t.manifests.c.log_index)
+    .where(has_prefix(t.manifests.c.digest, "prefix"), t.manifests.c.log_index < t.SIZE)
+    .limit(2)
+)
+_RUN_BY_PREFIX = Query(
+    sa.select(t.runs.c.digest).where(has_prefix(t.runs.c.digest, "prefix"), t.runs.c.log_index < t.SIZE).limit(2)
+)
+
+
+class Reading:
+    def __init__(self, session: Session, log_key: str, memory: Memory, at: int | None = None) -> None:
+        self.session: Final = session
+        self.memory: Final = memory
+        self.log: Final = Log(session)
+        self.head: Final = self.log.head()
+        if at is not None and not 1 <= at <= self.head.size:
+            raise Invalid("BAD_LOG_SIZE", "at", f"must be a log size from 1 to {self.head.size}")
+        self.size: Final[int] = self.head.size if at is None else at
+        self._log_key, self._past = log_key, at is not None
+
+    @cached_property
+    def state(self) -> State:
+        return stored_state(self.session, self._log_key, self.size)
+
+    @cached_property
+    def moment(self) -> datetime:
+        """Now, or for a read of the past the time of its last event, so that the answer never changes."""
+        return datetime.fromisoformat(self.log.recorded_at(self.size - 1)) if self._past else now()
+
+    def run_digest(self, name: str) -> str:
+        """Complete a digest's prefix. A whole digest is returned unchecked."""
+        prefix = digest_prefix(name)
+        if len(prefix) == _FULL_LENGTH:
+            return prefix
+        return str(only(self.session.rows(_RUN_BY_PREFIX, prefix=prefix, size=self.size), "run", name)[0])
+
+    def run(self, name: str) -> RunRow:
+        run = self.state.runs[self.run_digest(name)]
+        if run is None or run.log_index >= self.size:
+            raise self.unknown_run(name)
+        return run
+
+    def latest(self, run: str) -> HistoryRow:
+        latest = self.state.latest[run]
+        if latest is None:
+            raise damaged(f"run {run}")
+        return latest
+
+    def role_at(self, signer: str, index: int) -> str:
+        """The role in which a key signed an event. Event 0 grants its own signer."""
+        key = self.state.keys[signer]
+        held = key is not None and key.granted_at is not None and key.granted_at <= index
+        return key.role if key and key.role and held else "community"
+
+    def manifest_index(self, name: str) -> int:
+        rows = self.session.rows(_MANIFEST_BY_PREFIX, prefix=digest_prefix(name), size=self.size)
+        return int(only(rows, "manifest", name)[1])
+
+    def event_index(self, name: str) -> int:
+        """An event by its id, a prefix of that, or its index."""
+        if re.fullmatch(r"[0-9]{1,7}", name):
+            return only([int(name)] * (int(name) < self.size), "event", name)
+        matches = [index for _, index in self.log.ids_starting(digest_prefix(name)) if index < self.size]
+        return only(matches, "event", name)
+
+    def unknown_run(self, name: str) -> NotFound:
+        return NotFound("UNKNOWN_RUN", name, f"is no run in this ledger{f' at size {self.size}' * self._past}")
+
+
+def digest_prefix(name: str) -> str:
+    digits = _DIGEST_PREFIX.fullmatch(name.lower())
+    if digits is None:
+        raise Invalid("BAD_DIGEST", storable(name[:80]), "must be a digest, or its first 8 or more hex digits")
+    return "sha256:" + digits[1]
+
+
+def only(matches: Sequence[T], what: str, name: str) -> T:
+    if not matches:
+        raise NotFound(f"UNKNOWN_{what.upper()}", name, f"is no {what} in this ledger")
+    if len(matches) > 1:
+        raise Conflict("AMBIGUOUS_PREFIX", name, f"fits more than one {what}; give more digits")
+    return matches[0]
+
+
+def damaged(what: str) -> Tampering:
+    return Tampering("PROJECTION_DAMAGED", what, "has lost projection rows; the operator must run `kiledger rebuild`")
+
+
+def cursor_numbers(cursor: str, count: int) -> list[int]:
+    parts = cursor.split(".")
+    if len(parts) != count or not all(re.fullmatch(r"[0-9]{1,15}", part) for part in parts):
+        raise bad_cursor()
+    return [int(part) for part in parts]
+
+
+def bad_cursor() -> Invalid:
+    return Invalid("BAD_CURSOR", "cursor", "must be the `next` of an earlier page")
+
+
+def start_of(cursor: str | None) -> int:
+    """Most lists run in log order, and their cursor is the index to go on from."""
+    return cursor_numbers(cursor, 1)[0] if cursor else 0
+
+
+def paged(indexes: Sequence[int], limit: int, build: Callable[[Sequence[int]], list[T]]) -> Page[T]:
+    """A page from up to `limit + 1` indexes. The extra one only shows that there is more."""
+    return Page(build(indexes[:limit]), str(indexes[limit]) if len(indexes) > limit else None)

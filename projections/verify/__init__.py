@@ -1,0 +1,1 @@
+"""Checking a log that may lie: replay, audit and dossiers. No database and no network."""

@@ -1,0 +1,97 @@
+"""Checks entries on several cores, and hands them back in order with bounded memory."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from ledger.errors import LedgerError
+from ledger.limits import MIB
+from ledger.tlog.export import Entry, decode_entry
+from projections.verify.replay import Checked, check_entry
+
+# An entry, or its line in an export.
+Unchecked = Entry | bytes
+
+_CHUNK_ENTRIES: Final = 500
+_CHUNK_BYTES: Final = 2 * MIB
+# Below this, starting processes takes longer than the work.
+_PARALLEL_FROM: Final = 4000
+_MAX_WORKERS: Final = 8  # the replay that consumes their output is one process
+
+
+def workers_for(size: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_WORKERS) if size >= _PARALLEL_FROM else 1
+
+
+def check_entries(
+    entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1
+) -> Iterator[tuple[Unchecked, Checked]]:
+    """Each entry with its checked form. A fault is raised only after all the entries before it."""
+    for chunk, (checked, fault) in _checked_chunks(_chunks(entries, start), origin, workers):
+        yield from zip(chunk, checked, strict=False)
+        if fault:
+            raise fault
+
+
+def _checked_chunks(
+    chunks: Iterator[tuple[int, list[Unchecked]]], origin: str, workers: int
+) -> Iterator[tuple[list[Unchecked], tuple[list[Checked], LedgerError | None]]]:
+    if workers < 2:
+        yield from ((chunk, _check_chunk(start, chunk, origin)) for start, chunk in chunks)
+        return
+    # Threads will not do: each would queue for the GIL after every signature.
+    from concurrent.futures import Future, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pending: deque[tuple[list[Unchecked], Future[tuple[list[Checked], LedgerError | None]]]] = deque()
+    # Forking spares each worker its imports, but is safe only with no other thread running.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(workers, get_context(method), initializer=_start_worker)
+    try:
+        for start, chunk in chunks:
+            pending.append((chunk, pool.submit(_check_chunk, start, chunk, origin)))
+            if len(pending) > 3 * workers:
+                done, result = pending.popleft()
+                yield done, result.result()
+        yield from ((done, result.result()) for done, result in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
+    weight = 0
+    chunk: list[Unchecked] = []
+    for entry in entries:
+        chunk.append(entry)
+        weight += len(entry if isinstance(entry, bytes) else entry.payload or b"")
+        if len(chunk) == _CHUNK_ENTRIES or weight > _CHUNK_BYTES:
+            yield start, chunk
+            start, weight, chunk = start + len(chunk), 0, []
+    yield start, chunk
+
+
+def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[Checked], LedgerError | None]:
+    checked = []
+    try:
+        for position, entry in enumerate(chunk, start):
+            checked.append(
+                check_entry(decode_entry(entry, position) if isinstance(entry, bytes) else entry, origin, position)
+            )
+            checked[-1].event.payload = None  # the caller has it already
+    except LedgerError as fault:
+        return checked, fault
+    return checked, None
+
+
+def _start_worker() -> None:
+    from ledger.processes import exit_with_parent
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
+    exit_with_parent()
+    gc.set_threshold(100_000)  # parsed JSON has no cycles, so frequent collections only cost time

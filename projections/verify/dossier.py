@@ -1,0 +1,167 @@
+"""The dossier: everything needed to recompute one run's level offline.
+
+Inclusion proofs show that each event is in the log. Only the cover says that none is left out, and that is
+the log's word: signed, so that a full audit can prove it false.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, Final
+
+import msgspec
+
+from keys.dsse import Envelope
+from keys.ed25519 import PrivateKey
+from keys.errors import FormatError, SignatureError
+from keys.note import VerifierKey
+from ledger.errors import Tampering, at_event
+from ledger.events.entries import decode_leaf
+from ledger.events.predicates import ManifestIngested
+from ledger.manifests.manifest import Manifest
+from ledger.times import format_time
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.export import Entry, require_format
+from ledger.tlog.receipt import require_included
+from projections import views
+from projections.rows import HistoryRow, RunRow
+from projections.state import State
+from projections.verify.event_index import PackedEventIndex
+from projections.verify.replay import Replay, check_entry
+
+DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
+COVER_TYPE: Final = "application/vnd.kiledger.cover+json"
+
+
+class ProvedEntry(msgspec.Struct, frozen=True, gc=False):
+    leaf: bytes
+    payload: bytes | None
+    proof: list[bytes]
+
+
+class Dossier(msgspec.Struct, frozen=True):
+    format: str
+    checkpoint: str
+    events: list[ProvedEntry]
+    cover: dict[str, Any]
+
+
+class Cover(msgspec.Struct, rename="camel", frozen=True):
+    run: str
+    size: int
+    root: bytes
+    indexes: list[int]
+    issued_at: str
+
+
+class ReplayedDossier(msgspec.Struct, frozen=True):
+    cover: Cover
+    checkpoint: Checkpoint
+    state: State
+    run: RunRow
+    latest: HistoryRow
+    manifests: dict[str, Manifest]
+    erased: int
+
+
+class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
+    run: str
+    title: str
+    level: str
+    contested: bool
+    reasons: list[views.Reason]
+    standing: views.Standing
+    reruns: list[views.RerunView]
+    size: int
+    issued_at: str
+    events: int
+    erased: int
+
+
+def sign_cover(
+    run: str, checkpoint: Checkpoint, indexes: Sequence[int], key: PrivateKey, now: datetime
+) -> dict[str, Any]:
+    cover = Cover(run, checkpoint.size, checkpoint.root, list(indexes), format_time(now))
+    return Envelope.sign(COVER_TYPE, msgspec.json.encode(cover), key).to_json()
+
+
+def parse_dossier(document: Any) -> Dossier:
+    require_format(document, DOSSIER_FORMAT, "")
+    try:
+        return msgspec.convert(document, Dossier)
+    except msgspec.ValidationError as cause:
+        raise Tampering("MALFORMED_DOSSIER", "dossier", str(cause)) from None
+
+
+def open_cover(dossier: Dossier, log_key: VerifierKey) -> tuple[Cover, Checkpoint]:
+    checkpoint = open_checkpoint(dossier.checkpoint, log_key)
+    try:
+        envelope = Envelope.from_json(dossier.cover)
+        if envelope.payload_type != COVER_TYPE:
+            raise FormatError(f"payloadType must be {COVER_TYPE}")
+        envelope.verify(log_key.public)
+        cover = msgspec.json.decode(envelope.payload, type=Cover)
+        if datetime.fromisoformat(cover.issued_at).tzinfo is None:
+            raise FormatError("issuedAt must end in Z")
+    except SignatureError as cause:
+        raise Tampering("BAD_COVER", "cover", f"the log's signature {cause}") from None
+    except (ValueError, msgspec.DecodeError) as cause:
+        raise Tampering("BAD_COVER", "cover", str(cause)) from None
+    if (cover.size, cover.root) != (checkpoint.size, checkpoint.root):
+        raise Tampering("BAD_COVER", "cover", "is for another tree than the checkpoint")
+    return cover, checkpoint
+
+
+def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
+    """Check each event's inclusion, signature and authority, and that they are the ones on the cover."""
+    cover, checkpoint = open_cover(dossier, log_key)
+    indexes = [decode_leaf(entry.leaf, f"events[{place}]").index for place, entry in enumerate(dossier.events)]
+    require_complete(cover.indexes, indexes, "is on the signed cover, but not in the dossier")
+    if indexes != sorted(set(cover.indexes)) or indexes[:1] != [0]:
+        raise Tampering("MALFORMED_DOSSIER", "events", "must be those on the cover, in log order, from event 0")
+    replay, manifests = Replay(_OneRunState(cover.run, log_key)), {}
+    for index, entry in zip(indexes, dossier.events, strict=True):
+        require_included(entry.leaf, index, entry.proof, checkpoint)
+        checked = check_entry(Entry(entry.leaf, entry.payload), log_key.name, index)
+        replay.apply(checked)
+        if checked.event.type == ManifestIngested.TYPE:
+            manifests[checked.event.subject] = checked.event.manifests[0]
+    replay.require_erasures_explained()
+    run, latest = replay.state.runs[cover.run], replay.state.latest[cover.run]
+    if run is None or latest is None:
+        raise Tampering("INCOMPLETE_DOSSIER", "events", f"do not include the ingestion of the run {cover.run}")
+    return ReplayedDossier(cover, checkpoint, replay.state, run, latest, manifests, replay.erased)
+
+
+def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
+    replayed = replay_dossier(dossier, log_key)
+    cover, run, metadata = replayed.cover, replayed.run, replayed.manifests[replayed.cover.run].metadata
+    reruns = replayed.state.reruns[cover.run]
+    evidence = views.evidence_view(run, replayed.latest, reruns)
+    return VerifiedDossier(
+        run=cover.run,
+        title=metadata.title or metadata.name,
+        level=evidence.level,
+        contested=evidence.contested,
+        reasons=evidence.reasons,
+        standing=views.standing_view(replayed.latest),
+        reruns=views.rerun_views(run, reruns, datetime.fromisoformat(cover.issued_at)),
+        size=cover.size,
+        issued_at=cover.issued_at,
+        events=len(cover.indexes),
+        erased=replayed.erased,
+    )
+
+
+def require_complete(required: Collection[int], present: Collection[int], why: str) -> None:
+    if missing := set(required) - set(present):
+        raise Tampering("INCOMPLETE_DOSSIER", at_event(min(missing)), why)
+
+
+class _OneRunState(State):
+    def __init__(self, run: str, log_key: VerifierKey) -> None:
+        super().__init__(str(log_key), PackedEventIndex())
+        self._run = run
+
+    def stands(self, run: str) -> bool:
+        """A dossier holds nothing about a superseding run, so its standing rests on the log's word."""
+        return run != self._run or super().stands(run)

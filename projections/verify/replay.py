@@ -1,0 +1,123 @@
+"""Replaying a log that may lie, with the very rules that admitted its events."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Final
+
+import msgspec
+
+from keys.note import VerifierKey
+from ledger.errors import NeedsUpgrade, Refusal, Tampering, at_event
+from ledger.events.entries import decode_leaf, open_entry
+from ledger.events.statement import Event
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.tlog.export import Entry
+from projections.rows import Row
+from projections.rules import policy
+from projections.rules.keyring import UNSUPPORTED_POLICY
+from projections.state import State
+from projections.state_digest import StateHasher
+from projections.verify.event_index import PackedEventIndex
+
+
+class Checked(msgspec.Struct, gc=False):
+    """An entry whose leaf, payload and signature agree."""
+
+    index: int
+    recorded_at: str
+    leaf_hash: bytes
+    event: Event
+
+
+def check_entry(entry: Entry, origin: str, position: int) -> Checked:
+    """The costly part of a replay. It needs no state, so it can run on every core."""
+    leaf = decode_leaf(entry.leaf, at_event(position))
+    if leaf.index != position:
+        raise Tampering("WRONG_INDEX", at_event(position), f"is missing: in its place stands event {leaf.index}")
+    return Checked(leaf.index, leaf.recorded_at, merkle.leaf_hash(entry.leaf), open_entry(leaf, entry.payload, origin))
+
+
+class Replay:
+    """Applies events in log order. They need not be all of the log: a dossier holds only some."""
+
+    def __init__(self, state: State) -> None:
+        self.state: Final = state
+        self.recorded_at = ""
+        self.erased = 0
+        # Events whose payload is missing and whose redaction has not come yet.
+        self.unexplained: set[int] = set()
+
+    def apply(self, checked: Checked) -> list[Row]:
+        event, index = checked.event, checked.index
+        if checked.recorded_at < self.recorded_at:
+            why = f"is recorded at {checked.recorded_at}, before the event ahead of it at {self.recorded_at}"
+            raise Tampering("TIME_REVERSED", at_event(index), why)
+        if earlier := self.state.events[event.id]:
+            raise Tampering("REPEATED_EVENT", at_event(index), f"repeats event {earlier.index}")
+        try:
+            rows = policy.decide(self.state, event, index, datetime.fromisoformat(checked.recorded_at))
+        except Refusal as refusal:
+            if refusal.code == UNSUPPORTED_POLICY:
+                raise NeedsUpgrade("UPGRADE_REQUIRED", at_event(index), refusal.why) from None
+            why = f"this {event.type} should have been refused: {refusal.where}: {refusal.why}"
+            raise Tampering(refusal.code, at_event(index), why) from None
+        self.state.record(event, index, rows)
+        self.recorded_at = checked.recorded_at
+        if event.issued_at is None:
+            self.erased += 1
+            self.unexplained.add(index)
+        elif (erased := policy.erased_by(event, rows)) is not None:
+            self.unexplained.discard(erased)
+        return rows
+
+    def require_erasures_explained(self) -> None:
+        if self.unexplained:
+            why = "its payload is missing, and no later content.redacted names it"
+            raise Tampering("ERASED_WITHOUT_REDACTION", at_event(min(self.unexplained)), why)
+
+
+class Applied(msgspec.Struct, gc=False):
+    checked: Checked
+    rows: list[Row]
+    # The tree nodes that the leaf completed.
+    hashes: list[bytes]
+
+
+class LogReplay(Replay):
+    """A replay of the whole log from event 0, which also regrows its tree."""
+
+    def __init__(self, log_key: VerifierKey) -> None:
+        super().__init__(State(str(log_key), PackedEventIndex()))
+        self.frontier: Final = merkle.Frontier()
+        self.types: Final = Counter[str]()
+        self._hasher = StateHasher()
+
+    def advance(self, checked: Checked) -> Applied:
+        rows = self.apply(checked)
+        self._hasher.add(rows)
+        self.types[checked.event.type] += 1
+        return Applied(checked, rows, self.frontier.append(checked.leaf_hash))
+
+    def run(self, entries: Iterable[Checked], checkpoint: Checkpoint) -> Iterator[Applied]:
+        """Replay up to a checkpoint. Nothing yielded is proved until the iterator ends."""
+        for checked in entries:
+            if checked.index >= checkpoint.size:
+                why = f"lies beyond the checkpoint, which signs {checkpoint.size} events"
+                raise Tampering("UNSIGNED_EVENT", at_event(checked.index), why)
+            yield self.advance(checked)
+        self.require_root(checkpoint)
+        self.require_erasures_explained()
+
+    def require_root(self, checkpoint: Checkpoint) -> None:
+        size = self.frontier.size
+        if size < max(1, checkpoint.size):
+            why = f"is missing, with all after it: the checkpoint signs {checkpoint.size} events"
+            raise Tampering("TRUNCATED", at_event(size), why)
+        if self.frontier.root() != checkpoint.root:
+            why = f"the {size} leaves do not give the signed root, so one was changed after signing"
+            raise Tampering("ROOT_MISMATCH", "checkpoint", why)
+
+    def state_digest(self) -> str:
+        return self._hasher.digest(self.frontier.size)
