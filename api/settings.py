@@ -5,11 +5,11 @@ from ipaddress import IPv4Network, IPv6Network
 import msgspec
 
 from ledger.store.quotas import RateLimits
-from projections.node.node import Home
+from projections.node.folder import DataFolder
 
 
 class Settings(msgspec.Struct, frozen=True):
-    home: Home
+    home: DataFolder
     read_only: bool = False
     rates: RateLimits | None = RateLimits()
     # Only these may say, in X-Forwarded-For, whom they speak for.

@@ -13,7 +13,8 @@ from ledger.events.predicates import AttestationFiled
 from ledger.tlog.checkpoint import open_checkpoint, require_extends
 from ledger.tlog.receipt import Receipt, verify_receipt
 from projections.node import rebuild
-from projections.node.node import Home, Node
+from projections.node.folder import DataFolder
+from projections.node.node import Node
 
 _MAX_SECONDS: Final = 3600
 _MAX_EVENTS: Final = 500_000
@@ -62,16 +63,16 @@ class Writers:
             self._failures.append(failure)
 
 
-def require_intact(home: Home, receipts: Sequence[Receipt]) -> int:
+def require_intact(home: DataFolder, receipts: Sequence[Receipt]) -> int:
     """Each receipt verifies and is in the log, all checkpoints agree, and a rebuild is clean. Returns the size."""
     with Node(home, read_only=True) as node:
         report = rebuild.check(node.database, node.log_key)  # this also proves the indexes dense
         if report.tables:
             raise AssertionError(f"the projections differ from the log: {report.differences[:3]}")
-        with node.reading() as reading:
-            final = open_checkpoint(reading.head.checkpoint, node.log_key)
+        with node.reading() as reader:
+            final = open_checkpoint(reader.head.checkpoint, node.log_key)
             for receipt in receipts:
-                require_extends(verify_receipt(receipt, node.log_key)[1], final, reading.log.nodes)
-                if reading.log.entries([receipt.index])[receipt.index].leaf != receipt.leaf:
+                require_extends(verify_receipt(receipt, node.log_key)[1], final, reader.log.nodes)
+                if reader.log.entries([receipt.index])[receipt.index].leaf != receipt.leaf:
                     raise AssertionError(f"event {receipt.index} is not the one that was acknowledged")
     return report.size

@@ -93,12 +93,12 @@ def _always(path: str) -> Callable[[str], str]:
 
 def _whole_log(bench: Bench, ledger: Workshop, database: str) -> None:
     here, export = flags(ledger.home.folder, ledger.home.database_url), bench.folder / "growth.jsonl.zst"
-    with Node(ledger.home) as node, node.reading() as reading:
-        size, file = reading.size, node.database.file
+    with Node(ledger.home) as node, node.reading() as reader:
+        size, file = reader.size, node.database.file
         stored = (
             file.stat().st_size
             if file
-            else reading.session.rows(Query(sa.text("SELECT pg_database_size(current_database())")))[0][0]
+            else reader.session.rows(Query(sa.text("SELECT pg_database_size(current_database())")))[0][0]
         )
     copy = flags(*bench.place(database))
     for command in (

@@ -15,7 +15,8 @@ from ledger.events.statement import open_event, sign_event
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
 from ledger.store.sequencer import Submission
 from ledger.times import now
-from projections.node.node import Home, Node, read_key
+from projections.node.folder import DataFolder, read_key
+from projections.node.node import Node
 from projections.node.setup import initialise
 
 ORIGIN: Final = "bench.example"
@@ -53,7 +54,7 @@ def notes(runs: Sequence[str], count: int, *, origin: str = ORIGIN) -> Iterator[
 
 class Workshop:
     def __init__(self, folder: Path, database_url: str | None) -> None:
-        self.home: Final = Home(folder, database_url)
+        self.home: Final = DataFolder(folder, database_url)
         self.log_key: Final = initialise(self.home, ORIGIN)
         self._admin, self._serial = read_key(self.home.admin_key_file), itertools.count()
         self.append(map(self._ingestion, (_PROTOCOL, _ENVIRONMENT)))

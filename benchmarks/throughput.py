@@ -17,7 +17,8 @@ from benchmarks.postgres import create_database
 from benchmarks.serving import Server
 from kiledger.client.client import LedgerClient
 from ledger.tlog import merkle
-from projections.node.node import Home, Node
+from projections.node.folder import DataFolder
+from projections.node.node import Node
 from projections.node.setup import initialise
 
 _EXAMPLES = Path(__file__).parent.parent / "examples" / "runs"
@@ -68,14 +69,14 @@ def audit_and_proofs(bench: Bench) -> None:
     bench.run(KILEDGER_SCRIPT, "export", "-o", export, *flags(ledger.home.folder, None))
     with (
         Node(ledger.home) as node,
-        node.reading() as reading,
+        node.reading() as reader,
         pymerkle.SqliteTree(str(bench.folder / "peer.db")) as peer,
     ):
-        size, audit = reading.size, (KILEDGER_SCRIPT, "audit", export, "--log-key", ledger.log_key)
+        size, audit = reader.size, (KILEDGER_SCRIPT, "audit", export, "--log-key", ledger.log_key)
         bench.compare(
             f"Offline audit of {size:,} events", lambda: size / bench.run(*audit)[0], "events/s", V=verify_rate
         )
-        peer.append_entries([entry.leaf for page in reading.log.pages(size) for entry in page])
+        peer.append_entries([entry.leaf for page in reader.log.pages(size) for entry in page])
 
         def proof_rate(prove: Callable[[int], object]) -> float:
             indexes, started = random.choices(range(size), k=bench.scaled(3000)), time.perf_counter()
@@ -86,7 +87,7 @@ def audit_and_proofs(bench: Bench) -> None:
         proof_rate(lambda index: peer.prove_inclusion(index + 1, size))  # fills its cache
         bench.compare(
             f"Inclusion proofs at {size:,} events, both from SQLite",
-            lambda: proof_rate(lambda index: merkle.prove_inclusion(index, size, reading.log.nodes)),
+            lambda: proof_rate(lambda index: merkle.prove_inclusion(index, size, reader.log.nodes)),
             "proofs/s",
             pymerkle=lambda: proof_rate(lambda index: peer.prove_inclusion(index + 1, size)),
         )
@@ -102,7 +103,7 @@ def _ingest_and_read(bench: Bench, source: Path, database: str) -> None:
     homes, loads = [], []
 
     def ingest_rate() -> float:
-        homes.append(home := Home(*bench.place(database)))
+        homes.append(home := DataFolder(*bench.place(database)))
         initialise(home, ORIGIN)
         with Server(home.folder, home.database_url) as server, LedgerClient(server.url) as client:
             seconds, _ = bench.run(KILEDGER_SCRIPT, "ingest", source, "--url", server.url, "--key", home.admin_key_file)

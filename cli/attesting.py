@@ -12,7 +12,7 @@ from ledger.canonical import exact
 from ledger.durations import format_quantity
 from ledger.errors import Invalid
 from ledger.events.predicates import AttestationKind
-from projections.rules.verdicts import deviation
+from projections.explaining import deviation
 
 
 class Finding(msgspec.Struct, frozen=True):

@@ -19,7 +19,8 @@ from ledger.files.source import InputFile
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
 from ledger.store.sequencer import Submission
 from ledger.times import format_time, now
-from projections.node.node import Node, read_key
+from projections.node.folder import read_key
+from projections.node.node import Node
 
 _FICTIONAL: Final = "fictional-demo"
 _NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (
@@ -44,8 +45,8 @@ def fill_demo(node: Node) -> list[tuple[str, str]]:
     )
     runs = [each for each in found if each.manifest.kind in RUN_KINDS]
     fiction = next(each.manifest for each in runs if each.source.slug == _FICTIONAL)
-    with node.reading() as reading:
-        empty, is_demo = reading.size == 1, reading.state.runs[fiction.digest] is not None
+    with node.reading() as reader:
+        empty, is_demo = reader.size == 1, reader.state.runs[fiction.digest] is not None
     if not empty and not is_demo:
         raise Conflict("NOT_EMPTY", "--demo", "would add fiction to a ledger in use; give it an empty --data folder")
     if empty:

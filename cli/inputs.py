@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cli.output import note, progress
-from kiledger.readers.found import Found
+from kiledger.readers.found import FoundManifest
 from kiledger.readers.reader import is_bystander, read_manifests
 from ledger.errors import LedgerError, Unreadable
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import Manifest
 
 
-def manifests_in(names: Iterable[str]) -> list[Found]:
+def manifests_in(names: Iterable[str]) -> list[FoundManifest]:
     """Everything in the files and folders, read to the end before anything is done with it."""
-    found: list[Found] = []
+    found: list[FoundManifest] = []
     errors: list[LedgerError] = []
     for name in names:
         before, folder = len(found) + len(errors), Path(name).is_dir()
@@ -35,7 +35,7 @@ def manifests_in(names: Iterable[str]) -> list[Found]:
     return found
 
 
-def only_manifest(found: Iterable[Found], kind: str, file: str) -> Manifest:
+def only_manifest(found: Iterable[FoundManifest], kind: str, file: str) -> Manifest:
     matching = {each.manifest.digest: each.manifest for each in found if each.manifest.kind == kind}
     if len(matching) != 1:
         raise Unreadable("NOT_ONE_MANIFEST", file, f"must hold one {kind}, but holds {len(matching)}")

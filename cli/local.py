@@ -9,13 +9,13 @@ from anyio.from_thread import start_blocking_portal
 from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
-from projections.node.node import Home
+from projections.node.folder import DataFolder
 
 
 class LocalTransport(httpx.BaseTransport):
     """Without the log key in the folder, the ledger can only be read."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
         app = create_app(Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False))
         self._stack = ExitStack()

@@ -13,7 +13,7 @@ from cli.options import is_file
 from cli.output import short
 from cli.signing import public_key
 from keys.ed25519 import key_id
-from kiledger.readers.found import Found
+from kiledger.readers.found import FoundManifest
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
 from ledger.files.source import STDIN
 from ledger.manifests.manifest import RUN_KINDS
@@ -41,7 +41,7 @@ def run_digest(name: str, client: "LedgerClient | None") -> str:
     return _by_prefix(digits[1].lower(), client) if digits else _by_external_id(name, client)
 
 
-def only_run(found: Sequence[Found], file: str) -> str:
+def only_run(found: Sequence[FoundManifest], file: str) -> str:
     runs = {each.manifest.digest for each in found if each.manifest.kind in RUN_KINDS}
     if len(runs) != 1:
         raise Unreadable("NOT_ONE_RUN", file, f"holds {len(runs)} runs; give the digest of the one you mean")

@@ -18,7 +18,7 @@ from ledger.files.source import STDIN, InputFile
 
 if TYPE_CHECKING:
     from kiledger.client.client import LedgerClient
-    from projections.node.node import Home
+    from projections.node.folder import DataFolder
 
 DEFAULT_URL: Final = "http://127.0.0.1:8000"
 LEDGER_PARAMETERS: Final = ("url", "data", "database_url")
@@ -70,7 +70,7 @@ class Target(msgspec.Struct, frozen=True):
     """The ledger that a command works on: a server, or with `home` a data folder opened in this process."""
 
     url: str
-    home: "Home | None"
+    home: "DataFolder | None"
     log_key: VerifierKey | None
     patience_s: float
 
@@ -125,12 +125,12 @@ def one_from_stdin(names: Iterable[str | None]) -> None:
         raise click.UsageError("Only one file can come from standard input.")
 
 
-def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "Home":
-    from projections.node.node import Home
+def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "DataFolder":
+    from projections.node.folder import DataFolder
 
     if data is None and (needs_folder or not database_url):
         raise click.UsageError("Give the ledger's folder as --data DIR, or set KILEDGER_DATA.")
-    return Home(data, database_url)
+    return DataFolder(data, database_url)
 
 
 def parse_log_key(given: str) -> VerifierKey:

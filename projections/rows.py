@@ -132,35 +132,3 @@ class MarkRow(Row, frozen=True):
     TABLE = "marks"
     target: int
     mark: str
-
-
-class ActRow(Row, frozen=True):
-    """A use of a maintainer's or admin's authority, to review if the key is stolen."""
-
-    TABLE = "acts"
-    signer: str
-
-
-class ListingRow(Row, frozen=True):
-    """How a run is shown and found. No rule reads it."""
-
-    TABLE = "listings"
-    source: str
-    external_id: str | None
-    native_id: str | None
-    hardware: str
-    hardware_words: str
-    words: str
-    card: str
-
-
-class TermRow(Row, frozen=True):
-    """The search index."""
-
-    TABLE, KEY = "terms", "term"
-    term: str
-
-
-# What `stateDigest` covers. The rest only serves look-ups, and may change between versions.
-STATE_ROWS: tuple[type[Row], ...] = (KeyRow, ManifestRow, RunRow, HistoryRow, CohortRow, RerunRow, ReportRow, MarkRow)
-ALL_ROWS: tuple[type[Row], ...] = (*STATE_ROWS, ActRow, ListingRow, TermRow)

@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
+from ledger.events.predicates import POLICY
 from ledger.events.statement import Event
 from projections.rows import CohortRow, HistoryRow, KeyRow, ManifestRow, MarkRow, RerunRow, Row, RunRow
 
@@ -53,6 +54,7 @@ class EventIndex(Protocol):
 class State:
     def __init__(self, log_key: str, events: EventIndex) -> None:
         self.log_key = log_key
+        self.policy = POLICY  # the name of the policy in force
         self.events = events
         self.keys = Lookup[str, KeyRow | None](None)
         self.holders = Lookup[str, frozenset[str]](frozenset())  # unrevoked keys by role

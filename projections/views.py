@@ -8,14 +8,14 @@ import msgspec
 
 from ledger.events.predicates import Source
 from ledger.manifests.comparison import Primary
-from projections.queries.indexer import Identity
+from projections import explaining
+from projections.explaining import Reason as Reason
 from projections.rows import CohortRow, HistoryRow, KeyRow, RerunRow, RunRow
-from projections.rules import evidence, ranking, verdicts
-from projections.rules.evidence import Reason as Reason
-from projections.rules.reruns import has_expired
+from projections.rules import evidence, ranking
+from projections.rules.reruns import RerunState as RerunState
+from projections.rules.reruns import rerun_state as rerun_state
 
 T = TypeVar("T")
-RerunState = Literal["open", "completed", "expired"]
 ReportState = Literal["open", "resolved", "dismissed"]
 
 
@@ -34,6 +34,18 @@ class LedgerView(View, frozen=True):
     size: int
     policy: str
     recorded_at: str
+
+
+class Identity(View, frozen=True):
+    kind: str
+    name: str
+    title: str | None
+    status: str
+    observed_at: str
+    hardware: str
+    benchmark: str | None
+    # The manifests that the run names: `workload`, `protocol` and so on.
+    digests: dict[str, str]
 
 
 class Evidence(View, frozen=True):
@@ -220,8 +232,8 @@ def plain_number(value: float) -> int | float:
 
 
 def evidence_view(run: RunRow, latest: HistoryRow, reruns: Sequence[RerunRow]) -> Evidence:
-    step = evidence.next_step(run, latest.level, stands=latest.stands)
-    return Evidence(latest.level, latest.contested, evidence.reasons(run, reruns), run.starting_level, step)
+    step = explaining.next_step(run, latest.level, stands=latest.stands)
+    return Evidence(latest.level, latest.contested, explaining.reasons(run, reruns), run.starting_level, step)
 
 
 def standing_view(latest: HistoryRow) -> Standing:
@@ -234,12 +246,6 @@ def counts_view(latest: HistoryRow) -> Counts:
 
 def cohort_view(cohort: CohortRow) -> CohortView:
     return CohortView(cohort.id, cohort.comparison_key, ranking.profile(cohort), cohort.size, cohort.metric)
-
-
-def rerun_state(row: RerunRow, moment: datetime) -> RerunState:
-    if row.completed_at is not None:
-        return "completed"
-    return "expired" if has_expired(row.expires_at, moment) else "open"
 
 
 def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> list[RerunView]:
@@ -260,7 +266,7 @@ def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> li
             result_digest=row.result,
             status=row.status,
             value=None if row.value is None else plain_number(row.value),
-            deviation=verdicts.deviation(row.value, run.value),
+            deviation=explaining.deviation(row.value, run.value),
             verdict=row.verdict,
             cause=row.cause,
             voided=row.voided_at is not None,

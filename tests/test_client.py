@@ -13,7 +13,7 @@ from benchmarks.serving import KILEDGER, Server, free_port
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from kiledger.client.ingestion import ingest
-from kiledger.readers.found import Found
+from kiledger.readers.found import FoundManifest
 from kiledger.watch.monitor import Monitor
 from ledger import limits
 from ledger.errors import Tampering
@@ -63,7 +63,7 @@ def test_batches_that_overtake_each_other_change_no_starting_level(served, monke
     monkeypatch.setattr(limits, "BATCH_EVENTS", 2)
     workloads = [m.workload(tokens) for tokens in range(100, 106)]
     runs = [m.run(workloadDigest=each.digest, evidence=m.LOGS) for each in reversed(workloads)]
-    found = [Found(each, "file", p.Source(slug="test")) for each in (*runs, m.IMPLEMENTATION, *workloads)]
+    found = [FoundManifest(each, "file", p.Source(slug="test")) for each in (*runs, m.IMPLEMENTATION, *workloads)]
     pauses = itertools.chain([0, 0, 1], itertools.repeat(0))  # the last workloads are late
     uneven = Meddler(lambda request: request.url.path.endswith("/batch") and time.sleep(next(pauses)))
     with LedgerClient(served.url, transport=uneven) as client:

@@ -23,7 +23,7 @@ from kiledger.client.client import LedgerClient
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
 from ledger.tlog.receipt import Receipt
-from projections.node.node import Home
+from projections.node.folder import DataFolder
 from tests.support.commands import kiledger
 from tests.support.desk import Desk, encoded
 from tests.support.wire_cutter import WireCutter
@@ -194,7 +194,7 @@ def test_a_replica_serves_reads_and_a_synchronous_one_takes_over(cluster, stack,
         cluster.stop()
         standby.promote()
         writers.await_more()
-    assert require_intact(Home(None, standby.url), writers.receipts) == start + len(writers.receipts)
+    assert require_intact(DataFolder(None, standby.url), writers.receipts) == start + len(writers.receipts)
 
 
 def wait_until(condition, seconds=20):
@@ -243,7 +243,7 @@ def test_a_stale_backup_stops_the_node_until_a_newer_export_is_restored(request,
     for _ in range(3):  # a node that remembers nothing forks the log, and makes it longer than before
         desk.attest(run)
     assert "FORK" in assert_unavailable(server, desk.sign(NOTE, run), "LOG_UNSAFE")
-    fresh = Home(desk.home.folder, create_database(cluster.url) if cluster else f"sqlite:///{tmp_path}/fresh.db")
+    fresh = DataFolder(desk.home.folder, create_database(cluster.url) if cluster else f"sqlite:///{tmp_path}/fresh.db")
     server.kill()
     kiledger("restore", tmp_path / "newest.jsonl", "--data", fresh.folder, "--database-url", fresh.database_url)
     assert post(node(stack, desk, url=fresh.database_url), desk.sign(NOTE, run)).status_code == 201

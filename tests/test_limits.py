@@ -15,7 +15,7 @@ import httpx
 import pytest
 import zstandard
 
-from api.worker.bodies import client_address
+from api.worker.addresses import client_address
 from api.worker.writer import GROUP_EVENTS, Writer
 from benchmarks.serving import KILEDGER, Server, peak_memory, process_tree
 from keys.dsse import Envelope

@@ -8,7 +8,7 @@ from ledger.canonical import digest_of
 from ledger.errors import NotFound
 from ledger.events import predicates as p
 from projections.queries import cohorts
-from projections.queries.rank_cache import Memory
+from projections.queries.rank_cache import RankCache
 from projections.queries.runs import run_views
 from projections.rules import ranking
 from tests.support import manifests as m
@@ -165,7 +165,7 @@ def test_views_read_together_equal_views_read_one_by_one(desk):
 
 
 def test_remembered_answers_are_bounded_and_the_least_used_go_first():
-    memory, computed = Memory(), []
+    memory, computed = RankCache(), []
     for key in "abacab":
         memory.recall(key, lambda key=key: computed.append(key) or range(100_000))
     assert computed == ["a", "b", "c", "b"]

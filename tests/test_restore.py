@@ -12,7 +12,7 @@ from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from ledger.events import predicates as p
 from ledger.tlog.receipt import verify_receipt
-from projections.node.node import Home
+from projections.node.folder import DataFolder
 from tests.conftest import DATABASES, new_database
 from tests.support.commands import kiledger
 from tests.support.forgery import Forgery
@@ -39,7 +39,7 @@ def test_a_restored_ledger_has_the_same_root_and_state_and_goes_on(request, desk
 
 
 def test_restore_refuses_a_faulty_a_foreign_or_a_stale_export_and_stores_nothing(sqlite_desk, tmp_path, database_url):
-    desk, home = sqlite_desk, Home(tmp_path / "new", database_url)
+    desk, home = sqlite_desk, DataFolder(tmp_path / "new", database_url)
     flags = ["--data", home.folder, *(["--database-url", database_url] if database_url else [])]
     run, stale, forgery = desk.run(), desk.export(), Forgery(desk)
     forgery.append(p.RunRetracted(reason="r"), run, PrivateKey.generate())

@@ -8,7 +8,7 @@ from api.pages import formats
 from api.pages.sources import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
 _TITLE_SEPARATOR: Final = " · "
@@ -38,13 +38,13 @@ class Fact(NamedTuple):
 class RunFacts:
     """Each section is a list of facts. A manifest that the ledger lacks gives none, and is named in `missing`."""
 
-    def __init__(self, reading: Reading, run: RunView) -> None:
+    def __init__(self, reader: LedgerReader, run: RunView) -> None:
         self._run = run
-        self.manifest: Final = lookups.manifest(reading, run.digest)
+        self.manifest: Final = lookups.manifest(reader, run.digest)
         named = run.identity.digests
-        kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reading, list(named.values()))}
+        kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reader, list(named.values()))}
         self.held: Final[dict[str, Manifest]] = {
-            role: lookups.manifest(reading, digest)
+            role: lookups.manifest(reader, digest)
             for role, digest in named.items()
             if kinds.get(digest) in _KINDS[role]
         }

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from api.pages import formats
 from ledger.durations import NS_PER_UNIT, to_ns
 from ledger.manifests.comparison import Primary
-from projections.rules.verdicts import deviation
+from projections.explaining import deviation
 from projections.views import AttestationView, RecordRun, RerunView
 
 _MAX_RERUNS: Final = 12

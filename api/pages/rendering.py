@@ -10,8 +10,8 @@ from litestar import Response
 
 from api.pages import formats
 from api.pages.assets import asset_path
+from projections.explaining import CAUSES
 from projections.rules.evidence import LEVELS
-from projections.rules.verdicts import CAUSES
 from projections.wire import Problem
 
 _NOTHING_ELSE: Final = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"

@@ -12,7 +12,7 @@ from api.pages.formats import bare
 from api.pages.rendering import PAGE_HEADERS, render
 from api.problems import AnyRequest
 from api.worker.service import service_of
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 
 PAGE_ITEMS: Final = 25
 Context = dict[str, Any]
@@ -51,7 +51,7 @@ class Site(msgspec.Struct, frozen=True):
 async def show(
     request: AnyRequest,
     template: str,
-    gather: Callable[[Reading, Site], Context],
+    gather: Callable[[LedgerReader, Site], Context],
     at: int | None = None,
     *,
     cursor_size: int | None = None,
@@ -64,7 +64,7 @@ async def show(
     node, url, query = service.node, _public_url(request), dict(request.query_params.items())
     path = "/" + request.scope["path"].lstrip("/")
 
-    def read(reading: Reading) -> str:
+    def read(reader: LedgerReader) -> str:
         site = Site(
             origin=node.origin,
             log_key=str(node.log_key),
@@ -72,11 +72,11 @@ async def show(
             url=url,
             path=path,
             query=query,
-            size=reading.size,
-            present_size=reading.head.size,
-            at=reading.size if at else None,
+            size=reader.size,
+            present_size=reader.head.size,
+            at=reader.size if at else None,
         )
-        return render(template, {"site": site, **gather(reading, site)})
+        return render(template, {"site": site, **gather(reader, site)})
 
     return Response(await service.read(read, cursor_size or at), media_type="text/html", headers=PAGE_HEADERS)
 

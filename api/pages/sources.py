@@ -7,7 +7,7 @@ import msgspec
 
 from projections.queries import lookups
 from projections.queries.indexer import Card
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
 CATALOGUE: Final = "kernelindex"
@@ -47,16 +47,16 @@ def credit_for(slug: str) -> Credit:
     return _KNOWN.get(slug) or Credit(slug)
 
 
-def credits_of(reading: Reading, runs: Mapping[str, RunView | Card]) -> list[Credit]:
+def credits_of(reader: LedgerReader, runs: Mapping[str, RunView | Card]) -> list[Credit]:
     """The runs are by digest. One that was ingested without a source may still name its own."""
     slugs = {run.source.slug for run in runs.values() if run.source}
     if unsourced := [digest for digest, run in runs.items() if not run.source]:
-        slugs.update(_native_sources(reading, unsourced))
+        slugs.update(_native_sources(reader, unsourced))
     return [credit_for(slug) for slug in sorted(slugs)]
 
 
-def _native_sources(reading: Reading, runs: Sequence[str]) -> Iterator[str]:
-    for event in lookups.events_at(reading, [status.index for status in lookups.manifest_statuses(reading, runs)]):
+def _native_sources(reader: LedgerReader, runs: Sequence[str]) -> Iterator[str]:
+    for event in lookups.events_at(reader, [status.index for status in lookups.manifest_statuses(reader, runs)]):
         spec = msgspec.json.decode(event.payload)["predicate"]["manifest"]["spec"] if event.payload else {}
         if native := spec.get("sourceNative"):
             yield native["source"]

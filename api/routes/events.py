@@ -1,7 +1,5 @@
 """Writing events, and reading them back."""
 
-import asyncio
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,22 +9,19 @@ from litestar.response import Stream
 from api import metrics
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
-from api.worker.bodies import Body, open_each, split_batch
+from api.worker.bodies import Body
 from api.worker.service import Service, service_of
 from api.worker.writer import Outcome
 from ledger import limits
 from ledger.errors import Refusal
-from ledger.events.statement import Event, open_envelope
 from ledger.tlog.export import export_chunks
 from ledger.tlog.receipt import Receipt
 from projections.queries import lookups
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.views import EventView, LevelChange, Page
 from projections.wire import BatchItem, BatchReply, ProvedEvent, problem_of
 
 SUBMIT_PATH = "/v1/events"
-_PART_EVENTS = 250
-_INLINE_BYTES = 64 * limits.KIB
 
 
 @post(SUBMIT_PATH, operation_id="submitEvent", summary="Append one signed event")
@@ -37,14 +32,10 @@ async def submit(request: AnyRequest) -> Response[Receipt]:
 
 
 async def append_one(service: Service, scope: Any, receive: Any) -> tuple[int, Receipt]:
-    origin = service.node.origin
     with Body(service.single_bodies) as body:
         try:
             data = await body.read(scope, receive, limit=limits.ENVELOPE_BYTES, code="ENVELOPE_TOO_LARGE")
-            # A small envelope is checked sooner than a thread could be woken for it.
-            small = len(data) < _INLINE_BYTES
-            event = open_envelope(data, origin) if small else await service.at_door(lambda: open_envelope(data, origin))
-            (outcome,) = await service.append([event], scope)
+            outcome = await service.appends.append_one(data, scope)
             if isinstance(outcome, Refusal):
                 raise outcome
         except Refusal as refusal:
@@ -59,14 +50,7 @@ async def submit_batch(request: AnyRequest) -> BatchReply:
     service = service_of(request)
     with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=limits.BATCH_BYTES, code="BATCH_TOO_LARGE")
-        envelopes = await service.at_door(lambda: split_batch(data))
-        # Checking a signature frees the GIL, so the parts of a large batch overlap.
-        parts = (envelopes[start : start + _PART_EVENTS] for start in range(0, len(envelopes), _PART_EVENTS))
-        checks = (service.at_door(partial(open_each, part, service.node.origin)) for part in parts)
-        opened = [each for part in await asyncio.gather(*checks) for each in part]
-        events = [each for each in opened if isinstance(each, Event)]
-        outcomes = iter(await service.append(events, request.scope) if events else ())
-    return BatchReply([_item(next(outcomes) if isinstance(each, Event) else each) for each in opened])
+        return BatchReply([_item(outcome) for outcome in await service.appends.append_batch(data, request.scope)])
 
 
 @get("/v1/events", operation_id="listEvents", summary="Events in log order")
@@ -74,7 +58,7 @@ async def list_events(
     request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[EventView]:
     """The cursor is a log index. A page of large events may hold fewer than `limit`."""
-    return await service_of(request).read(lambda reading: lookups.event_page(reading, limit, cursor), at)
+    return await service_of(request).read(lambda reader: lookups.event_page(reader, limit, cursor), at)
 
 
 @get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")
@@ -82,9 +66,9 @@ async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
     """Takes an event id or its prefix, or a log index of up to 7 digits."""
     service = service_of(request)
 
-    def read(reading: Reading) -> ProvedEvent:
-        (event,) = lookups.events_at(reading, [reading.event_index(id)])
-        receipt = reading.log.receipt(event.index, event.leaf, service.node.guard.give_out(reading.log))
+    def read(reader: LedgerReader) -> ProvedEvent:
+        (event,) = lookups.events_at(reader, [reader.event_index(id)])
+        receipt = reader.log.receipt(event.index, event.leaf, service.node.guard.give_out(reader.log))
         members: dict[str, Any] = msgspec.structs.asdict(event)
         return ProvedEvent(**members, receipt=receipt)
 
@@ -93,14 +77,14 @@ async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
 
 @get("/v1/events/{id:str}/level-changes", operation_id="getLevelChanges", summary="The levels that an event changed")
 async def get_level_changes(request: AnyRequest, id: Name) -> Page[LevelChange]:
-    return Page(await service_of(request).read(lambda reading: lookups.level_changes(reading, reading.event_index(id))))
+    return Page(await service_of(request).read(lambda reader: lookups.level_changes(reader, reader.event_index(id))))
 
 
 @get("/v1/export", operation_id="getExport", media_type="application/jsonl", summary="The whole log, from one snapshot")
 async def get_export(request: AnyRequest) -> Stream:
     service = service_of(request)
-    return await service.download(
-        lambda reading: export_chunks(service.node.checkpoint_of(reading), reading.log.pages(reading.size)),
+    return await service.downloads.prepare(
+        lambda reader: export_chunks(service.node.checkpoint_of(reader), reader.log.pages(reader.size)),
         "application/jsonl",
     )
 

@@ -8,7 +8,7 @@ from api import metrics
 from api.problems import AnyRequest
 from api.worker.service import service_of
 from ledger.errors import LedgerError, Unavailable
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.wire import Health
 
 
@@ -22,9 +22,9 @@ async def get_readiness(request: AnyRequest) -> Health:
     """The database answers and extends all that this node gave out, and takes writes unless the node is read-only."""
     service = service_of(request)
 
-    def check(reading: Reading) -> None:
-        service.node.guard.checked_head(reading.log)
-        if not service.node.read_only and not reading.session.accepts_writes():
+    def check(reader: LedgerReader) -> None:
+        service.node.guard.checked_head(reader.log)
+        if not service.node.read_only and not reader.session.accepts_writes():
             raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
 
     await service.read(check)
@@ -34,7 +34,7 @@ async def get_readiness(request: AnyRequest) -> Health:
 @get("/metrics", operation_id="getMetrics", media_type="text/plain", summary="Prometheus metrics")
 async def get_metrics(request: AnyRequest) -> Response[bytes]:
     with suppress(LedgerError):  # metrics matter most during an outage
-        metrics.log_size.set(await service_of(request).read(lambda reading: reading.size))
+        metrics.log_size.set(await service_of(request).read(lambda reader: reader.size))
     return Response(metrics.render(), media_type="text/plain; version=0.0.4")
 
 

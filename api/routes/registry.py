@@ -11,14 +11,13 @@ from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.bodies import Body
 from api.worker.service import service_of
 from ledger.errors import Invalid
-from ledger.events.predicates import POLICY
 from ledger.limits import MIB
 from ledger.shapes import convert
 from ledger.strict_json import parse_json
 from ledger.times import format_time
 from projections import views
 from projections.queries import histories, lookups, runs
-from projections.queries.reader import Reading, digest_prefix
+from projections.queries.reader import LedgerReader, digest_prefix
 from projections.views import Page
 from projections.wire import LogSize, ManifestQuery
 
@@ -26,8 +25,9 @@ from projections.wire import LogSize, ManifestQuery
 @get("/v1/ledger", operation_id="getLedger", summary="The ledger's origin, key and size")
 async def get_ledger(request: AnyRequest) -> views.LedgerView:
     service = service_of(request)
-    head, log_key = await service.read(lambda reading: reading.head), service.node.log_key
-    return views.LedgerView(log_key.name, str(log_key), head.size, POLICY, head.recorded_at)
+    head, policy = await service.read(lambda reader: (reader.head, reader.state.policy))
+    log_key = service.node.log_key
+    return views.LedgerView(log_key.name, str(log_key), head.size, policy, head.recorded_at)
 
 
 @get("/v1/ledger/size", operation_id="getSizeAt", summary="The log's size at a moment")
@@ -39,7 +39,7 @@ async def get_size_at(
         moment = format_time(given if given.tzinfo else given.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         raise Invalid("INVALID_PARAMETER", "time", "must be a time like 2026-09-01T10:00:00Z") from None
-    return LogSize(await service_of(request).read(lambda reading: reading.log.size_at(moment, reading.size)))
+    return LogSize(await service_of(request).read(lambda reader: reader.log.size_at(moment, reader.size)))
 
 
 @get("/v1/totals", operation_id="getTotals", summary="Runs by level, source and hardware")
@@ -49,7 +49,7 @@ async def get_totals(request: AnyRequest, at: At = None) -> views.Totals:
 
 @get("/v1/manifests/{digest:str}", operation_id="getManifest", summary="A manifest, normalised")
 async def get_manifest(request: AnyRequest, digest: Name, at: At = None) -> dict[str, Any]:
-    return await service_of(request).read(lambda reading: lookups.manifest(reading, digest).document, at)
+    return await service_of(request).read(lambda reader: lookups.manifest(reader, digest).document, at)
 
 
 @post("/v1/manifest-lookups", status_code=200, operation_id="lookUpManifests", summary="Which manifests are held")
@@ -59,19 +59,19 @@ async def look_up_manifests(request: AnyRequest) -> Page[views.ManifestStatus]:
     with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
     digests = convert(parse_json(data, "body"), ManifestQuery, "body").digests
-    return Page(await service.read(lambda reading: lookups.manifest_statuses(reading, digests)))
+    return Page(await service.read(lambda reader: lookups.manifest_statuses(reader, digests)))
 
 
 @get("/v1/keys", operation_id="listKeys", summary="Granted keys, revoked ones included")
 async def list_keys(
     request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[views.KeyView]:
-    return await service_of(request).read(lambda reading: lookups.key_page(reading, limit, cursor), at)
+    return await service_of(request).read(lambda reader: lookups.key_page(reader, limit, cursor), at)
 
 
 @get("/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted or revoked")
 async def get_key(request: AnyRequest, id: Name, at: At = None) -> views.KeyView:
-    return await service_of(request).read(lambda reading: lookups.key(reading, id), at)
+    return await service_of(request).read(lambda reader: lookups.key(reader, id), at)
 
 
 @get("/v1/keys/{id:str}/acts", operation_id="listActs", summary="What a key did as a maintainer or admin")
@@ -79,7 +79,7 @@ async def list_acts(
     request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[views.EventView]:
     """The cursor is a log index."""
-    return await service_of(request).read(lambda reading: lookups.act_page(reading, id, limit, cursor))
+    return await service_of(request).read(lambda reader: lookups.act_page(reader, id, limit, cursor))
 
 
 @get("/v1/reruns", operation_id="listReruns", summary="The rerun queue")
@@ -91,11 +91,11 @@ async def list_reruns(
     cursor: Cursor = None,
     at: At = None,
 ) -> Page[views.RerunView]:
-    def read(reading: Reading) -> Page[views.RerunView]:
+    def read(reader: LedgerReader) -> Page[views.RerunView]:
         key_id = digest_prefix(runner) if runner else None
         if key_id and len(key_id) < len("sha256:") + 64:
-            key_id = lookups.key(reading, key_id).id
-        return histories.rerun_page(reading, limit, cursor, runner=key_id, state=wanted)
+            key_id = lookups.key(reader, key_id).id
+        return histories.rerun_page(reader, limit, cursor, runner=key_id, state=wanted)
 
     return await service_of(request).read(read, at)
 
@@ -110,7 +110,7 @@ async def list_reports(
     at: At = None,
 ) -> Page[views.ReportView]:
     return await service_of(request).read(
-        lambda reading: histories.report_page(reading, limit, cursor, state=wanted, run=run or None), at
+        lambda reader: histories.report_page(reader, limit, cursor, state=wanted, run=run or None), at
     )
 
 

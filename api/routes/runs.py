@@ -14,7 +14,7 @@ from ledger.tlog.checkpoint import open_checkpoint
 from projections import views
 from projections.queries import cohorts, histories, runs
 from projections.queries.dossiers import dossier_chunks
-from projections.queries.reader import Reading, digest_prefix
+from projections.queries.reader import LedgerReader, digest_prefix
 from projections.rules.evidence import Level
 from projections.views import Page
 
@@ -34,29 +34,29 @@ async def list_runs(
 ) -> Page[views.RunView]:
     """`q` names a cohort, or its words each start a word of the title, name, source, hardware or an id."""
     service, wanted = service_of(request), runs.RunFilter(q, source, external_id, level, hardware, cohort)
-    return await service.read(lambda reading: runs.run_page(reading, wanted, limit, cursor), at)
+    return await service.read(lambda reader: runs.run_page(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
 async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
     service = service_of(request)
     if at is None:
-        return await service.run_views.submit(digest)
-    return await service.read(lambda reading: runs.run_view(reading, digest), at)
+        return await service.readers.run_views.submit(digest)
+    return await service.read(lambda reader: runs.run_view(reader, digest), at)
 
 
 @get("/v1/runs/{digest:str}/history", operation_id="getHistory", summary="Every event that touched a run")
 async def get_history(
     request: AnyRequest, digest: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[views.HistoryItem]:
-    return await service_of(request).read(lambda reading: histories.history_page(reading, digest, limit, cursor), at)
+    return await service_of(request).read(lambda reader: histories.history_page(reader, digest, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}/reruns", operation_id="getRunReruns", summary="A run's controlled reruns")
 async def get_reruns(
     request: AnyRequest, digest: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[views.RerunView]:
-    return await service_of(request).read(lambda reading: histories.run_rerun_page(reading, digest, limit, cursor), at)
+    return await service_of(request).read(lambda reader: histories.run_rerun_page(reader, digest, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}/attestations", operation_id="getAttestations", summary="Community statements on a run")
@@ -71,7 +71,7 @@ async def get_attestations(
     """`signer` is a whole key id."""
     key_id = digest_prefix(signer) if signer else None
     return await service_of(request).read(
-        lambda reading: histories.attestation_page(reading, digest, limit, cursor, signer=key_id), at
+        lambda reader: histories.attestation_page(reader, digest, limit, cursor, signer=key_id), at
     )
 
 
@@ -80,10 +80,10 @@ async def get_dossier(request: AnyRequest, digest: Name) -> Stream:
     service = service_of(request)
     node, key = service.node, service.node.signing_key
 
-    def produce(reading: Reading) -> Iterator[bytes]:
-        return dossier_chunks(reading, digest, open_checkpoint(node.checkpoint_of(reading), node.log_key), key)
+    def produce(reader: LedgerReader) -> Iterator[bytes]:
+        return dossier_chunks(reader, digest, open_checkpoint(node.checkpoint_of(reader), node.log_key), key)
 
-    return await service.download(produce, "application/json")
+    return await service.downloads.prepare(produce, "application/json")
 
 
 @get("/v1/cohorts/{id:str}", operation_id="getCohort", summary="A cohort's eligible runs, ranked")
@@ -92,14 +92,14 @@ async def get_cohort(
 ) -> views.CohortPage:
     """Takes a cohort id or a comparison key. Later pages are read at the log size of the first."""
     size = cohorts.cursor_size(cursor) or at
-    return await service_of(request).read(lambda reading: cohorts.cohort_page(reading, id, limit, cursor), size)
+    return await service_of(request).read(lambda reader: cohorts.cohort_page(reader, id, limit, cursor), size)
 
 
 @get("/v1/cohorts/{id:str}/records", operation_id="getRecords", summary="A cohort's record progression")
 async def get_records(
     request: AnyRequest, id: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
 ) -> Page[views.RecordRun]:
-    return await service_of(request).read(lambda reading: cohorts.record_page(reading, id, limit, cursor), at)
+    return await service_of(request).read(lambda reader: cohorts.record_page(reader, id, limit, cursor), at)
 
 
 ROUTES = [list_runs, get_run, get_history, get_reruns, get_attestations, get_dossier, get_cohort, get_records]

@@ -11,7 +11,7 @@ from api.routes.parameters import DEFAULT_LIMIT, Cursor, Limit
 from api.worker.service import service_of
 from ledger.errors import NotFound
 from ledger.tlog.tiles import Tile
-from projections.queries.reader import Reading, start_of
+from projections.queries.reader import LedgerReader, start_of
 from projections.views import Page
 
 _BINARY: Final = "application/octet-stream"
@@ -21,7 +21,7 @@ _PUBLIC: Final = {"Access-Control-Allow-Origin": "*"}
 @get("/checkpoint", operation_id="getCheckpoint", media_type="text/plain", summary="The newest signed checkpoint")
 async def get_checkpoint(request: AnyRequest) -> Response[str]:
     service = service_of(request)
-    head = await service.read(lambda reading: service.node.guard.give_out(reading.log))
+    head = await service.read(lambda reader: service.node.guard.give_out(reader.log))
     return Response(head.checkpoint, media_type="text/plain", headers={"Cache-Control": "no-cache", **_PUBLIC})
 
 
@@ -36,8 +36,8 @@ async def get_tile(request: AnyRequest, path: FromPath[str]) -> Response[bytes]:
         if _accepts_gzip(request.headers.get("accept-encoding", "")):
             headers["Content-Encoding"] = "gzip"
 
-    def read(reading: Reading) -> bytes:
-        data = reading.log.tile(tile, reading.size)
+    def read(reader: LedgerReader) -> bytes:
+        data = reader.log.tile(tile, reader.size)
         return gzip.compress(data, 1, mtime=0) if "Content-Encoding" in headers else data
 
     return Response(await service_of(request).read(read), media_type=_BINARY, headers=headers)
@@ -47,10 +47,10 @@ async def get_tile(request: AnyRequest, path: FromPath[str]) -> Response[bytes]:
 async def list_hashes(request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None) -> Page[bytes]:
     """For each event from the log index `cursor`: its leaf hash, then each subtree root that it completed."""
 
-    def read(reading: Reading) -> Page[bytes]:
+    def read(reader: LedgerReader) -> Page[bytes]:
         start = start_of(cursor)
-        end = min(start + limit, reading.size)
-        return Page(reading.log.stored_hashes(start, end), str(end) if end < reading.size else None)
+        end = min(start + limit, reader.size)
+        return Page(reader.log.stored_hashes(start, end), str(end) if end < reader.size else None)
 
     return await service_of(request).read(read)
 

@@ -1,29 +1,15 @@
 """Taking bodies from strangers: bounded in size, in time, and in how many are held at once."""
 
 import asyncio
-import re
-from collections.abc import Sequence
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
-from itertools import islice
 from typing import Any, Self
 
-import msgspec
-
 from api.settings import Settings
+from api.worker.threads import overloaded
 from ledger import limits
-from ledger.errors import Malformed, Refusal, TooLarge, Unavailable
-from ledger.events.statement import Event, open_envelope
-from ledger.strict_json import too_deep
+from ledger.errors import Malformed, TooLarge
 
-_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F]"
-_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 # Bodies this small are never turned away for lack of room, so that large ones cannot crowd them out.
 _ALWAYS_ROOM_BYTES = 64 * limits.KIB
-_ONE_TOO_MANY = msgspec.defstruct(
-    "OneTooMany",
-    [(f"item{place}", msgspec.Raw, msgspec.Raw()) for place in range(limits.BATCH_EVENTS + 1)],
-    array_like=True,
-)
 
 
 class Allowance:
@@ -83,64 +69,10 @@ class Body:
                 allowance.arriving[self] = None
                 allowance.make_room()
         if self._dropped:
-            raise Unavailable("OVERLOADED", "server", "holds too many large requests; try again")
+            raise overloaded("holds too many large requests")
         allowance.arriving.pop(self, None)
         whole, self._chunks = b"".join(self._chunks), []
         return whole
-
-
-def open_each(envelopes: Sequence[msgspec.Raw], origin: str) -> list[Event | Refusal]:
-    """Check each envelope apart, so that a bad one spoils no neighbour."""
-    opened: list[Event | Refusal] = []
-    for envelope in envelopes:
-        try:
-            opened.append(open_envelope(bytes(envelope), origin))
-        except Refusal as refusal:
-            opened.append(refusal.with_traceback(None))
-    return opened
-
-
-def client_address(scope: Any, proxies: Sequence[IPv4Network | IPv6Network]) -> str:
-    """The nearest address that is not a trusted proxy's. IPv6 counts by /64, which one host often has whole."""
-    peer = (scope.get("client") or ("unknown",))[0]
-    if not proxies and ":" not in peer:
-        return str(peer)
-    forwarded = b",".join(value for name, value in scope["headers"] if name == b"x-forwarded-for")
-    found = "unknown"
-    for hop in [peer, *reversed(forwarded.decode("latin-1").split(","))]:
-        try:
-            address = ip_address(hop.strip())
-        except ValueError:
-            break
-        if isinstance(address, IPv6Address):
-            address = address.ipv4_mapped or address
-        found = str(IPv6Network((int(address), 64), strict=False) if address.version == 6 else address)
-        if not any(address in network for network in proxies):
-            break
-    return found
-
-
-def split_batch(body: bytes) -> list[msgspec.Raw]:
-    try:
-        # Decoding into a fixed number of slots keeps an array of millions of tiny items from being built.
-        slots = msgspec.structs.astuple(msgspec.json.decode(_with_surrogates_marked(body), type=_ONE_TOO_MANY))
-    except msgspec.DecodeError as cause:
-        raise Malformed("MALFORMED_JSON", "body", f"must be a JSON array of envelopes: {cause}") from None
-    except RecursionError:
-        raise too_deep("body") from None
-    if len(slots[-1]):
-        raise TooLarge("BATCH_TOO_LARGE", "body", f"holds more than {limits.BATCH_EVENTS:,} envelopes")
-    return [slot for slot in slots if len(slot)]
-
-
-def _with_surrogates_marked(body: bytes) -> bytes | bytearray:
-    """Half a surrogate pair would fail the whole array. As a stray byte it fails only its own envelope."""
-    if b"\\u" not in body:
-        return body
-    marked = bytearray(body)
-    for escape in islice(_LONE_SURROGATE.finditer(body.replace(b"\\\\", b"__")), 100 * limits.BATCH_EVENTS):
-        marked[escape.start()] = 0xFF
-    return marked
 
 
 def _too_large(code: str, limit: int) -> TooLarge:

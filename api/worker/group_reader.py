@@ -7,6 +7,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final, Generic, TypeVar
 
+from api.worker.threads import settle
+
 T = TypeVar("T")
 
 _GROUP_READS: Final = 64
@@ -40,12 +42,3 @@ class GroupReader(Generic[T]):
                     settle(answer, result)
         finally:
             self._draining = None
-
-
-def settle(future: asyncio.Future[T], result: T | Exception) -> None:
-    if future.cancelled():
-        return
-    if isinstance(result, Exception):
-        future.set_exception(result)
-    else:
-        future.set_result(result)

@@ -14,12 +14,11 @@ import msgspec
 
 from api import metrics
 from api.logs import describe, log
-from api.worker.group_reader import settle
-from ledger.errors import LedgerError, Refusal, Unavailable
+from api.worker.threads import MAX_WAIT_S, overloaded, settle
+from ledger.errors import LedgerError, Refusal
 from ledger.store.sequencer import Accepted, Sequencer, Submission
 
 GROUP_EVENTS: Final = 256
-_MAX_WAIT_S: Final = 15
 _LINGER_S: Final = 0.012
 
 Outcome = Accepted | Refusal
@@ -49,7 +48,7 @@ class Writer:
     def submit(self, submissions: Sequence[Submission], *, granted: bool) -> asyncio.Future[list[Outcome]]:
         """Resolves only after the commit."""
         if self._queued[granted] + len(submissions) > self._capacity:
-            raise _overloaded()
+            raise overloaded("has too many events waiting")
         loop = asyncio.get_running_loop()
         job = _Job(submissions, loop.create_future(), time.monotonic())
         self._lanes[granted].append(job)
@@ -76,13 +75,13 @@ class Writer:
     async def _next_group(self) -> list[_Job]:
         await self._linger()
         group: list[_Job] = []
-        count, oldest = 0, time.monotonic() - _MAX_WAIT_S
+        count, oldest = 0, time.monotonic() - MAX_WAIT_S
         for granted, lane in self._lanes.items():
             while lane and count < GROUP_EVENTS:
                 job = lane.popleft()
                 self._queued[granted] -= len(job.submissions)
                 if job.queued_at < oldest:
-                    settle(job.done, _overloaded())
+                    settle(job.done, overloaded("has too many events waiting"))
                 else:
                     group.append(job)
                     count += len(job.submissions)
@@ -122,7 +121,3 @@ def _count(submissions: Sequence[Submission], outcomes: Sequence[Outcome]) -> No
         metrics.appended.labels(name).inc(count)
     if repeats := len(accepted) - types.total():
         metrics.repeated.inc(repeats)
-
-
-def _overloaded() -> Unavailable:
-    return Unavailable("OVERLOADED", "server", "has too many events waiting; try again")

@@ -54,16 +54,16 @@ def export(target: Target, out: str) -> None:
         from projections.node.node import Node
 
         # Straight from the database, so that a log of any size needs no temporary copy.
-        with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reading:
+        with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reader:
             log_key = target.log_key or node.log_key
             checkpoint = _save_export(
-                export_chunks(reading.head.checkpoint, reading.log.pages(reading.size)), out, log_key
+                export_chunks(reader.head.checkpoint, reader.log.pages(reader.size)), out, log_key
             )
     else:
         client = target.connect(check=False)  # a log that has forked is the one most worth a copy
         log_key, _ = client.log_key, client.newest
         checkpoint = _save_export(client.http.download("/v1/export"), out, log_key)
-        client.witness(checkpoint)
+        client.require_consistent(checkpoint)
     summary = {"file": out, "size": checkpoint.size, "logKey": str(log_key)}
     _report(out, summary, f"Wrote {out}: {output.counted(checkpoint.size, 'event')}.", "audit", log_key)
 

@@ -23,7 +23,7 @@ from kiledger.runner.process import without_secrets
 from kiledger.runner.spool import Spool
 from kiledger.runner.worker import Delivery, Harness, Worker
 from ledger.errors import LedgerError, Unavailable
-from projections.rules.verdicts import CAUSES
+from projections.explaining import CAUSES
 
 
 @click.command()

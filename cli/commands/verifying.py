@@ -23,7 +23,8 @@ from ledger.tlog.receipt import Receipt, verify_receipt
 from projections.verify import audit as offline
 from projections.verify.checking import workers_for
 from projections.verify.dossier import VerifiedDossier, verify_dossier
-from projections.verify.earlier import Kept, read_kept, read_proof
+from projections.verify.earlier import EarlierProof
+from projections.verify.files import export_lines, read_earlier, read_proof
 from projections.verify.replay import Applied, LogReplay
 
 _LISTED = 50
@@ -76,7 +77,7 @@ def audit(file: str | None, url: str | None, log_key: str | None, against: tuple
     if file and click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give FILE or --url, not both. To hold a server to an export, use --against FILE.")
     key = _required(log_key)
-    kept = [read_kept(InputFile(name), key) for name in against]
+    kept = [read_earlier(InputFile(name), key) for name in against]
     if file is None:
         _audit_server(url or "", key, kept)
         return
@@ -89,9 +90,9 @@ def audit(file: str | None, url: str | None, log_key: str | None, against: tuple
 
 
 def _audit_file(
-    file: InputFile, key: VerifierKey, kept: Sequence[Kept], observe: Callable[[Applied], None] | None = None
+    file: InputFile, key: VerifierKey, kept: Sequence[EarlierProof], observe: Callable[[Applied], None] | None = None
 ) -> tuple[LogReplay, Checkpoint]:
-    lines = offline.export_lines(file)
+    lines = export_lines(file)
     checkpoint = read_header(lines, key)
     with output.progress("Auditing") as advance:
 
@@ -105,7 +106,7 @@ def _audit_file(
         ), checkpoint
 
 
-def _audit_server(url: str, key: VerifierKey, kept: list[Kept]) -> None:
+def _audit_server(url: str, key: VerifierKey, kept: list[EarlierProof]) -> None:
     from kiledger.client.client import LedgerClient
     from kiledger.client.trust import state_folder
     from kiledger.watch.server_audit import ServerAudit
@@ -115,7 +116,7 @@ def _audit_server(url: str, key: VerifierKey, kept: list[Kept]) -> None:
         copy, server = Path(folder) / "export", ServerAudit(client)
         with copy.open("wb") as file:
             file.writelines(client.http.download("/v1/export"))
-        held = [*kept, *(Kept(name, checkpoint) for name, checkpoint in seen.items() if checkpoint)]
+        held = [*kept, *(EarlierProof(name, checkpoint) for name, checkpoint in seen.items() if checkpoint)]
         replay, checkpoint = _audit_file(InputFile(copy), key, held, server.observe)
         client.remember(checkpoint)
         with output.progress("Comparing with the server") as advance:
@@ -179,7 +180,7 @@ def _show_dossier(verified: VerifiedDossier, key: VerifierKey) -> None:
     output.say("Completeness, rank and facts about other runs rest on the log's word, which `audit --against` tests.")
 
 
-def _show_audit(summary: offline.AuditSummary, kept: Sequence[Kept], server: str | None = None) -> None:
+def _show_audit(summary: offline.AuditSummary, kept: Sequence[EarlierProof], server: str | None = None) -> None:
     def for_people() -> None:
         output.say(
             f"Audit passed: {summary.origin}, {counted(summary.size, 'event')}, the last at {summary.recorded_at}."

@@ -149,7 +149,7 @@ class LedgerClient:
         _ = self.log_key, self.newest
         found = self.http.get(f"/v1/events/{name}", ProvedEvent)
         leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
-        self.witness(checkpoint)
+        self.require_consistent(checkpoint)
         by_id = len(name) >= 8 and leaf.event.removeprefix("sha256:").startswith(name.lower().removeprefix("sha256:"))
         if not by_id and not (name.isdigit() and int(name) == leaf.index):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
@@ -170,7 +170,7 @@ class LedgerClient:
         replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
         if replayed.cover.run != digest:
             raise Tampering("BAD_COVER", "cover", f"is for the run {replayed.cover.run}, not the one asked for")
-        self.witness(replayed.checkpoint)
+        self.require_consistent(replayed.checkpoint)
         return replayed
 
     def held(self, digests: Sequence[str]) -> dict[str, views.ManifestStatus]:
@@ -247,9 +247,9 @@ class LedgerClient:
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), "the receipt is for another event than the one sent")
         if leaf.signature != sent.signature:
             open_entry(leaf, sent.payload, self.log_key.name)  # a repeat may have been signed twice, both validly
-        self.witness(checkpoint)
+        self.require_consistent(checkpoint)
 
-    def witness(self, checkpoint: Checkpoint) -> None:
+    def require_consistent(self, checkpoint: Checkpoint) -> None:
         """Tie a checkpoint that came with a receipt, dossier or export to those seen before."""
         if checkpoint is self._last_verified:
             return
@@ -261,6 +261,8 @@ class LedgerClient:
             current = self.checkpoint()
             require_extends(checkpoint, current, self._tree(current))
         self._last_verified = checkpoint
+
+    witness = require_consistent  # its name in release 1.0
 
     def _keep(self, save: Callable[[Trust], None]) -> None:
         try:

@@ -12,7 +12,7 @@ import msgspec
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient, Submitted
-from kiledger.readers.found import Found
+from kiledger.readers.found import FoundManifest
 from ledger import limits
 from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events import predicates as p
@@ -47,7 +47,7 @@ class IngestReport(msgspec.Struct, rename="camel"):
 
 def ingest(
     client: LedgerClient,
-    found: Iterable[Found],
+    found: Iterable[FoundManifest],
     key: PrivateKey,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> IngestReport:
@@ -94,17 +94,17 @@ def _role_of(client: LedgerClient, key: PrivateKey) -> str | None:
         return None
 
 
-def _dependencies(found: Found) -> list[tuple[str, str]]:
+def _dependencies(found: FoundManifest) -> list[tuple[str, str]]:
     spec = found.manifest.spec
     if isinstance(spec, BenchmarkRun):
         return [(spec.protocol_digest, "protocol"), (spec.environment_digest, "environment")]
     return []
 
 
-def _send(client: LedgerClient, new: Sequence[Found], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
+def _send(client: LedgerClient, new: Sequence[FoundManifest], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
     """Outcomes in the order of `new`. The server checks one batch while it commits another."""
 
-    def sign(each: Found) -> Envelope:
+    def sign(each: FoundManifest) -> Envelope:
         predicate = p.ManifestIngested(manifest=each.manifest.document, source=each.source)
         return client.sign(predicate, subject=each.manifest.digest, key=key)
 
@@ -141,7 +141,7 @@ def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
 
 
 def _record_standing(
-    client: LedgerClient, found: Sequence[Found], key: PrivateKey | None, report: IngestReport
+    client: LedgerClient, found: Sequence[FoundManifest], key: PrivateKey | None, report: IngestReport
 ) -> None:
     """Supersessions go first, oldest run first, because the superseding run must still stand."""
     successors = {each.supersedes: each.manifest.digest for each in found if each.supersedes}

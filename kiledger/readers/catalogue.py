@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from kiledger.readers.found import Found, read_bundle, require_digest
+from kiledger.readers.found import FoundManifest, read_bundle, require_digest
 from kiledger.readers.json_values import json_line, json_values
 from ledger import limits
 from ledger.errors import Invalid, LedgerError
@@ -51,7 +51,7 @@ def is_catalogue(start: bytes) -> bool:
     return first is not None and first[1] in (b"table", b"row") and b"\napiVersion:" not in b"\n" + start
 
 
-def read_catalogue(file: InputFile, advance: Callable[[int], None]) -> list[Found]:
+def read_catalogue(file: InputFile, advance: Callable[[int], None]) -> list[FoundManifest]:
     reader = _Reader(file)
     for number, record in _records(file):
         try:
@@ -76,9 +76,9 @@ def _records(file: InputFile) -> Iterator[tuple[int, Any]]:
 class _Reader:
     def __init__(self, file: InputFile) -> None:
         self._name, self._snapshot = file.name, file.digest
-        self._found: dict[str, Found] = {}
+        self._found: dict[str, FoundManifest] = {}
         self._sources: dict[str, dict[str, Any]] = {}
-        self._runs: list[tuple[int, _RunRow, Found]] = []
+        self._runs: list[tuple[int, _RunRow, FoundManifest]] = []
         self._shared: dict[bytes, Manifest] = {}
 
     def add(self, record: Any, number: int) -> None:
@@ -102,7 +102,7 @@ class _Reader:
         if manifest.kind in RUN_KINDS:
             self._runs.append((number, convert(row, _RunRow, "row"), found))
 
-    def finish(self) -> list[Found]:
+    def finish(self) -> list[FoundManifest]:
         """Resolve what rows say about each other, in whatever order the tables came."""
         manifests = [found.manifest for found in self._found.values()]
         workloads = {each.digest: workload_terms(each) for each in manifests if each.kind in WORKLOAD_KINDS}
@@ -128,14 +128,14 @@ class _Reader:
             self._shared[spelling] = parse_manifest(document, where)
         return self._shared[spelling]
 
-    def _keep(self, manifest: Manifest, row_id: Any) -> Found:
+    def _keep(self, manifest: Manifest, row_id: Any) -> FoundManifest:
         if manifest.digest not in self._found:
             upstream_id = None if row_id is None else str(row_id)[:200]
             source = Source(slug=CATALOGUE_SLUG, snapshot_digest=self._snapshot, upstream_id=upstream_id)
-            self._found[manifest.digest] = Found(manifest, self._name, source)
+            self._found[manifest.digest] = FoundManifest(manifest, self._name, source)
         return self._found[manifest.digest]
 
-    def _source_of(self, row: _RunRow, found: Found, where: str) -> Source:
+    def _source_of(self, row: _RunRow, found: FoundManifest, where: str) -> Source:
         native = found.manifest.document["spec"].get("sourceNative", {})
         listed = self._sources.get(str(row.source_id), {})
         policy = listed.get("policy")

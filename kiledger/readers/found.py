@@ -13,7 +13,7 @@ from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import child_path
 
 
-class Found(msgspec.Struct):
+class FoundManifest(msgspec.Struct):
     manifest: Manifest
     file: str
     source: Source

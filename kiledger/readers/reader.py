@@ -8,7 +8,7 @@ from typing import Any, Final
 from kiledger.readers import page
 from kiledger.readers.catalogue import is_catalogue, read_catalogue
 from kiledger.readers.documents import Documents, find_documents
-from kiledger.readers.found import Found, read_bundle, require_members
+from kiledger.readers.found import FoundManifest, read_bundle, require_members
 from kiledger.readers.marks import BUNDLE_MEMBERS, SUBMISSION_MEMBERS
 from ledger.errors import Invalid, LedgerError, Unreadable
 from ledger.events.predicates import Source
@@ -22,7 +22,9 @@ _MANIFEST_MEMBERS: Final = ("apiVersion", "kind", "spec", "metadata")
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
-def read_manifests(file: InputFile, progress: Progress = lambda label: nullcontext(lambda *_: None)) -> list[Found]:
+def read_manifests(
+    file: InputFile, progress: Progress = lambda label: nullcontext(lambda *_: None)
+) -> list[FoundManifest]:
     """Every manifest in the file, validated, with each digest that the file states checked."""
     try:
         if is_catalogue(file.start()):
@@ -51,7 +53,7 @@ def is_bystander(file: InputFile, error: LedgerError) -> bool:
     return not re.search(sign, text) and not page.has_headings(text)
 
 
-def _read_documents(file: InputFile) -> list[Found]:
+def _read_documents(file: InputFile) -> list[FoundManifest]:
     documents = find_documents(file.text())
     if not documents.values and page.has_headings(documents.prose):
         why = 'is a run page without its manifest; open "Show manifest" and save again'
@@ -71,13 +73,13 @@ def _read_documents(file: InputFile) -> list[Found]:
         source = Source(
             slug=native.get("source", slug), external_id=native.get("externalId"), snapshot_digest=file.digest
         )
-        found.append(Found(manifest, file.name, source))
+        found.append(FoundManifest(manifest, file.name, source))
     if page.is_page(documents.prose):
         _apply_page(documents, [each for each in found if each.manifest.kind in RUN_KINDS])
     return found
 
 
-def _apply_page(documents: Documents, runs: list[Found]) -> None:
+def _apply_page(documents: Documents, runs: list[FoundManifest]) -> None:
     if len({run.manifest.digest for run in runs}) > 1:
         lines = " and ".join(str(line) for line, _ in documents.values)
         why = f"this page holds {len(runs)} runs (from lines {lines}); save each page in a file of its own"

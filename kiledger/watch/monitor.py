@@ -10,7 +10,8 @@ from ledger.events import predicates as p
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
 from ledger.tlog.export import Entry
 from projections import views
-from projections.rows import HistoryRow
+from projections.changes import LevelFollower
+from projections.rows import Row
 from projections.verify.checking import check_entries, workers_for
 from projections.verify.replay import Checked, LogReplay
 
@@ -42,7 +43,7 @@ class Monitor:
         self.seen = seen
         self._client, self._runs, self._keys = client, runs, keys
         self._replay: Final = LogReplay(client.log_key)
-        self._levels: dict[str, str] = {}
+        self._levels = LevelFollower()
         # Replayed, but not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []
         self._root_at_seen: bytes | None = None
@@ -82,7 +83,7 @@ class Monitor:
             for event in self._client.http.items("/v1/events", views.EventView, cursor=str(start), at=size):
                 yield Entry(event.leaf, event.payload)
 
-    def _notices(self, checked: Checked, rows: Collection[object]) -> Iterator[Notice]:
+    def _notices(self, checked: Checked, rows: Collection[Row]) -> Iterator[Notice]:
         event, everything = checked.event, not self._runs and not self._keys
         of_key = event.signer in self._keys or event.subject in self._keys
 
@@ -100,8 +101,8 @@ class Monitor:
             case _ if of_key or event.subject in self._runs:
                 named = "".join(f": {each.kind} {each.metadata.name}" for each in event.manifests[:1])
                 yield notice("event", event.subject, event.type + named)
-        for row in rows:
-            if isinstance(row, HistoryRow):
-                before, self._levels[row.run] = self._levels.get(row.run, row.level), row.level
-                if before != row.level and (everything or of_key or row.run in self._runs):
-                    yield notice("level", row.run, f"level {before} → {row.level}", before, row.level)
+        for change in self._levels.follow(rows):
+            if change.before and (everything or of_key or change.run in self._runs):
+                yield notice(
+                    "level", change.run, f"level {change.before} → {change.after}", change.before, change.after
+                )

@@ -14,11 +14,16 @@ import msgspec
 
 from kiledger.client.client import LedgerClient
 from ledger.errors import LedgerError, Refusal, Tampering, at_event
+from ledger.events.predicates import ManifestIngested
 from ledger.tlog import merkle, tiles
 from projections import views
-from projections.queries.indexer import Card
-from projections.rows import HistoryRow, ListingRow, RunRow
+from projections.changes import LevelFollower
+from projections.index_rows import ListingRow
+from projections.queries.indexer import Card, list_run
+from projections.rows import HistoryRow, ManifestRow, RunRow
 from projections.rules import ranking
+from projections.state import State
+from projections.verify.event_index import PackedEventIndex
 from projections.verify.replay import Applied, LogReplay
 
 _CODES: Final = {"level": "LEVEL_DIFFERS", "contested": "LEVEL_DIFFERS", "rank": "RANK_DIFFERS"}
@@ -41,20 +46,25 @@ class ServerAudit:
         self._client = client
         self._tree = merkle.MemoryTree()
         self._level_changes: dict[str, dict[int, str]] = defaultdict(dict)
+        self._levels = LevelFollower()
+        self._manifests = State("", PackedEventIndex())  # only what listing a run looks up
         self._cards: dict[int, str] = {}
         self._histories: dict[str, bytes] = defaultdict(bytes)
         self._log_has_grown = False
 
     def observe(self, applied: Applied) -> None:
         self._tree.add(applied.hashes)
+        event, index = applied.checked.event, applied.checked.index
+        if isinstance(event.predicate, ManifestIngested):
+            self._manifests.record(event, index, (row for row in applied.rows if isinstance(row, ManifestRow)))
+            for row in list_run(self._manifests, event.manifests[0], event.predicate.source, index):
+                if isinstance(row, ListingRow):
+                    self._cards[index] = row.card
         for row in applied.rows:
-            if isinstance(row, ListingRow):
-                self._cards[row.log_index] = row.card
-            elif isinstance(row, HistoryRow):
-                self._histories[row.run] = _chained(self._histories[row.run], row.log_index, row.type, row.signer)
-                changes = self._level_changes[row.run]
-                if next(reversed(changes.values()), None) != row.level:
-                    changes[row.log_index] = row.level
+            if isinstance(row, HistoryRow):
+                self._histories[row.run] = _chained(self._histories[row.run], index, row.type, row.signer)
+        for change in self._levels.follow(applied.rows):
+            self._level_changes[change.run][index] = change.after
 
     def compare(self, replay: LogReplay, progress: Callable[[int, int], None]) -> list[Mismatch]:
         size, state = replay.frontier.size, replay.state

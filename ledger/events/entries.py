@@ -1,49 +1,19 @@
-"""The entry that the Merkle tree holds for an event. It outlives an erased payload."""
+"""From an event to its leaf, and from a leaf and its payload back to a checked event."""
 
 import re
-from datetime import datetime
-
-import msgspec
 
 from keys.ed25519 import SIGNATURE_BYTES
 from keys.encoding import sha256_name
 from ledger.errors import Refusal, Tampering, at_event
 from ledger.events.predicates import ERASABLE
 from ledger.events.statement import Event, open_event
+from ledger.tlog.leaf import Leaf, leaf_bytes
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-_RECORDED_AT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
-
-
-class Leaf(msgspec.Struct, rename="camel", frozen=True, gc=False):
-    """The fields are in RFC 8785 order and hold only ASCII, so plain encoding is canonical."""
-
-    event: str
-    index: int
-    recorded_at: str
-    signature: bytes
-    signer: str
-    subject: str
-    type: str
-
-
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Leaf).decode
 
 
 def encode_leaf(event: Event, index: int, recorded_at: str) -> bytes:
-    return _encode(Leaf(event.id, index, recorded_at, event.signature, event.signer, event.subject, event.type))
-
-
-def decode_leaf(data: bytes, where: str = "leaf") -> Leaf:
-    try:
-        leaf = _decode(data)
-        datetime.fromisoformat(leaf.recorded_at)
-    except (ValueError, RecursionError, msgspec.DecodeError) as cause:
-        raise Tampering("MALFORMED_LEAF", where, f"the leaf cannot be read: {cause}") from None
-    if _encode(leaf) != data or not _RECORDED_AT.fullmatch(leaf.recorded_at):
-        raise Tampering("MALFORMED_LEAF", where, "the leaf is not in canonical form")
-    return leaf
+    return leaf_bytes(Leaf(event.id, index, recorded_at, event.signature, event.signer, event.subject, event.type))
 
 
 def open_entry(leaf: Leaf, payload: bytes | None, origin: str) -> Event:

@@ -7,6 +7,7 @@ from msgspec import Meta
 from ledger.manifests import fields as f
 from ledger.shapes import Strict, pattern
 
+# The policy that event 0 of every ledger names.
 POLICY: Final = "v1"
 
 Role = Literal["admin", "maintainer", "ingester", "runner"]

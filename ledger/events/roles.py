@@ -1,4 +1,4 @@
-"""Who may sign what. Rules that depend on earlier events, such as "only its author", are in the policy."""
+"""How roles nest. Which role an event needs is for the policy in force to say."""
 
 from typing import Final
 
@@ -14,29 +14,14 @@ _INCLUDED: Final[dict[str | None, tuple[str, ...]]] = {
     None: (),
 }
 
-REQUIRED_ROLE: Final[dict[str, str | None]] = {
-    p.LedgerCreated.TYPE: None,
-    p.LedgerUpgraded.TYPE: "admin",
-    p.KeyGranted.TYPE: "admin",
-    p.KeyRevoked.TYPE: "admin",
-    p.ManifestIngested.TYPE: "ingester",
-    p.SourceChecked.TYPE: "ingester",
-    p.AttestationFiled.TYPE: None,
-    p.AttestationWithdrawn.TYPE: None,
-    p.ReportFiled.TYPE: None,
-    p.ReportResolved.TYPE: "maintainer",
-    p.ContentRedacted.TYPE: "maintainer",
-    p.RerunRequested.TYPE: "maintainer",
-    p.RerunCompleted.TYPE: "runner",
-    p.RunRetracted.TYPE: "maintainer",
-    p.RunSuperseded.TYPE: "maintainer",
-    p.RunReinstated.TYPE: "admin",
-}
+_COMMUNITY_TYPES: Final = frozenset(
+    shape.TYPE for shape in (p.LedgerCreated, p.AttestationFiled, p.AttestationWithdrawn, p.ReportFiled)
+)
 
 
-def required_role(event_type: str, *, signer: str, subject: str) -> str | None:
-    """None where any key will do, which includes revoking itself."""
-    return None if event_type == p.KeyRevoked.TYPE and signer == subject else REQUIRED_ROLE[event_type]
+def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:
+    """Whether a key with no role may sign it, as any key may revoke itself. Such events have tighter bounds."""
+    return event_type in _COMMUNITY_TYPES or (event_type == p.KeyRevoked.TYPE and signer == subject)
 
 
 def holds(role: str | None, needed: str) -> bool:

@@ -13,7 +13,7 @@ from keys.errors import FormatError, SignatureError
 from ledger import limits
 from ledger.errors import Invalid, Malformed, TooLarge
 from ledger.events import predicates as p
-from ledger.events.roles import required_role
+from ledger.events.roles import is_open_to_anyone
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert
@@ -48,7 +48,7 @@ class Event(msgspec.Struct, gc=False):
 
     @property
     def open_to_anyone(self) -> bool:
-        return required_role(self.type, signer=self.signer, subject=self.subject) is None
+        return is_open_to_anyone(self.type, signer=self.signer, subject=self.subject)
 
 
 def sign_event(

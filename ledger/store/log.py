@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import NotFound, Refusal, Tampering, at_event
-from ledger.events.entries import Leaf, decode_leaf
 from ledger.events.predicates import LedgerCreated
 from ledger.events.statement import read_predicate
 from ledger.limits import MIB
@@ -18,6 +17,7 @@ from ledger.store.schema import events, head
 from ledger.store.sql import Query, Record, Session, among, has_prefix
 from ledger.tlog import merkle, tiles
 from ledger.tlog.export import Entry
+from ledger.tlog.leaf import Leaf, decode_leaf
 from ledger.tlog.receipt import Receipt, format_proof
 
 PAGE_BYTES: Final = 8 * MIB

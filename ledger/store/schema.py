@@ -44,7 +44,7 @@ events = sa.Table(
     ),
 )
 
-# Rate-limit counters. They are door policy, and no part of the log.
+# Rate-limit counters. They are the server's own affair, and no part of the log.
 quotas = sa.Table(
     "quotas",
     metadata,

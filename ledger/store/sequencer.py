@@ -88,7 +88,7 @@ class Sequencer:
         with self._database.write() as session:
             log = Log(session)
             head, checkpoint = self._guard.checked_head(log, lock=True)
-            tree = Growth(merkle.Frontier(head.size, merkle.split_hashes(head.frontier)))
+            tree = PendingEvents(merkle.Frontier(head.size, merkle.split_hashes(head.frontier)))
             recorded_at = max(format_time(self._clock()), head.recorded_at)
             placed = log.leaves_by_id({each.event.id for each in submissions})
             verdicts = self._admit(session, submissions, placed, tree, recorded_at)
@@ -123,7 +123,7 @@ class Sequencer:
         session: Session,
         submissions: Sequence[Submission],
         placed: dict[str, tuple[int, bytes]],
-        tree: "Growth",
+        tree: "PendingEvents",
         recorded_at: str,
     ) -> list[bool | Refusal]:
         """For each submission a refusal, or whether it is new. Adds the new ones to `placed` and `tree`."""
@@ -165,7 +165,7 @@ class Sequencer:
         return quotas.Quotas(session, self._rates, buckets, now_s)
 
 
-class Growth:
+class PendingEvents:
     """Events on their way into the tree. The old frontier and the new nodes hold all that their proofs need."""
 
     def __init__(self, frontier: merkle.Frontier) -> None:

@@ -10,10 +10,10 @@ from keys.encoding import from_base64, to_base64
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import Tampering, at_event
-from ledger.events.entries import Leaf, decode_leaf
 from ledger.limits import PROOF_HASHES
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import DECIMAL, Checkpoint, open_checkpoint
+from ledger.tlog.leaf import Leaf, decode_leaf
 
 _HEADER = "c2sp.org/tlog-proof@v1"
 _PROOF = re.compile(

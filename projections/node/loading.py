@@ -15,18 +15,19 @@ from ledger.limits import MIB
 from ledger.store import schema
 from ledger.store.database import Database
 from ledger.store.log import Log
-from ledger.store.sequencer import Growth, move_head
+from ledger.store.sequencer import PendingEvents, move_head
 from ledger.times import format_time
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, sign_checkpoint
 from ledger.tlog.export import Entry, decode_entry
 from projections.node.rebuild import Progress
+from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import erased_by
 from projections.store.projector import insert_rows
 from projections.verify.audit import audited
 from projections.verify.checking import Unchecked, check_entries, workers_for
-from projections.verify.earlier import Kept
+from projections.verify.earlier import EarlierProof
 from projections.verify.replay import LogReplay
 
 _FLUSH_BYTES: Final = 2 * MIB
@@ -46,7 +47,7 @@ def load(
     checkpoint: Checkpoint,
     log_key: VerifierKey,
     *,
-    against: Sequence[Kept] = (),
+    against: Sequence[EarlierProof] = (),
     progress: Progress = lambda done, total: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
@@ -57,18 +58,18 @@ def load(
             raise Conflict("ALREADY_INITIALISED", f"database {database.name}", "already holds a ledger")
         # The head goes in first, so that a second loader waits for it and then fails.
         session.insert(schema.head, [(1, 0, "", "", b"", 0)])
-        tree, weight = Growth(merkle.Frontier()), 0
+        tree, weight = PendingEvents(merkle.Frontier()), 0
         rows: list[Row] = []
         for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
             raw, event = next(twins)[0], applied.checked.event
             entry = decode_entry(raw, tree.size) if isinstance(raw, bytes) else raw
             tree.add(event.id, entry.leaf, entry.payload, erases=erased_by(event, applied.rows))
-            rows += applied.rows
+            rows += applied.rows + index_event(replay.state, event, applied.checked.index)
             weight += len(entry.leaf) + len(entry.payload or b"")
             if weight >= _FLUSH_BYTES or tree.size == checkpoint.size:
                 tree.store(session)
                 insert_rows(session, rows)
-                tree, rows, weight = Growth(tree.frontier), [], 0
+                tree, rows, weight = PendingEvents(tree.frontier), [], 0
             progress(tree.size, checkpoint.size)
         move_head(session, tree.frontier, checkpoint, replay.recorded_at)
     database.scrub()

@@ -1,83 +1,24 @@
-"""A ledger as one machine holds it: a data folder, and the database that goes with it."""
+"""An open ledger: its database, its key, and the means to read and append."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Final, Self
 
-import msgspec
-
 from keys.ed25519 import PrivateKey
-from keys.errors import FormatError
-from keys.files import parse_private_key
-from ledger.errors import Tampering, Unavailable, Unreadable
-from ledger.files.source import InputFile
-from ledger.store.database import Database
+from ledger.errors import Tampering, Unavailable
 from ledger.store.guard import ForkGuard
 from ledger.store.log import Log
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
 from ledger.times import now
-from projections.queries.rank_cache import Memory
-from projections.queries.reader import Reading
+from projections.node.folder import DataFolder
+from projections.queries.indexer import index_event
+from projections.queries.rank_cache import RankCache
+from projections.queries.reader import LedgerReader
 from projections.store.projector import StoredProjection
-
-
-class Home(msgspec.Struct, frozen=True):
-    """Where a ledger lives. Without a URL its database is a SQLite file in the folder. A reader needs no folder."""
-
-    folder: Path | None
-    database_url: str | None = None
-
-    @property
-    def log_key_file(self) -> Path:
-        return self._file("log.key")
-
-    @property
-    def admin_key_file(self) -> Path:
-        return self._file("admin.key")
-
-    @property
-    def checkpoint_file(self) -> Path:
-        return self._file("checkpoint")
-
-    def has_log_key(self) -> bool:
-        return self.folder is not None and self.log_key_file.exists()
-
-    def read_log_key(self) -> PrivateKey:
-        if not self.log_key_file.exists():
-            raise Unreadable("NO_LOG_KEY", str(self.log_key_file), "is missing; copy it there, or serve --read-only")
-        return read_key(self.log_key_file)
-
-    def database(self) -> Database:
-        return Database(self.database_url or self._file("ledger.db").absolute())
-
-    def _file(self, name: str) -> Path:
-        if self.folder is None:
-            raise Unreadable("NO_DATA_FOLDER", "--data", f"is needed to find {name}")
-        return self.folder / name
-
-    def holds_ledger(self) -> bool:
-        with self.database() as database:
-            if (database.file and not database.file.exists()) or "head" not in database.table_names():
-                return False
-            with database.read() as session:
-                return Log(session).exists()
-
-    def require_ledger(self) -> None:
-        if not self.holds_ledger():
-            why = "holds no ledger; create one with `kiledger init`, or check --data and --database-url"
-            raise Unreadable("NO_LEDGER", self.database().name if self.database_url else str(self.folder), why)
-
-
-def read_key(path: Path) -> PrivateKey:
-    try:
-        return parse_private_key(InputFile(path).text())
-    except FormatError as cause:
-        raise Unreadable("BAD_KEY_FILE", str(path), str(cause)) from None
 
 
 class Node:
@@ -85,7 +26,7 @@ class Node:
 
     def __init__(
         self,
-        home: Home,
+        home: DataFolder,
         *,
         read_only: bool = False,
         rates: RateLimits | None = None,
@@ -98,7 +39,7 @@ class Node:
         with self.database.read() as session:
             self.log_key: Final = Log(session).stated_log_key()
         self._log_key_text = str(self.log_key)
-        self._memory = Memory()
+        self._rank_cache = RankCache()
         self.guard: Final = ForkGuard(self.log_key, None if read_only else home.checkpoint_file)
         self._key = None if read_only else home.read_log_key()
         self._sequencer = None
@@ -106,7 +47,7 @@ class Node:
             if self._key.public != self.log_key.public:
                 why = f"is not the key that event 0 names ({self.log_key}); put this ledger's own log.key here"
                 raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), why)
-            projector = partial(StoredProjection, log_key=self._log_key_text)
+            projector = partial(StoredProjection, log_key=self._log_key_text, indexer=index_event)
             self._sequencer = Sequencer(
                 self.database, projector, origin=self.origin, key=self._key, guard=self.guard, rates=rates, clock=clock
             )
@@ -132,11 +73,11 @@ class Node:
         return self._key
 
     @contextmanager
-    def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[Reading]:
+    def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[LedgerReader]:
         with self.database.snapshot() if snapshot else self.database.read() as session:
-            yield Reading(session, self._log_key_text, self._memory, at)
+            yield LedgerReader(session, self._log_key_text, self._rank_cache, at)
 
-    def checkpoint_of(self, snapshot: Reading) -> str:
+    def checkpoint_of(self, snapshot: LedgerReader) -> str:
         """The checkpoint that a snapshot ends at, to be given out."""
         return self.guard.give_out(snapshot.log).checkpoint
 

@@ -20,7 +20,10 @@ from ledger.store.log import Head, Log
 from ledger.store.sql import Query, Record, Session
 from ledger.tlog.checkpoint import open_checkpoint
 from ledger.tlog.export import Entry
-from projections.rows import ALL_ROWS, STATE_ROWS, Row
+from projections.index_rows import INDEX_ROWS
+from projections.queries.indexer import index_event
+from projections.rows import Row
+from projections.rules.policy import in_force
 from projections.state_digest import StateHasher
 from projections.store.projector import insert_rows
 from projections.store.tables import TABLES
@@ -81,18 +84,19 @@ def check(database: Database, log_key: VerifierKey, progress: Progress = lambda 
                 report,
                 stored_state,
             )
-            for shape in ALL_ROWS
+            for shape in TABLES
         }
-        for applied in streams.enter_context(
-            closing(_replayed(session, Log(session).head(), replay, log_key, progress))
-        ):
-            for row in applied.rows:
+        for rows in streams.enter_context(closing(_replayed(session, Log(session).head(), replay, log_key, progress))):
+            for row in rows:
                 tables[type(row)].expect(astuple(row))
         for table in tables.values():
             table.finish()
-    report.tables += [shape.TABLE for shape in ALL_ROWS if shape not in present and shape.TABLE not in report.tables]
+    report.tables += [shape.TABLE for shape in TABLES if shape not in present and shape.TABLE not in report.tables]
     report.size, report.root = replay.frontier.size, replay.frontier.root()
-    report.state_digest, report.stored_state_digest = replay.state_digest(), stored_state.digest(report.size)
+    report.state_digest, report.stored_state_digest = (
+        replay.state_digest(),
+        stored_state.digest(report.size, in_force(replay.state)),
+    )
     return report
 
 
@@ -101,7 +105,7 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
     report = check(database, log_key, progress)
     if not report.tables:
         return report
-    damaged = {shape for shape in ALL_ROWS if shape.TABLE in report.tables}
+    damaged = {shape for shape in TABLES if shape.TABLE in report.tables}
     missing = damaged - set(_present_tables(database))
     replay = LogReplay(log_key)
     with database.write(long=True) as session:
@@ -114,8 +118,8 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
             session.run(Query(sa.delete(TABLES[shape])))  # TRUNCATE would show readers an empty table
         pending: list[Row] = []
         with closing(_replayed(session, head, replay, log_key, progress)) as replayed:
-            for applied in replayed:
-                pending += (row for row in applied.rows if type(row) in damaged)
+            for rows in replayed:
+                pending += (row for row in rows if type(row) in damaged)
                 if len(pending) >= _FLUSH_ROWS:
                     insert_rows(session, pending)
                     pending.clear()
@@ -132,12 +136,13 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
 
 def _present_tables(database: Database) -> Collection[type[Row]]:
     names = database.table_names()
-    return [shape for shape in ALL_ROWS if shape.TABLE in names]
+    return [shape for shape in TABLES if shape.TABLE in names]
 
 
 def _replayed(
     session: Session, head: Head, replay: LogReplay, log_key: VerifierKey, progress: Progress
-) -> Generator[Applied, None, None]:
+) -> Generator[list[Row], None, None]:
+    """The rows that each event gives, those for look-ups included."""
     checkpoint = open_checkpoint(head.checkpoint, log_key, "the stored checkpoint")
     entries: Iterator[Entry] = (entry for page in Log(session).pages(checkpoint.size) for entry in page)
     checked = (each for _, each in check_entries(entries, log_key.name, workers=workers_for(checkpoint.size)))
@@ -145,7 +150,7 @@ def _replayed(
         for applied in replay.run(checked, checkpoint):
             _require_stored(applied, next(stored))
             progress(applied.checked.index + 1, checkpoint.size)
-            yield applied
+            yield applied.rows + index_event(replay.state, applied.checked.event, applied.checked.index)
         if beyond := next(stored, None):
             raise Tampering("UNSIGNED_EVENT", at_event(beyond[0]), "is stored, but lies beyond the signed checkpoint")
     if (head.size, head.frontier, head.recorded_at) != (
@@ -203,7 +208,7 @@ class _Comparison:
 
     def _take(self) -> None:
         self._next = next(self._stored, None)
-        if self._next and self._shape in STATE_ROWS:
+        if self._next and self._shape not in INDEX_ROWS:
             try:
                 self._hasher.add([self._shape(*self._next)])
             except ValueError:  # a value that JSON lacks; the row is reported as different anyway

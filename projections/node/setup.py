@@ -16,16 +16,17 @@ from ledger.times import now
 from ledger.tlog.checkpoint import open_checkpoint
 from ledger.tlog.export import header_checkpoint
 from projections.node import loading
-from projections.node.node import Home, Node, read_key
+from projections.node.folder import DataFolder, read_key
+from projections.node.node import Node
 from projections.node.rebuild import Progress
-from projections.verify.audit import export_lines
-from projections.verify.earlier import Kept, read_kept
+from projections.verify.earlier import EarlierProof
+from projections.verify.files import export_lines, read_earlier
 from projections.verify.replay import LogReplay
 
 _MAX_ORIGIN: Final = 255
 
 
-def initialise(home: Home, origin: str, clock: Callable[[], datetime] = now) -> VerifierKey:
+def initialise(home: DataFolder, origin: str, clock: Callable[[], datetime] = now) -> VerifierKey:
     """Create the keys, the schema and event 0."""
     log, admin = PrivateKey.generate(), PrivateKey.generate()
     try:
@@ -50,7 +51,7 @@ def initialise(home: Home, origin: str, clock: Callable[[], datetime] = now) -> 
     return log_key
 
 
-def reopen(home: Home, origin: str) -> VerifierKey:
+def reopen(home: DataFolder, origin: str) -> VerifierKey:
     """Migrate an existing ledger, and check that it is the one meant and that its key is at hand."""
     with home.database() as database:
         migrate(database)
@@ -61,7 +62,7 @@ def reopen(home: Home, origin: str) -> VerifierKey:
 
 
 def restore(
-    home: Home, export: InputFile, *, key_file: Path | None, verifier: VerifierKey | None, progress: Progress
+    home: DataFolder, export: InputFile, *, key_file: Path | None, verifier: VerifierKey | None, progress: Progress
 ) -> tuple[LogReplay, VerifierKey]:
     """Fill an empty database. The log key is `key_file` or the folder's; with only `verifier`, it stays read-only."""
     lines = export_lines(export)
@@ -81,8 +82,8 @@ def restore(
     checkpoint = open_checkpoint(text, verifier)
     _require_empty(home)
     # A node that served this log remembers what it gave out. An export that lacks some of that is too old.
-    given_out: list[Kept] = (
-        [read_kept(InputFile(home.checkpoint_file), verifier)] if home.checkpoint_file.exists() else []
+    given_out: list[EarlierProof] = (
+        [read_earlier(InputFile(home.checkpoint_file), verifier)] if home.checkpoint_file.exists() else []
     )
     home.log_key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with home.database() as database:
@@ -93,6 +94,6 @@ def restore(
     return replay, verifier
 
 
-def _require_empty(home: Home) -> None:
+def _require_empty(home: DataFolder) -> None:
     if home.holds_ledger():
         raise Conflict("ALREADY_INITIALISED", f"database {home.database().name}", "already holds a ledger")

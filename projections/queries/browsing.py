@@ -10,7 +10,7 @@ from ledger.store.sql import Query, among
 from projections import views
 from projections.queries import histories
 from projections.queries.indexer import Card
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.store import tables as t
 
 _h = t.history.c
@@ -29,25 +29,25 @@ _CARDS = Query(
 )
 
 
-def newest_history(reading: Reading, run: str, limit: int, before: int | None = None) -> list[views.HistoryItem]:
+def newest_history(reader: LedgerReader, run: str, limit: int, before: int | None = None) -> list[views.HistoryItem]:
     """A run's last events below the index `before`, newest first."""
-    indexes = _newest(reading, _EVENTS, run, limit, before)
-    return histories.history_page(reading, run, len(indexes), str(indexes[-1])).items[::-1] if indexes else []
+    indexes = _newest(reader, _EVENTS, run, limit, before)
+    return histories.history_page(reader, run, len(indexes), str(indexes[-1])).items[::-1] if indexes else []
 
 
 def newest_attestations(
-    reading: Reading, run: str, limit: int, before: int | None = None
+    reader: LedgerReader, run: str, limit: int, before: int | None = None
 ) -> list[views.AttestationView]:
-    indexes = _newest(reading, _ATTESTATIONS, run, limit, before)
-    return histories.attestation_page(reading, run, len(indexes), str(indexes[-1])).items[::-1] if indexes else []
+    indexes = _newest(reader, _ATTESTATIONS, run, limit, before)
+    return histories.attestation_page(reader, run, len(indexes), str(indexes[-1])).items[::-1] if indexes else []
 
 
-def cards(reading: Reading, digests: Collection[str]) -> dict[str, Card]:
+def cards(reader: LedgerReader, digests: Collection[str]) -> dict[str, Card]:
     """For those of the digests that are runs."""
-    rows = reading.session.rows(_CARDS, digests=list(digests), size=reading.size)
+    rows = reader.session.rows(_CARDS, digests=list(digests), size=reader.size)
     return {digest: msgspec.json.decode(card, type=Card) for digest, card in rows}
 
 
-def _newest(reading: Reading, query: Query, run: str, limit: int, before: int | None) -> list[int]:
-    size = reading.size if before is None else min(before, reading.size)
-    return [index for (index,) in reading.session.rows(query, run=run, limit=limit, size=size)]
+def _newest(reader: LedgerReader, query: Query, run: str, limit: int, before: int | None) -> list[int]:
+    size = reader.size if before is None else min(before, reader.size)
+    return [index for (index,) in reader.session.rows(query, run=run, limit=limit, size=size)]

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from ledger.store.sql import Query, among
 from projections import views
 from projections.queries.indexer import Card
-from projections.queries.reader import Reading, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
+from projections.queries.reader import LedgerReader, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
 from projections.rows import CohortRow, RunRow
 from projections.rules import ranking
 from projections.store import tables as t
@@ -67,37 +67,35 @@ _NEXT_NAMED = [
 ]
 
 
-def ranks_of(reading: Reading, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
+def ranks_of(reader: LedgerReader, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
     """Ranks by digest, for at least the given runs. Small cohorts are read whole, all in one query."""
     small = {
         cohort.id: cohort for cohort in eligible if cohort.size <= _LARGE and not cohort.fallen and len(eligible) > 1
     }
     ranks: dict[str, int] = {}
-    rows = reading.session.rows(_WHOLE, cohorts=list(small), size=reading.size) if small else []
+    rows = reader.session.rows(_WHOLE, cohorts=list(small), size=reader.size) if small else []
     for cohort_id, members in groupby(rows, key=itemgetter(4)):
         ranked = ranking.ranked((member[:4] for member in members), ranking.profile(small[cohort_id]))
         ranks |= {contender[1]: rank for rank, contender in ranked}
     for cohort, runs in eligible.items():
         if cohort.id not in small:
             up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
-            known = _remembered_if_large(reading, cohort, "ranks", partial(_ranks_up_to, reading, cohort, up_to))
+            known = _remembered_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
             ranks |= {run.digest: known[run.digest] for run in runs if run.digest in known}
     return ranks
 
 
-def find_cohort(reading: Reading, name: str) -> CohortRow:
+def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
     """By its id or its comparison key."""
     prefix = digest_prefix(name)
     ids: set[str] = set()
     for query in _NEXT_NAMED:
         # A cohort has many rows, so step from one distinct name to the next. `after` starts just below the prefix.
         after = prefix[:-1] + chr(ord(prefix[-1]) - 1) + "g"
-        while len(ids) < 2 and (
-            row := reading.session.first(query, after=after, before=prefix + "g", size=reading.size)
-        ):
+        while len(ids) < 2 and (row := reader.session.first(query, after=after, before=prefix + "g", size=reader.size)):
             ids.add(row[0])
             after = row[1]
-    cohort = reading.state.cohorts[only(list(ids), "cohort", name)]
+    cohort = reader.state.cohorts[only(list(ids), "cohort", name)]
     if cohort is None:
         raise damaged(f"cohort {name}")
     return cohort
@@ -108,54 +106,54 @@ def cursor_size(cursor: str | None) -> int | None:
     return cursor_numbers(cursor, 4)[0] if cursor else None
 
 
-def cohort_page(reading: Reading, name: str, limit: int, cursor: str | None) -> views.CohortPage:
+def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.CohortPage:
     """The cursor is: log size, a rank, the index of that rank's fastest run, and how many of it were shown."""
-    cohort = find_cohort(reading, name)
+    cohort = find_cohort(reader, name)
     first_rank, start, skip = 1, (-inf, ""), 0
     if cursor:
         _, first_rank, index, skip = cursor_numbers(cursor, 4)
-        row = reading.session.first(_RUN_AT, cohort=cohort.id, index=index, size=reading.size)
+        row = reader.session.first(_RUN_AT, cohort=cohort.id, index=index, size=reader.size)
         if row is None:
             raise bad_cursor()
         start = row[0], row[1]
     # Whole ranks are read, because the order within one depends on all of its members.
     ranks: dict[int, list[str]] = {}
     count = 0
-    walk = ranking.ranked(_walk(reading, cohort, start, limit + skip + 2), ranking.profile(cohort), first_rank)
+    walk = ranking.ranked(_walk(reader, cohort, start, limit + skip + 2), ranking.profile(cohort), first_rank)
     for rank, members in groupby(walk, key=lambda ranked: ranked[0]):
         ranks[rank] = [contender[1] for _, contender in members]
         count += len(ranks[rank])
         if count > skip + limit:
             break
-    entrants = _entrants_of(reading, [digest for members in ranks.values() for digest in members])
+    entrants = _entrants_of(reader, [digest for members in ranks.values() for digest in members])
     ordered = [
         (rank, place, entrant)
         for rank, members in ranks.items()
         for place, entrant in enumerate(ranking.in_display_order(entrants[digest] for digest in members))
     ][skip:]
     shown, following = ordered[:limit], ordered[limit : limit + 1]
-    cards = _cards(reading, [entrant.digest for _, _, entrant in shown] + [ranks[rank][0] for rank, _, _ in following])
+    cards = _cards(reader, [entrant.digest for _, _, entrant in shown] + [ranks[rank][0] for rank, _, _ in following])
     return views.CohortPage(
         **msgspec.structs.asdict(views.cohort_view(cohort)),
-        at=reading.size,
+        at=reader.size,
         items=[
             views.RankedRun(run.digest, rank, views.plain_number(run.value), run.level, *cards[run.digest][1:])
             for rank, _, run in shown
         ],
-        next=next((f"{reading.size}.{rank}.{cards[ranks[rank][0]][0]}.{place}" for rank, place, _ in following), None),
+        next=next((f"{reader.size}.{rank}.{cards[ranks[rank][0]][0]}.{place}" for rank, place, _ in following), None),
     )
 
 
-def record_page(reading: Reading, name: str, limit: int, cursor: str | None) -> views.Page[views.RecordRun]:
-    cohort, start = find_cohort(reading, name), start_of(cursor)
+def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.RecordRun]:
+    cohort, start = find_cohort(reader, name), start_of(cursor)
 
     def record_holders() -> list[str]:
-        rows = reading.session.rows(_ELIGIBLE, cohort=cohort.id, size=reading.size)
+        rows = reader.session.rows(_ELIGIBLE, cohort=cohort.id, size=reader.size)
         return [run.digest for run in ranking.records(ranking.Entrant(*row) for row in rows)]
 
-    progression = _remembered_if_large(reading, cohort, "records", record_holders)
+    progression = _remembered_if_large(reader, cohort, "records", record_holders)
     shown = progression[start : start + limit]
-    entrants, cards = _entrants_of(reading, shown), _cards(reading, shown)
+    entrants, cards = _entrants_of(reader, shown), _cards(reader, shown)
     items = [
         views.RecordRun(digest, views.plain_number(entrants[digest].value), entrants[digest].level, *cards[digest][1:])
         for digest in shown
@@ -163,29 +161,27 @@ def record_page(reading: Reading, name: str, limit: int, cursor: str | None) -> 
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
 
 
-def _remembered_if_large(reading: Reading, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
+def _remembered_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
     """For what depends only on which runs are eligible, since the cohort gets a new row whenever that changes."""
     if cohort.size <= _LARGE:
         return compute()
-    return reading.memory.recall((what, cohort, reading.head.rebuilds), compute)
+    return reader.rank_cache.recall((what, cohort, reader.head.rebuilds), compute)
 
 
-def _entrants_of(reading: Reading, digests: list[str]) -> dict[str, ranking.Entrant]:
-    return {
-        row[0]: ranking.Entrant(*row) for row in reading.session.rows(_ENTRANTS, digests=digests, size=reading.size)
-    }
+def _entrants_of(reader: LedgerReader, digests: list[str]) -> dict[str, ranking.Entrant]:
+    return {row[0]: ranking.Entrant(*row) for row in reader.session.rows(_ENTRANTS, digests=digests, size=reader.size)}
 
 
-def _ranks_up_to(reading: Reading, cohort: CohortRow, value: float) -> dict[str, int]:
-    rows = reading.session.rows(_UP_TO[cohort.fallen > 0], cohort=cohort.id, value=value, size=reading.size)
+def _ranks_up_to(reader: LedgerReader, cohort: CohortRow, value: float) -> dict[str, int]:
+    rows = reader.session.rows(_UP_TO[cohort.fallen > 0], cohort=cohort.id, value=value, size=reader.size)
     return {contender[1]: rank for rank, contender in ranking.ranked(rows, ranking.profile(cohort))}
 
 
-def _walk(reading: Reading, cohort: CohortRow, start: tuple[float, str], step: int) -> Iterator[ranking.Contender]:
+def _walk(reader: LedgerReader, cohort: CohortRow, start: tuple[float, str], step: int) -> Iterator[ranking.Contender]:
     while True:
         query, (value, digest) = _FROM[cohort.fallen > 0], start
-        rows = reading.session.rows(
-            query, cohort=cohort.id, value=value, digest=digest, limit=step + 1, size=reading.size
+        rows = reader.session.rows(
+            query, cohort=cohort.id, value=value, digest=digest, limit=step + 1, size=reader.size
         )
         yield from rows[:step]
         if len(rows) <= step:
@@ -193,10 +189,10 @@ def _walk(reading: Reading, cohort: CohortRow, start: tuple[float, str], step: i
         start, step = (rows[step][0], rows[step][1]), step * 2
 
 
-def _cards(reading: Reading, digests: list[str]) -> dict[str, tuple[int, str, str]]:
+def _cards(reader: LedgerReader, digests: list[str]) -> dict[str, tuple[int, str, str]]:
     """Each run's index, title and time of observation."""
     cards = {}
-    for digest, index, card in reading.session.rows(_CARDS, digests=digests):
+    for digest, index, card in reader.session.rows(_CARDS, digests=digests):
         identity = msgspec.json.decode(card, type=Card).identity
         cards[digest] = index, identity.title or identity.name, identity.observed_at
     return cards

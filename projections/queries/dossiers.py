@@ -13,9 +13,10 @@ from ledger.times import now
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
 from projections.queries import lookups
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.store import tables as t
-from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry, sign_cover
+from projections.verify.cover import sign_cover
+from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry
 
 _CHUNK_EVENTS: Final = 200
 # Event 0 is the first admin's row in `keys`.
@@ -27,11 +28,11 @@ _BELONGING = Query(
 )
 
 
-def dossier_chunks(reading: Reading, name: str, checkpoint: Checkpoint, key: PrivateKey) -> Iterator[bytes]:
-    """The dossier's JSON in pieces, since a busy run's is large. `reading` must be in a snapshot."""
-    run = reading.run(name).digest
-    named = lookups.manifest_statuses(reading, named_digests(lookups.manifest(reading, run)))
-    own = reading.session.rows(_BELONGING, run=run, size=reading.size)
+def dossier_chunks(reader: LedgerReader, name: str, checkpoint: Checkpoint, key: PrivateKey) -> Iterator[bytes]:
+    """The dossier's JSON in pieces, since a busy run's is large. `reader` must be in a snapshot."""
+    run = reader.run(name).digest
+    named = lookups.manifest_statuses(reader, named_digests(lookups.manifest(reader, run)))
+    own = reader.session.rows(_BELONGING, run=run, size=reader.size)
     # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
     indexes = sorted({index for (index,) in own} | {status.index for status in named if status.kind not in RUN_KINDS})
     opening = {
@@ -42,7 +43,7 @@ def dossier_chunks(reading: Reading, name: str, checkpoint: Checkpoint, key: Pri
     lead = msgspec.json.encode(opening).removesuffix(b"}") + b',"events":['
     for start in range(0, len(indexes), _CHUNK_EVENTS):
         part = indexes[start : start + _CHUNK_EVENTS]
-        entries, proofs = (reading.log.entries(part), merkle.prove_inclusions(part, checkpoint.size, reading.log.nodes))
+        entries, proofs = (reader.log.entries(part), merkle.prove_inclusions(part, checkpoint.size, reader.log.nodes))
         proved = [
             ProvedEntry(entries[index].leaf, entries[index].payload, proof)
             for index, proof in zip(part, proofs, strict=True)

@@ -7,11 +7,11 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger.events import predicates as p
-from ledger.events.entries import Leaf, decode_leaf
 from ledger.events.statement import read_predicate
 from ledger.store.sql import Query
+from ledger.tlog.leaf import Leaf, decode_leaf
 from projections import views
-from projections.queries.reader import Reading, damaged, paged, start_of
+from projections.queries.reader import LedgerReader, damaged, paged, start_of
 from projections.rows import HistoryRow, RerunRow
 from projections.store import tables as t
 
@@ -66,24 +66,24 @@ _REPORTS = {
 }
 
 
-def history_page(reading: Reading, name: str, limit: int, cursor: str | None) -> views.Page[views.HistoryItem]:
-    found = reading.session.rows(
-        _HISTORY, run=reading.run(name).digest, start=start_of(cursor), limit=limit + 1, size=reading.size
+def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.HistoryItem]:
+    found = reader.session.rows(
+        _HISTORY, run=reader.run(name).digest, start=start_of(cursor), limit=limit + 1, size=reader.size
     )
     rows = {record[0]: HistoryRow(*record) for record in found}
-    reading.state.keys.prefetch(row.signer for row in rows.values())
+    reader.state.keys.prefetch(row.signer for row in rows.values())
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.HistoryItem:
         row, details = rows[leaf.index], members or {}
         if leaf.type == p.RerunCompleted.TYPE:
-            verdicts = {each.completed_at: each.verdict for each in reading.state.reruns[row.run]}
+            verdicts = {each.completed_at: each.verdict for each in reader.state.reruns[row.run]}
             details["verdict"] = verdicts.get(leaf.index)
         return views.HistoryItem(
             index=leaf.index,
             event=leaf.event,
             type=row.type,
             signer=row.signer,
-            role=reading.role_at(leaf.signer, leaf.index),
+            role=reader.role_at(leaf.signer, leaf.index),
             recorded_at=leaf.recorded_at,
             level=row.level,
             contested=row.contested,
@@ -91,31 +91,29 @@ def history_page(reading: Reading, name: str, limit: int, cursor: str | None) ->
             details=details,
         )
 
-    return paged(list(rows), limit, lambda indexes: [item(*event) for event in _events(reading, indexes)])
+    return paged(list(rows), limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
 
 
 def attestation_page(
-    reading: Reading, name: str, limit: int, cursor: str | None, *, signer: str | None = None
+    reader: LedgerReader, name: str, limit: int, cursor: str | None, *, signer: str | None = None
 ) -> views.Page[views.AttestationView]:
-    query, run = _ATTESTATIONS[signer is not None], reading.run(name).digest
-    rows = reading.session.rows(
-        query, run=run, signer=signer, start=start_of(cursor), limit=limit + 1, size=reading.size
-    )
-    reading.state.marks.prefetch(row[0] for row in rows)
+    query, run = _ATTESTATIONS[signer is not None], reader.run(name).digest
+    rows = reader.session.rows(query, run=run, signer=signer, start=start_of(cursor), limit=limit + 1, size=reader.size)
+    reader.state.marks.prefetch(row[0] for row in rows)
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.AttestationView:
-        withdrawn = "withdrawn" in reading.state.marks[leaf.index]
+        withdrawn = "withdrawn" in reader.state.marks[leaf.index]
         return msgspec.convert({**_leaf_members(leaf, members), "withdrawn": withdrawn}, views.AttestationView)
 
-    return paged([row[0] for row in rows], limit, lambda indexes: [item(*event) for event in _events(reading, indexes)])
+    return paged([row[0] for row in rows], limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
 
 
 def report_page(
-    reading: Reading, limit: int, cursor: str | None, *, state: str | None = None, run: str | None = None
+    reader: LedgerReader, limit: int, cursor: str | None, *, state: str | None = None, run: str | None = None
 ) -> views.Page[views.ReportView]:
-    query, digest = _REPORTS[state is not None, run is not None], run and reading.run(run).digest
+    query, digest = _REPORTS[state is not None, run is not None], run and reader.run(run).digest
     states = dict(
-        reading.session.rows(query, state=state, run=digest, start=start_of(cursor), limit=limit + 1, size=reading.size)
+        reader.session.rows(query, state=state, run=digest, start=start_of(cursor), limit=limit + 1, size=reader.size)
     )
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.ReportView:
@@ -123,52 +121,52 @@ def report_page(
             {**_leaf_members(leaf, members), "run": leaf.subject, "state": states[leaf.index]}, views.ReportView
         )
 
-    return paged(list(states), limit, lambda indexes: [item(*event) for event in _events(reading, indexes)])
+    return paged(list(states), limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
 
 
-def run_rerun_page(reading: Reading, name: str, limit: int, cursor: str | None) -> views.Page[views.RerunView]:
-    run, start = reading.run(name), start_of(cursor)
-    reruns = reading.state.reruns[run.digest]
-    history = {view.index: view for view in views.rerun_views(run, reruns, reading.moment)} if reruns else {}
+def run_rerun_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.RerunView]:
+    run, start = reader.run(name), start_of(cursor)
+    reruns = reader.state.reruns[run.digest]
+    history = {view.index: view for view in views.rerun_views(run, reruns, reader.moment)} if reruns else {}
     return paged(
         [index for index in history if index >= start], limit, lambda shown: [history[index] for index in shown]
     )
 
 
 def rerun_page(
-    reading: Reading, limit: int, cursor: str | None, *, runner: str | None = None, state: str | None = None
+    reader: LedgerReader, limit: int, cursor: str | None, *, runner: str | None = None, state: str | None = None
 ) -> views.Page[views.RerunView]:
     query, start = _RERUNS[runner is not None, state in ("open", "expired")], start_of(cursor)
     matching: dict[int, RerunRow] = {}
     while len(matching) <= limit:  # expiry is a rule, so it is applied here and not in SQL
         rows = [
             RerunRow(*row)
-            for row in reading.session.rows(query, runner=runner, start=start, limit=_SCAN_ROWS, size=reading.size)
+            for row in reader.session.rows(query, runner=runner, start=start, limit=_SCAN_ROWS, size=reader.size)
         ]
-        matching |= {row.requested_at: row for row in rows if state in (None, views.rerun_state(row, reading.moment))}
+        matching |= {row.requested_at: row for row in rows if state in (None, views.rerun_state(row, reader.moment))}
         if len(rows) < _SCAN_ROWS:
             break
         start = rows[-1].requested_at + 1
 
     def build(indexes: Sequence[int]) -> list[views.RerunView]:
         digests = {matching[index].run for index in indexes}
-        reading.state.runs.prefetch(digests)
-        reading.state.reruns.prefetch(digests)
+        reader.state.runs.prefetch(digests)
+        reader.state.reruns.prefetch(digests)
         found: dict[int, views.RerunView] = {}
         for digest in digests:
-            if (run := reading.state.runs[digest]) is None:
+            if (run := reader.state.runs[digest]) is None:
                 raise damaged(f"run {digest}")
-            found |= {view.index: view for view in views.rerun_views(run, reading.state.reruns[digest], reading.moment)}
+            found |= {view.index: view for view in views.rerun_views(run, reader.state.reruns[digest], reader.moment)}
         return [found[index] for index in indexes]
 
     return paged(list(matching), limit, build)
 
 
-def _events(reading: Reading, indexes: Sequence[int]) -> list[tuple[Leaf, dict[str, Any] | None]]:
+def _events(reader: LedgerReader, indexes: Sequence[int]) -> list[tuple[Leaf, dict[str, Any] | None]]:
     """Each event's leaf and the telling members of its predicate; None where that was erased."""
     events = []
     for start in range(0, len(indexes), 100):  # payloads can be large
-        for _, entry in sorted(reading.log.entries(indexes[start : start + 100]).items()):
+        for _, entry in sorted(reader.log.entries(indexes[start : start + 100]).items()):
             members = None
             if entry.payload is not None:
                 predicate = msgspec.to_builtins(read_predicate(entry.payload))

@@ -1,34 +1,30 @@
-"""How a run is shown in lists and found by search. No level or rank depends on this."""
+"""The rows by which runs are listed and found, and a key's acts are listed. No level or rank depends on them."""
 
 import re
 
 import msgspec
 
-from ledger.events.predicates import Source
+from ledger.events.predicates import ManifestIngested, Source
+from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest
 from ledger.manifests.serving import ServingRun
-from projections.rows import ListingRow, Row, TermRow
+from projections.index_rows import ActRow, ListingRow, TermRow
+from projections.rows import Row
+from projections.rules.ingestion import facts_of
+from projections.rules.policy import in_force
+from projections.state import State
+from projections.views import Identity
 
 # A UUID stays whole, as one word. Long words are cut, in the index and in queries alike.
 _WORD = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f-]+|[^\W_]+")
 _WORD_LENGTH = 64
 
 
-class Identity(msgspec.Struct, rename="camel", frozen=True):
-    kind: str
-    name: str
-    title: str | None
-    status: str
-    observed_at: str
-    hardware: str
-    benchmark: str | None
-    # The manifests that the run names: `workload`, `protocol` and so on.
-    digests: dict[str, str]
-
-
 class Card(msgspec.Struct, frozen=True):
+    """What a run's view shows of its manifest, stored so that a list need not parse events."""
+
     identity: Identity
     primary: Primary | None
     source: Source | None
@@ -43,9 +39,23 @@ def storable(text: str) -> str:
     return text.replace("\0", "\ufffd")
 
 
-def list_run(
-    index: int, manifest: Manifest, spec: BenchmarkRun | ServingRun, source: Source | None, hardware: str
-) -> list[Row]:
+def index_event(state: State, event: Event, index: int) -> list[Row]:
+    """The look-up rows of an event that the policy has admitted."""
+    if isinstance(event.predicate, ManifestIngested):
+        return list_run(state, event.manifests[0], event.predicate.source, index)
+    needed = in_force(state).required_role(event.type, signer=event.signer, subject=event.subject)
+    return [ActRow(index, event.signer)] if needed in ("maintainer", "admin") else []
+
+
+def list_run(state: State, manifest: Manifest, source: Source | None, index: int) -> list[Row]:
+    """Empty for a manifest that is no run."""
+    spec = manifest.spec
+    if isinstance(spec, BenchmarkRun):
+        hardware = (facts_of(state, spec.environment_digest, "ExecutionEnvironment") or {})["product"]
+    elif isinstance(spec, ServingRun):
+        hardware = spec.topology.accelerator_model
+    else:
+        return []
     native, metadata = spec.source_native, manifest.metadata
     named = {
         name.removesuffix("Digest"): value

@@ -11,7 +11,7 @@ _KEPT_ITEMS: Final = 250_000  # about 40 MB of ranks
 _OVERHEAD_ITEMS: Final = 10  # an entry and its key
 
 
-class Memory:
+class RankCache:
     """Nothing is ever invalidated, so a key must name all that its answer depends on."""
 
     def __init__(self) -> None:

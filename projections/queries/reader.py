@@ -13,7 +13,7 @@ from ledger.store.log import Log
 from ledger.store.sql import Query, Session, has_prefix
 from ledger.times import now
 from projections.queries.indexer import storable
-from projections.queries.rank_cache import Memory
+from projections.queries.rank_cache import RankCache
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
 from projections.store import tables as t
@@ -34,10 +34,10 @@ _RUN_BY_PREFIX = Query(
 )
 
 
-class Reading:
-    def __init__(self, session: Session, log_key: str, memory: Memory, at: int | None = None) -> None:
+class LedgerReader:
+    def __init__(self, session: Session, log_key: str, rank_cache: RankCache, at: int | None = None) -> None:
         self.session: Final = session
-        self.memory: Final = memory
+        self.rank_cache: Final = rank_cache
         self.log: Final = Log(session)
         self.head: Final = self.log.head()
         if at is not None and not 1 <= at <= self.head.size:
@@ -63,7 +63,7 @@ class Reading:
 
     def run(self, name: str) -> RunRow:
         run = self.state.runs[self.run_digest(name)]
-        if run is None or run.log_index >= self.size:
+        if run is None:
             raise self.unknown_run(name)
         return run
 

@@ -14,7 +14,7 @@ from ledger.store.sql import Query, Record, among, has_prefix
 from projections import views
 from projections.queries.cohorts import find_cohort, ranks_of
 from projections.queries.indexer import Card, storable, words_of
-from projections.queries.reader import Reading, paged, start_of
+from projections.queries.reader import LedgerReader, paged, start_of
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules import ranking
 from projections.rules.evidence import LEVELS
@@ -70,35 +70,35 @@ class RunFilter(msgspec.Struct, frozen=True):
     cohort: str | None = None
 
 
-def run_view(reading: Reading, name: str) -> views.RunView:
-    records = reading.session.rows(_VIEW, digest=reading.run_digest(name), size=reading.size)
+def run_view(reader: LedgerReader, name: str) -> views.RunView:
+    records = reader.session.rows(_VIEW, digest=reader.run_digest(name), size=reader.size)
     if not records:
-        raise reading.unknown_run(name)
-    return _assemble(reading, records)[0]
+        raise reader.unknown_run(name)
+    return _assemble(reader, records)[0]
 
 
-def run_views(reading: Reading, names: Sequence[str]) -> list[views.RunView | LedgerError]:
+def run_views(reader: LedgerReader, names: Sequence[str]) -> list[views.RunView | LedgerError]:
     """`run_view` for many runs at once, in about two queries."""
     whole = {name for name in names if _WHOLE_DIGEST.fullmatch(name)} if len(names) > 1 else set()
-    records = reading.session.rows(_VIEWS_BY_DIGEST, digests=whole, size=reading.size) if whole else []
-    found = {view.digest: view for view in _assemble(reading, records)}
+    records = reader.session.rows(_VIEWS_BY_DIGEST, digests=whole, size=reader.size) if whole else []
+    found = {view.digest: view for view in _assemble(reader, records)}
 
     def alone(name: str) -> views.RunView | LedgerError:
         try:
-            return run_view(reading, name)
+            return run_view(reader, name)
         except LedgerError as error:
             return error
 
     return [found.get(name) or alone(name) for name in names]
 
 
-def run_page(reading: Reading, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
+def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
     words = list(dict.fromkeys(words_of(_RUN_LABEL.sub("", wanted.q or ""))))[:_MAX_WORDS]
     if wanted.q and wanted.q.strip() and not words:
         return views.Page([])
-    named = _named_as_cohort(reading, words[0]) if len(words) == 1 else []
+    named = _named_as_cohort(reader, words[0]) if len(words) == 1 else []
     words = [] if named else words
-    candidates = _candidates(reading, wanted, words, named)
+    candidates = _candidates(reader, wanted, words, named)
     filters = {
         "indexes": candidates,
         "source": wanted.source and storable(wanted.source),
@@ -108,28 +108,28 @@ def run_page(reading: Reading, wanted: RunFilter, limit: int, cursor: str | None
         **{f"word{place}": f"% {word}%" for place, word in enumerate(words)},
     }
     given = {name: value for name, value in filters.items() if value is not None and value != ""}
-    rows = reading.session.rows(
-        _search(frozenset(given)), **given, start=start_of(cursor), limit=limit + 1, size=reading.size
+    rows = reader.session.rows(
+        _search(frozenset(given)), **given, start=start_of(cursor), limit=limit + 1, size=reader.size
     )
 
     def build(indexes: Sequence[int]) -> list[views.RunView]:
-        return _assemble(reading, reading.session.rows(_VIEWS, indexes=list(indexes), size=reading.size))
+        return _assemble(reader, reader.session.rows(_VIEWS, indexes=list(indexes), size=reader.size))
 
     return paged([index for (index,) in rows], limit, build)
 
 
-def totals(reading: Reading) -> views.Totals:
-    counts = {name: dict(reading.session.rows(query, size=reading.size)) for name, query in _COUNT_BY.items()}
+def totals(reader: LedgerReader) -> views.Totals:
+    counts = {name: dict(reader.session.rows(query, size=reader.size)) for name, query in _COUNT_BY.items()}
     levels = Counter(counts["starting_level"])
-    for _, starting_level, level in reading.session.rows(_RAISED, size=reading.size):
+    for _, starting_level, level in reader.session.rows(_RAISED, size=reader.size):
         levels[starting_level] -= 1
         levels[level] += 1
     return views.Totals({level: levels[level] for level in LEVELS}, counts["source"], counts["hardware"])
 
 
-def _candidates(reading: Reading, wanted: RunFilter, words: list[str], named: list[Record]) -> set[int] | None:
+def _candidates(reader: LedgerReader, wanted: RunFilter, words: list[str], named: list[Record]) -> set[int] | None:
     """The runs that the selective filters leave, or None if no filter is selective."""
-    session = reading.session
+    session = reader.session
     narrowed: list[Sequence[Record]] = [named] if named else []
     for word in sorted(words, key=len, reverse=True):
         if len(matches := session.rows(_TERM_MATCHES, word=word)) < _RARE:
@@ -138,19 +138,19 @@ def _candidates(reading: Reading, wanted: RunFilter, words: list[str], named: li
     if wanted.external_id:
         narrowed.append(session.rows(_BY_EXTERNAL_ID, id=storable(wanted.external_id)))
     if wanted.cohort:
-        narrowed.append(session.rows(_IN_COHORT, cohort=find_cohort(reading, wanted.cohort).id))
+        narrowed.append(session.rows(_IN_COHORT, cohort=find_cohort(reader, wanted.cohort).id))
     if wanted.level in LEVELS[2:]:
-        narrowed.append(session.rows(_RAISED, size=reading.size))
+        narrowed.append(session.rows(_RAISED, size=reader.size))
     return set.intersection(*({row[0] for row in rows} for rows in narrowed)) if narrowed else None
 
 
-def _named_as_cohort(reading: Reading, word: str) -> list[Record]:
+def _named_as_cohort(reader: LedgerReader, word: str) -> list[Record]:
     """If the word names a cohort: its runs, and any that the same digits find as a word."""
     try:
-        cohort = find_cohort(reading, word)
+        cohort = find_cohort(reader, word)
     except Refusal:
         return []
-    return [*reading.session.rows(_IN_COHORT, cohort=cohort.id), *reading.session.rows(_TERM_MATCHES, word=word)]
+    return [*reader.session.rows(_IN_COHORT, cohort=cohort.id), *reader.session.rows(_TERM_MATCHES, word=word)]
 
 
 @lru_cache(maxsize=256)
@@ -173,7 +173,7 @@ def _search(given: frozenset[str]) -> Query:
     return Query(query.order_by(order).limit(t.LIMIT))
 
 
-def _assemble(reading: Reading, records: Sequence[Record]) -> list[views.RunView]:
+def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.RunView]:
     found = [
         (
             RunRow(*record[:_HISTORY_FROM]),
@@ -187,18 +187,18 @@ def _assemble(reading: Reading, records: Sequence[Record]) -> list[views.RunView
     for run, latest, cohort, _ in found:
         if cohort and not ranking.ineligible(run, latest):
             eligible[cohort].append(run)
-    ranks = ranks_of(reading, eligible)
+    ranks = ranks_of(reader, eligible)
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
-        reading.state.reruns.prefetch(rerun)
+        reader.state.reruns.prefetch(rerun)
     return [
         views.RunView(
             digest=run.digest,
             index=run.log_index,
-            at=reading.size,
+            at=reader.size,
             identity=card.identity,
             source=card.source,
             primary=card.primary,
-            evidence=views.evidence_view(run, latest, reading.state.reruns[run.digest] if latest.reruns else ()),
+            evidence=views.evidence_view(run, latest, reader.state.reruns[run.digest] if latest.reruns else ()),
             standing=views.standing_view(latest),
             rank=ranks.get(run.digest),
             ineligible=ranking.ineligible(run, latest),

@@ -1,1 +1,1 @@
-"""Policy v1 as pure functions. Nothing here does I/O or reads a clock."""
+"""The policies, as pure functions. Nothing here does I/O or reads a clock."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ledger.canonical import canonical_json
+from ledger.durations import NS_PER_UNIT
 from ledger.errors import Conflict, Invalid
 from ledger.events import predicates as p
 from ledger.manifests import comparison
@@ -14,16 +15,15 @@ from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from ledger.manifests.serving import ServingRun
 from ledger.manifests.software import ImplementationRevision
 from ledger.times import sortable_instant
-from projections.queries import indexer
 from projections.rows import CohortRow, HistoryRow, ManifestRow, Row, RunRow
-from projections.rules import evidence, ranking, verdicts
+from projections.rules import evidence, verdicts
 from projections.rules.step import Step
 from projections.state import State
 
 _decode_facts = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
+def ingest(step: Step, _: p.ManifestIngested) -> list[Row]:
     (manifest,) = step.event.manifests
     if known := step.state.manifests[manifest.digest]:
         raise Conflict("ALREADY_INGESTED", "subject", f"this manifest was ingested at event {known.log_index}")
@@ -36,16 +36,16 @@ def ingest(step: Step, ingested: p.ManifestIngested) -> list[Row]:
         return rows + _name_waiting_cohorts(step, manifest)
     if isinstance(spec, BenchmarkRun):
         _require(step.state, spec.protocol_digest, "BenchmarkProtocol", "protocolDigest")
-        hardware = _require(step.state, spec.environment_digest, "ExecutionEnvironment", "environmentDigest")["product"]
+        _require(step.state, spec.environment_digest, "ExecutionEnvironment", "environmentDigest")
         run = _benchmark_run(step, manifest.digest, spec)
         rows += _join_cohort(step, run, comparison.cohort_terms(spec))
     elif isinstance(spec, ServingRun):
-        hardware, observed = spec.topology.accelerator_model, sortable_instant(spec.observed_at)
+        observed = sortable_instant(spec.observed_at)
         run = RunRow(step.index, manifest.digest, spec.status, observed, "reported", "SERVING_RUN", "SERVING_RUN")
     else:
         return rows
     first = HistoryRow(step.index, run.digest, step.event.type, step.event.signer, run.starting_level)
-    return [*rows, run, first, *indexer.list_run(step.index, manifest, spec, ingested.source, hardware)]
+    return [*rows, run, first]
 
 
 def check_source(step: Step, _: p.SourceChecked) -> list[Row]:
@@ -67,12 +67,10 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
     return verdicts.platform_of(spec) if isinstance(spec, ExecutionEnvironment) else {}
 
 
-def _require(state: State, digest: str, kind: str, member: str) -> dict[str, Any]:
-    facts = facts_of(state, digest, kind)
-    if facts is None:
+def _require(state: State, digest: str, kind: str, member: str) -> None:
+    if facts_of(state, digest, kind) is None:
         why = f"names {digest}, which is no {kind} in this ledger; ingest that first"
         raise Invalid("MISSING_DEPENDENCY", f"predicate.manifest.spec.{member}", why)
-    return facts
 
 
 def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
@@ -92,7 +90,7 @@ def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
         observed=sortable_instant(spec.observed_at),
         starting_level="reported" if gaps else "reproducible",
         gaps=intern(" ".join(gaps)),
-        unrankable=" ".join(ranking.unrankable(spec.status, primary)),
+        unrankable=" ".join(_unrankable(spec.status, primary)),
         cohort=intern(comparison.cohort_id(terms)),
         implementation=spec.implementation_digest,
         workload=intern(terms.workload),
@@ -104,6 +102,16 @@ def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
         high=None if high is None else int(high),
         native=spec.source_native is not None,
     )
+
+
+def _unrankable(status: str, primary: comparison.Primary | None) -> list[str]:
+    """The reasons against ranking that a BenchmarkRun is born with."""
+    reasons = [] if status == "passed" else [f"STATUS_{status.upper()}"]
+    if primary is None:
+        reasons.append("MISSING_PRIMARY_METRIC")
+    elif primary.unit not in NS_PER_UNIT:
+        reasons.append("NOT_A_DURATION")
+    return reasons
 
 
 def _join_cohort(step: Step, run: RunRow, terms: comparison.CohortTerms) -> list[Row]:

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from math import inf
 from typing import Literal, NamedTuple, TypeVar
 
-from ledger.durations import NS_PER_UNIT
-from ledger.manifests.comparison import Primary
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules.evidence import LEVELS
 
@@ -24,16 +22,6 @@ class Entrant(NamedTuple):
 
 
 E = TypeVar("E", bound=Entrant)
-
-
-def unrankable(status: str, primary: Primary | None) -> list[str]:
-    """The reasons against ranking that a BenchmarkRun is born with."""
-    reasons = [] if status == "passed" else [f"STATUS_{status.upper()}"]
-    if primary is None:
-        reasons.append("MISSING_PRIMARY_METRIC")
-    elif primary.unit not in NS_PER_UNIT:
-        reasons.append("NOT_A_DURATION")
-    return reasons
 
 
 def ineligible(run: RunRow, latest: HistoryRow) -> list[str]:

@@ -5,6 +5,7 @@ Apart from ingestion, this is the only module that sets a level.
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ from projections.rows import HistoryRow, RerunRow, Row, RunRow
 from projections.rules import evidence, verdicts
 from projections.rules.ingestion import facts_of
 from projections.rules.step import Step
+
+RerunState = Literal["open", "completed", "expired"]
 
 
 def request(step: Step, requested: p.RerunRequested) -> list[Row]:
@@ -104,6 +107,12 @@ def void_results(step: Step, *, runner: str, since: int) -> list[Row]:
 
 def has_expired(expires_at: str, moment: datetime) -> bool:
     return moment >= datetime.fromisoformat(expires_at)
+
+
+def rerun_state(row: RerunRow, moment: datetime) -> RerunState:
+    if row.completed_at is not None:
+        return "completed"
+    return "expired" if has_expired(row.expires_at, moment) else "open"
 
 
 def _reassess(step: Step, run: RunRow, reruns: Sequence[RerunRow]) -> HistoryRow:

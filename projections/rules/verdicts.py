@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 from ledger.canonical import exact
 from ledger.durations import NS_PER_UNIT, to_ns
@@ -13,16 +13,6 @@ from ledger.manifests.comparison import metric_key, primary_measurement
 from projections.rows import RunRow
 
 Verdict = Literal["confirmed", "diverged", "failed", "inconclusive"]
-
-CAUSES: Final = {
-    "ORIGINAL_NOT_STANDING": "the original was retracted or superseded by then",
-    "PLATFORM_DIFFERS": "it ran on another platform",
-    "INCOMPLETE_EVIDENCE": "the harness gave no usable result",
-    "NOT_PASSED": "the kernel did not pass",
-    "METRIC_DIFFERS": "it measured another metric",
-    "OUTSIDE_TOLERANCE": "the value is outside the tolerance",
-    "WITHIN_TOLERANCE": "the value is within the tolerance",
-}
 
 
 def judge(
@@ -40,22 +30,14 @@ def judge(
     primary = primary_measurement(result)
     if primary is None or original.value is None or not same_metric(original, result):
         return "inconclusive", "METRIC_DIFFERS"
-    reported = _fraction(original.value)
-    if abs(_fraction(primary.value) - reported) > _fraction(tolerance) * reported:
+    reported = as_fraction(original.value)
+    if abs(as_fraction(primary.value) - reported) > as_fraction(tolerance) * reported:
         return "diverged", "OUTSIDE_TOLERANCE"
     return "confirmed", "WITHIN_TOLERANCE"
 
 
 def same_metric(original: RunRow, result: BenchmarkRun) -> bool:
     return metric_key(primary_measurement(result)) == original.metric
-
-
-def deviation(measured: float | Fraction | None, reported: float | Fraction | None) -> float | None:
-    """(measured − reported) / reported, for display. Positive is slower."""
-    if measured is None or not reported:
-        return None
-    ratio = _fraction(measured) / _fraction(reported) - 1
-    return float(ratio) if abs(ratio) < 10**300 else None
 
 
 def platform_of(environment: ExecutionEnvironment) -> dict[str, Any]:
@@ -80,7 +62,7 @@ def platform_differences(original: Mapping[str, Any], rerun: ExecutionEnvironmen
 
 
 def require_samples_agree(samples_ns: Sequence[float], result: BenchmarkRun) -> None:
-    samples = [_fraction(sample) for sample in samples_ns]
+    samples = [as_fraction(sample) for sample in samples_ns]
     for name, stated in _stated_averages_ns(result).items():
         computed = statistics.median(samples) if name == "median" else sum(samples, Fraction()) / len(samples)
         if abs(computed - stated) > 1:
@@ -99,5 +81,5 @@ def _stated_averages_ns(result: BenchmarkRun) -> dict[str, Fraction]:
     return {}
 
 
-def _fraction(number: float | Fraction) -> Fraction:
+def as_fraction(number: float | Fraction) -> Fraction:
     return Fraction(exact(number) if isinstance(number, float) else number)

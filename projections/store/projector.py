@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from ledger.events.entries import decode_leaf
 from ledger.events.predicates import ManifestIngested
 from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun
@@ -16,12 +15,15 @@ from ledger.manifests.comparison import cohort_id, cohort_terms
 from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, named_digests
 from ledger.store.log import Log
 from ledger.store.sql import Query, Record, Session, among, each_of
+from ledger.tlog.leaf import decode_leaf
 from projections import rows as r
 from projections.rules import policy
 from projections.state import EventRef, Lookup, State
 from projections.store import tables as t
 
 R = TypeVar("R", bound=r.Row)
+# Gives the look-up rows of an admitted event at its index.
+Indexer = Callable[[State, Event, int], list[r.Row]]
 
 
 def _latest(table: sa.Table, key: str) -> Query:
@@ -29,15 +31,19 @@ def _latest(table: sa.Table, key: str) -> Query:
     return Query(sa.select(table).select_from(wanted).join(table, t.in_force(table, key, wanted.c.value)))
 
 
+def _so_far(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.log_index < t.SIZE
+
+
 def _pairs(key: sa.Column[Any], value: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> Query:
-    return Query(sa.select(key, value).where(among(key, "keys"), *conditions))
+    return Query(sa.select(key, value).where(among(key, "keys"), _so_far(key.table), *conditions))
 
 
 _KEYS = _latest(t.keys, "id")
 _LATEST = _latest(t.history, "run")
 _COHORTS = _latest(t.cohorts, "id")
-_MANIFESTS = Query(sa.select(t.manifests).where(among(t.manifests.c.digest, "keys")))
-_RUNS = Query(sa.select(t.runs).where(among(t.runs.c.digest, "keys")))
+_MANIFESTS = Query(sa.select(t.manifests).where(among(t.manifests.c.digest, "keys"), _so_far(t.manifests)))
+_RUNS = Query(sa.select(t.runs).where(among(t.runs.c.digest, "keys"), _so_far(t.runs)))
 _RERUNS = Query(
     sa.select(t.reruns)
     .where(among(t.reruns.c.run, "keys"), t.is_in_force(t.reruns, "requested_at"))
@@ -47,7 +53,7 @@ _HOLDERS = _pairs(t.keys.c.role, t.keys.c.id, t.is_in_force(t.keys, "id"), t.key
 _AWAITING = _pairs(t.cohorts.c.workload, t.cohorts.c.id, t.cohorts.c.comparison_key.is_(None))
 _ANSWERED = _pairs(t.reruns.c.runner, t.reruns.c.run, t.reruns.c.result.is_not(None))
 _RESULTS = _pairs(t.reruns.c.result, t.reruns.c.run)
-_MARKS = _pairs(t.marks.c.target, t.marks.c.mark, t.marks.c.log_index < t.SIZE)
+_MARKS = _pairs(t.marks.c.target, t.marks.c.mark)
 
 
 def stored_state(session: Session, log_key: str, size: int = t.PRESENT) -> State:
@@ -61,7 +67,7 @@ def stored_state(session: Session, log_key: str, size: int = t.PRESENT) -> State
         return lambda keys: {record[position]: shape(*record) for record in rows(query, keys)}
 
     def refs(ids: set[str]) -> dict[str, EventRef]:
-        leaves = (decode_leaf(leaf) for _, leaf in Log(session).leaves_by_id(ids).values())
+        leaves = (decode_leaf(leaf) for index, leaf in Log(session).leaves_by_id(ids).values() if index < size)
         return {leaf.event: EventRef(leaf.index, leaf.type, leaf.subject, leaf.signer) for leaf in leaves}
 
     def reruns(runs: set[str]) -> dict[str, tuple[r.RerunRow, ...]]:
@@ -93,8 +99,8 @@ def _grouped(pairs: Iterable[Record], collect: Callable[[list[Any]], Any]) -> di
 
 
 class StoredProjection:
-    def __init__(self, session: Session, events: Sequence[Event], *, log_key: str) -> None:
-        self._session = session
+    def __init__(self, session: Session, events: Sequence[Event], *, log_key: str, indexer: Indexer) -> None:
+        self._session, self._indexer = session, indexer
         self._state = stored_state(session, log_key)
         self._rows: list[r.Row] = []
         self._prefetch(events)
@@ -106,7 +112,7 @@ class StoredProjection:
     def admit(self, event: Event, index: int, recorded_at: datetime) -> int | None:
         rows = policy.decide(self._state, event, index, recorded_at)
         self._state.record(event, index, rows)
-        self._rows += rows
+        self._rows += rows + self._indexer(self._state, event, index)
         return policy.erased_by(event, rows)
 
     def flush(self) -> None:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
+from projections.index_rows import ActRow, ListingRow, TermRow
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -54,16 +55,16 @@ reruns = _table(
 )
 reports = _table(r.ReportRow, ("log_index",), by_run=("run", "log_index"))
 marks = _table(r.MarkRow, ("target", "log_index"))
-acts = _table(r.ActRow, ("signer", "log_index"))
+acts = _table(ActRow, ("signer", "log_index"))
 listings = _table(
-    r.ListingRow,
+    ListingRow,
     ("log_index",),
     by_source=("source", "log_index"),
     by_external_id=("external_id",),
     by_native_id=("native_id",),
     by_hardware=("hardware", "log_index"),
 )
-terms = _table(r.TermRow, ("term", "log_index"))
+terms = _table(TermRow, ("term", "log_index"))
 
 SIZE: Final = sa.bindparam("size", type_=Integer)
 START: Final = sa.bindparam("start", type_=Integer)

@@ -4,32 +4,27 @@ Inclusion proofs show that each event is in the log. Only the cover says that no
 the log's word: signed, so that a full audit can prove it false.
 """
 
-from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, Final
 
 import msgspec
 
-from keys.dsse import Envelope
-from keys.ed25519 import PrivateKey
-from keys.errors import FormatError, SignatureError
 from keys.note import VerifierKey
-from ledger.errors import Tampering, at_event
-from ledger.events.entries import decode_leaf
+from ledger.errors import Tampering
 from ledger.events.predicates import ManifestIngested
 from ledger.manifests.manifest import Manifest
-from ledger.times import format_time
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.export import Entry, require_format
+from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import require_included
 from projections import views
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
+from projections.verify.cover import Cover, require_complete, verify_cover
 from projections.verify.event_index import PackedEventIndex
 from projections.verify.replay import Replay, check_entry
 
 DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
-COVER_TYPE: Final = "application/vnd.kiledger.cover+json"
 
 
 class ProvedEntry(msgspec.Struct, frozen=True, gc=False):
@@ -43,14 +38,6 @@ class Dossier(msgspec.Struct, frozen=True):
     checkpoint: str
     events: list[ProvedEntry]
     cover: dict[str, Any]
-
-
-class Cover(msgspec.Struct, rename="camel", frozen=True):
-    run: str
-    size: int
-    root: bytes
-    indexes: list[int]
-    issued_at: str
 
 
 class ReplayedDossier(msgspec.Struct, frozen=True):
@@ -77,13 +64,6 @@ class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
     erased: int
 
 
-def sign_cover(
-    run: str, checkpoint: Checkpoint, indexes: Sequence[int], key: PrivateKey, now: datetime
-) -> dict[str, Any]:
-    cover = Cover(run, checkpoint.size, checkpoint.root, list(indexes), format_time(now))
-    return Envelope.sign(COVER_TYPE, msgspec.json.encode(cover), key).to_json()
-
-
 def parse_dossier(document: Any) -> Dossier:
     require_format(document, DOSSIER_FORMAT, "")
     try:
@@ -94,21 +74,7 @@ def parse_dossier(document: Any) -> Dossier:
 
 def open_cover(dossier: Dossier, log_key: VerifierKey) -> tuple[Cover, Checkpoint]:
     checkpoint = open_checkpoint(dossier.checkpoint, log_key)
-    try:
-        envelope = Envelope.from_json(dossier.cover)
-        if envelope.payload_type != COVER_TYPE:
-            raise FormatError(f"payloadType must be {COVER_TYPE}")
-        envelope.verify(log_key.public)
-        cover = msgspec.json.decode(envelope.payload, type=Cover)
-        if datetime.fromisoformat(cover.issued_at).tzinfo is None:
-            raise FormatError("issuedAt must end in Z")
-    except SignatureError as cause:
-        raise Tampering("BAD_COVER", "cover", f"the log's signature {cause}") from None
-    except (ValueError, msgspec.DecodeError) as cause:
-        raise Tampering("BAD_COVER", "cover", str(cause)) from None
-    if (cover.size, cover.root) != (checkpoint.size, checkpoint.root):
-        raise Tampering("BAD_COVER", "cover", "is for another tree than the checkpoint")
-    return cover, checkpoint
+    return verify_cover(dossier.cover, checkpoint, log_key), checkpoint
 
 
 def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
@@ -150,11 +116,6 @@ def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
         events=len(cover.indexes),
         erased=replayed.erased,
     )
-
-
-def require_complete(required: Collection[int], present: Collection[int], why: str) -> None:
-    if missing := set(required) - set(present):
-        raise Tampering("INCOMPLETE_DOSSIER", at_event(min(missing)), why)
 
 
 class _OneRunState(State):

@@ -1,22 +1,17 @@
-"""Something that the log signed earlier and somebody kept: a checkpoint, a receipt, a dossier or an export."""
-
-from typing import Any
+"""Holding a log to something that it signed earlier: a checkpoint, a receipt, a dossier or an export."""
 
 import msgspec
 
-from keys.note import VerifierKey
-from ledger.errors import LedgerError, Tampering, Unreadable
-from ledger.events.entries import decode_leaf
-from ledger.files.source import InputFile
-from ledger.limits import DOSSIER_BYTES
-from ledger.strict_json import parse_json
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
-from ledger.tlog.export import EXPORT_FORMAT, header_checkpoint
-from ledger.tlog.receipt import Receipt, parse_proof, require_included, verify_receipt
-from projections.verify.dossier import Cover, Dossier, open_cover, parse_dossier
+from ledger.errors import Tampering, at_event
+from ledger.manifests.manifest import RUN_KINDS, named_digests
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint, fork, rollback
+from projections.rows import HistoryRow, KeyRow
+from projections.verify.cover import Cover, require_complete
+from projections.verify.replay import Applied, LogReplay
 
 
-class Kept(msgspec.Struct, frozen=True):
+class EarlierProof(msgspec.Struct, frozen=True):
     name: str
     checkpoint: Checkpoint
     # The leaves that it proves, by index. They let a fork be placed at an event.
@@ -24,45 +19,51 @@ class Kept(msgspec.Struct, frozen=True):
     cover: Cover | None = None
 
 
-def read_proof(file: InputFile) -> Dossier | Receipt | str:
-    """A dossier, a receipt (bare, or as the `--json` output that holds one), or a checkpoint's text."""
-    start = file.start()
-    if not start.startswith(b"{"):
-        text = file.text().strip() + "\n"
-        if "\n\n— " not in text:
-            raise Unreadable("WRONG_FORMAT", file.name, "is not a dossier, a receipt or a checkpoint")
-        return parse_proof(text)[2] if text.startswith("c2sp.org/tlog-proof") else text
-    try:
-        if EXPORT_FORMAT.encode() in (header := start.partition(b"\n")[0]):
-            return header_checkpoint(header)
-        document = parse_json(file.read(DOSSIER_BYTES), "")
-        return parse_dossier(document) if "format" in document else _receipt(document.get("receipt", document))
-    except LedgerError as error:
-        raise (error if error.where == file.name else error.within(file.name)) from None
+class EarlierCheck:
+    """Compares the log, as it is replayed, with one earlier proof."""
 
+    def __init__(self, earlier: EarlierProof, replay: LogReplay) -> None:
+        self._earlier, self._replay = earlier, replay
+        self._root = merkle.EMPTY_ROOT
+        self._first_changed: int | None = None
+        self._belongs: dict[int, str] = {}  # what the kept dossier must hold
+        self._named: list[str] = []
 
-def read_kept(file: InputFile, log_key: VerifierKey) -> Kept:
-    proof = read_proof(file)
-    try:
-        if isinstance(proof, str):
-            return Kept(file.name, open_checkpoint(proof, log_key))
-        if isinstance(proof, Receipt):
-            return Kept(file.name, verify_receipt(proof, log_key)[1], {proof.index: proof.leaf})
-        cover, checkpoint = open_cover(proof, log_key)
-        leaves = {}
-        for entry in proof.events:
-            index = decode_leaf(entry.leaf).index
-            require_included(entry.leaf, index, entry.proof, checkpoint)
-            leaves[index] = entry.leaf
-        return Kept(file.name, checkpoint, leaves, cover)
-    except Tampering as fault:
-        raise fault.within(file.name) from None
+    def observe(self, applied: Applied) -> None:
+        earlier, index = self._earlier, applied.checked.index
+        if index >= earlier.checkpoint.size:
+            return
+        if index + 1 == earlier.checkpoint.size:
+            self._root = self._replay.frontier.root()
+        if self._first_changed is None and index in earlier.leaves:
+            self._first_changed = (
+                None if merkle.leaf_hash(earlier.leaves[index]) == applied.checked.leaf_hash else index
+            )
+        if earlier.cover is None:
+            return
+        event = applied.checked.event
+        for row in applied.rows:
+            if (isinstance(row, HistoryRow) and row.run == earlier.cover.run) or (isinstance(row, KeyRow) and row.role):
+                self._belongs[index] = event.type
+        if event.subject == earlier.cover.run and len(event.manifests) == 1:
+            self._named = named_digests(event.manifests[0])
 
-
-def _receipt(document: Any) -> Receipt:
-    if not isinstance(document, dict) or not document.keys() & {"leaf", "proof"}:
-        raise Unreadable("WRONG_FORMAT", "", "is neither a dossier nor a receipt")
-    try:
-        return msgspec.convert(document, Receipt)
-    except msgspec.ValidationError as cause:
-        raise Tampering("BAD_RECEIPT", "receipt", str(cause)) from None
+    def conclude(self, checkpoint: Checkpoint) -> None:
+        earlier = self._earlier
+        if self._first_changed is not None:
+            fault = fork(earlier.checkpoint, checkpoint)
+            why = f"is not the event that {earlier.name} proves there: {fault.why}"
+            raise Tampering(fault.code, at_event(self._first_changed), why, fault.evidence)
+        if checkpoint.size < earlier.checkpoint.size:
+            raise rollback(earlier.checkpoint, checkpoint).within(f"against {earlier.name}")
+        if self._root != earlier.checkpoint.root:
+            raise fork(earlier.checkpoint, checkpoint).within(f"against {earlier.name}")
+        if earlier.cover:
+            for digest in self._named:
+                named = self._replay.state.manifests[digest]
+                if named and named.kind not in RUN_KINDS and named.log_index < earlier.cover.size:
+                    self._belongs[named.log_index] = "manifest.ingested"
+            omitted = self._belongs.keys() - set(earlier.cover.indexes)
+            kind = self._belongs[min(omitted)] if omitted else ""
+            why = f"this {kind} belongs in the dossier {earlier.name}, but the cover that the log signed omits it"
+            require_complete(self._belongs, earlier.cover.indexes, why)

@@ -9,11 +9,12 @@ import msgspec
 
 from keys.note import VerifierKey
 from ledger.errors import NeedsUpgrade, Refusal, Tampering, at_event
-from ledger.events.entries import decode_leaf, open_entry
+from ledger.events.entries import open_entry
 from ledger.events.statement import Event
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry
+from ledger.tlog.leaf import decode_leaf
 from projections.rows import Row
 from projections.rules import policy
 from projections.rules.keyring import UNSUPPORTED_POLICY
@@ -120,4 +121,4 @@ class LogReplay(Replay):
             raise Tampering("ROOT_MISMATCH", "checkpoint", why)
 
     def state_digest(self) -> str:
-        return self._hasher.digest(self.frontier.size)
+        return self._hasher.digest(self.frontier.size, policy.in_force(self.state))

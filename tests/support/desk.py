@@ -19,7 +19,8 @@ from ledger.store.sequencer import Submission
 from ledger.store.sql import Query
 from ledger.times import format_time, now
 from ledger.tlog.export import export_chunks
-from projections.node.node import Home, Node, read_key
+from projections.node.folder import DataFolder, read_key
+from projections.node.node import Node
 from projections.node.setup import initialise
 from projections.queries import cohorts, histories, runs
 from tests.support import manifests as m
@@ -37,7 +38,7 @@ def event_id(envelope):
 
 class Desk:
     def __init__(self, folder, database_url=None, **node_options):
-        self.home, self.skew = Home(folder, database_url), timedelta()
+        self.home, self.skew = DataFolder(folder, database_url), timedelta()
         self.log_key = initialise(self.home, ORIGIN)
         self.node = Node(self.home, clock=self.now, **node_options)
         self.admin = read_key(self.home.admin_key_file)

@@ -3,13 +3,15 @@
 import msgspec
 from msgspec.structs import replace
 
-from ledger.events.entries import decode_leaf, encode_leaf
+from ledger.events.entries import encode_leaf
 from ledger.events.statement import open_envelope
 from ledger.times import format_time, now
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import sign_checkpoint
 from ledger.tlog.export import Entry, export_chunks
-from projections.verify.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry, sign_cover
+from ledger.tlog.leaf import decode_leaf
+from projections.verify.cover import sign_cover
+from projections.verify.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry
 from tests.support.desk import ORIGIN, encoded
 
 

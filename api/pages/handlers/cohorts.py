@@ -12,9 +12,9 @@ from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from ledger.durations import NS_PER_UNIT
+from projections.explaining import deviation
 from projections.queries import browsing, cohorts, runs
-from projections.queries.reader import Reading
-from projections.rules.verdicts import deviation
+from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
 _RECORDS: Final = 100
@@ -26,25 +26,23 @@ async def cohort_page(
     request: AnyRequest, id: Name, cursor: Cursor = None, records: Cursor = None, at: At = None
 ) -> Html:
 
-    def gather(reading: Reading, _: Site) -> Context:
-        cohort = cohorts.cohort_page(reading, id, PAGE_ITEMS, cursor)
-        leader = next(iter(cohorts.cohort_page(reading, id, 1, None).items if cursor else cohort.items), None)
-        progression, unit = cohorts.record_page(reading, id, _RECORDS, records), cohort.metric.rpartition(":")[2]
-        cards = browsing.cards(
-            reading, {run.digest for run in cohort.items} | {run.digest for run in progression.items}
-        )
-        reading.state.latest.prefetch(cards)
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        cohort = cohorts.cohort_page(reader, id, PAGE_ITEMS, cursor)
+        leader = next(iter(cohorts.cohort_page(reader, id, 1, None).items if cursor else cohort.items), None)
+        progression, unit = cohorts.record_page(reader, id, _RECORDS, records), cohort.metric.rpartition(":")[2]
+        cards = browsing.cards(reader, {run.digest for run in cohort.items} | {run.digest for run in progression.items})
+        reader.state.latest.prefetch(cards)
         return {
             "cohort": cohort,
-            "contested": {digest for digest in cards if reading.latest(digest).contested},
+            "contested": {digest for digest in cards if reader.latest(digest).contested},
             "unit": unit,
             "timed": unit in NS_PER_UNIT,
             "leader": leader,
             "behind": {run.digest: deviation(run.value, leader.value) for run in cohort.items if leader},
-            "facts": RunFacts(reading, runs.run_view(reading, leader.digest)) if leader else None,
+            "facts": RunFacts(reader, runs.run_view(reader, leader.digest)) if leader else None,
             "records": progression,
             "progress": plots.progress(progression.items, unit),
-            "credits": credits_of(reading, cards),
+            "credits": credits_of(reader, cards),
         }
 
     return await show(request, "cohort.html", gather, at, cursor_size=cohorts.cursor_size(cursor))
@@ -54,12 +52,12 @@ async def cohort_page(
 async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, at: At = None) -> Html:
     """Without `b`, the run `a` is compared with the best other run of its cohort."""
 
-    def gather(reading: Reading, _: Site) -> Context:
-        first = runs.run_view(reading, a.strip()) if a else None
-        other = b.strip() if b else first and _best_rival(reading, first)
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        first = runs.run_view(reader, a.strip()) if a else None
+        other = b.strip() if b else first and _best_rival(reader, first)
         if not first or not other:
             return {"pair": None, "a": a or "", "b": b or "", "alone": first is not None}
-        second = runs.run_view(reading, other)
+        second = runs.run_view(reader, other)
         comparable = bool(first.cohort and second.cohort and first.cohort.id == second.cohort.id)
         values = [run.primary.value if run.primary and comparable else None for run in (first, second)]
         return {
@@ -71,15 +69,15 @@ async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, 
             "unlike": [
                 term for term in _SHARED_TERMS if first.identity.digests.get(term) != second.identity.digests.get(term)
             ],
-            "sections": _side_by_side(RunFacts(reading, first), RunFacts(reading, second)),
-            "credits": credits_of(reading, {first.digest: first, second.digest: second}),
+            "sections": _side_by_side(RunFacts(reader, first), RunFacts(reader, second)),
+            "credits": credits_of(reader, {first.digest: first, second.digest: second}),
         }
 
     return await show(request, "compare.html", gather, at)
 
 
-def _best_rival(reading: Reading, run: RunView) -> str | None:
-    ranked = cohorts.cohort_page(reading, run.cohort.id, 2, None).items if run.cohort else []
+def _best_rival(reader: LedgerReader, run: RunView) -> str | None:
+    ranked = cohorts.cohort_page(reader, run.cohort.id, 2, None).items if run.cohort else []
     return next((each.digest for each in ranked if each.digest != run.digest), None)
 
 

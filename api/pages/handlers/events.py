@@ -16,11 +16,11 @@ from api.pages.sources import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
-from ledger.events.entries import Leaf
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
+from ledger.tlog.leaf import Leaf
 from projections.queries import browsing, histories, lookups
-from projections.queries.reader import Reading, only
+from projections.queries.reader import LedgerReader, only
 from projections.views import EventView, RerunView, key_view
 
 # Shown elsewhere on the page, or too large for a list of facts.
@@ -29,16 +29,16 @@ _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "
 
 @get("/events")
 async def events_page(request: AnyRequest, before: Before = None, at: At = None) -> Html:
-    return await show(request, "events.html", lambda reading, _: event_list(reading, PAGE_ITEMS, before), at)
+    return await show(request, "events.html", lambda reader, _: event_list(reader, PAGE_ITEMS, before), at)
 
 
 @get("/events/{id:str}")
 async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
-    def gather(reading: Reading, _: Site) -> Context:
-        (event,) = lookups.events_at(reading, [reading.event_index(id)])
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        (event,) = lookups.events_at(reader, [reader.event_index(id)])
         statement = None if event.payload is None else msgspec.json.decode(event.payload)
         predicate = statement["predicate"] if statement else {}
-        about = describe_events(reading, [event])
+        about = describe_events(reader, [event])
         slug = predicate["source"]["slug"] if "source" in predicate else None
         return {
             **about,
@@ -47,9 +47,9 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
             "author": predicate.get("author"),
             "manifest": predicate.get("manifest"),
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
-            "rerun": _rerun_of(reading, event),
-            "marks": reading.state.marks[event.index],
-            "changes": lookups.level_changes(reading, event.index),
+            "rerun": _rerun_of(reader, event),
+            "marks": reader.state.marks[event.index],
+            "changes": lookups.level_changes(reader, event.index),
             **({} if about["cards"] else _manifest_credits(slug)),
         }
 
@@ -60,36 +60,36 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
 async def event_by_index(request: AnyRequest, index: FromPath[int], at: At = None) -> Redirect:
     """A route of its own, because from eight digits on an index would read as the start of an id."""
 
-    def event_id(reading: Reading) -> str:
-        held = only([index] if 0 <= index < reading.size else [], "event", str(index))
-        return reading.log.leaves([held])[held].event
+    def event_id(reader: LedgerReader) -> str:
+        held = only([index] if 0 <= index < reader.size else [], "event", str(index))
+        return reader.log.leaves([held])[held].event
 
     found = await service_of(request).read(event_id, at)
     return Redirect(f"/events/{bare(found)}" + (f"?at={at}" if at else ""))
 
 
-def event_list(reading: Reading, limit: int, before: int | None = None) -> Context:
+def event_list(reader: LedgerReader, limit: int, before: int | None = None) -> Context:
     """The newest events below an index. Only leaves are read, so large payloads cost nothing."""
-    end = min(before or reading.size, reading.size)
+    end = min(before or reader.size, reader.size)
     start = max(0, end - limit)
-    leaves = [leaf for _, leaf in sorted(reading.log.leaves(range(start, end)).items(), reverse=True)]
-    return {**describe_events(reading, leaves), "older": start or None}
+    leaves = [leaf for _, leaf in sorted(reader.log.leaves(range(start, end)).items(), reverse=True)]
+    return {**describe_events(reader, leaves), "older": start or None}
 
 
-def describe_events(reading: Reading, events: Sequence[Leaf | EventView]) -> Context:
+def describe_events(reader: LedgerReader, events: Sequence[Leaf | EventView]) -> Context:
     """What a list of events needs beyond their leaves: what they are about, and their signers' roles."""
-    cards = browsing.cards(reading, {event.subject for event in events})
+    cards = browsing.cards(reader, {event.subject for event in events})
     others = list({event.subject for event in events} - cards.keys())
-    kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reading, others)}
+    kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reader, others)}
     key_ids = [subject for subject in others if subject not in kinds]
-    reading.state.keys.prefetch([*key_ids, *(event.signer for event in events)])
+    reader.state.keys.prefetch([*key_ids, *(event.signer for event in events)])
     return {
         "events": events,
         "cards": cards,
         "kinds": kinds,
-        "keys": {key_id: key_view(row) for key_id in key_ids if (row := reading.state.keys[key_id])},
-        "roles": {event.index: reading.role_at(event.signer, event.index) for event in events},
-        "credits": credits_of(reading, cards),
+        "keys": {key_id: key_view(row) for key_id in key_ids if (row := reader.state.keys[key_id])},
+        "roles": {event.index: reader.role_at(event.signer, event.index) for event in events},
+        "credits": credits_of(reader, cards),
     }
 
 
@@ -99,11 +99,11 @@ def _manifest_credits(slug: str | None) -> Context:
     return {"credits": [credit_for(slug)] if slug else []}
 
 
-def _rerun_of(reading: Reading, event: EventView) -> RerunView | None:
+def _rerun_of(reader: LedgerReader, event: EventView) -> RerunView | None:
     """The rerun that an event requested or answered."""
     if event.type not in (RerunRequested.TYPE, RerunCompleted.TYPE):
         return None
-    reruns = histories.run_rerun_page(reading, event.subject, SAFE_INTEGER, None).items
+    reruns = histories.run_rerun_page(reader, event.subject, SAFE_INTEGER, None).items
     return next((rerun for rerun in reruns if event.index in (rerun.index, rerun.result_index)), None)
 
 

@@ -11,7 +11,7 @@ from api.pages.sources import credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
 from projections.queries import runs
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 
 _RECENT_EVENTS: Final = 8
@@ -33,10 +33,10 @@ async def home_page(
     searching = any((q, source, level, hardware, cohort))
     opening = not (searching or cursor)
 
-    def gather(reading: Reading, _: Site) -> Context:
-        found = runs.run_page(reading, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
-        totals = runs.totals(reading)
-        recent = event_list(reading, _RECENT_EVENTS if opening else 0)
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        found = runs.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
+        totals = runs.totals(reader)
+        recent = event_list(reader, _RECENT_EVENTS if opening else 0)
         return {
             **recent,
             "wanted": wanted,
@@ -45,7 +45,7 @@ async def home_page(
             "found": found,
             "totals": totals,
             "source_names": {slug: credit_for(slug).name for slug in sorted(totals.sources) if slug},
-            "credits": credits_of(reading, {run.digest: run for run in found.items} | recent["cards"]),
+            "credits": credits_of(reader, {run.digest: run for run in found.items} | recent["cards"]),
         }
 
     return await show(request, "home.html", gather, at)

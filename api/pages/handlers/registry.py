@@ -15,7 +15,7 @@ from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from projections import views
 from projections.queries import browsing, histories, lookups
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 
 # Litestar keeps the name `state` for itself.
 State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
@@ -24,15 +24,15 @@ State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
 @get("/keys")
 async def keys_page(request: AnyRequest, cursor: Cursor = None, at: At = None) -> Html:
     return await show(
-        request, "keys.html", lambda reading, _: {"keys": lookups.key_page(reading, PAGE_ITEMS, cursor)}, at
+        request, "keys.html", lambda reader, _: {"keys": lookups.key_page(reader, PAGE_ITEMS, cursor)}, at
     )
 
 
 @get("/keys/{id:str}")
 async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
-    def gather(reading: Reading, _: Site) -> Context:
-        acts = lookups.act_page(reading, id, PAGE_ITEMS, cursor)
-        return {"key": lookups.key(reading, id), "next": acts.next, **describe_events(reading, acts.items)}
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        acts = lookups.act_page(reader, id, PAGE_ITEMS, cursor)
+        return {"key": lookups.key(reader, id), "next": acts.next, **describe_events(reader, acts.items)}
 
     return await show(request, "key.html", gather, at)
 
@@ -50,13 +50,13 @@ async def reruns_page(
     states = get_args(views.RerunState)
     state = choice("state", wanted, states)
 
-    def gather(reading: Reading, _: Site) -> Context:
+    def gather(reader: LedgerReader, _: Site) -> Context:
         if run:
-            queue = histories.run_rerun_page(reading, run, PAGE_ITEMS, cursor)
+            queue = histories.run_rerun_page(reader, run, PAGE_ITEMS, cursor)
         else:
-            key_id = lookups.key(reading, runner).id if runner else None
-            queue = histories.rerun_page(reading, PAGE_ITEMS, cursor, runner=key_id, state=state)
-        return {"states": () if run else states, **_with_runs(reading, queue)}
+            key_id = lookups.key(reader, runner).id if runner else None
+            queue = histories.rerun_page(reader, PAGE_ITEMS, cursor, runner=key_id, state=state)
+        return {"states": () if run else states, **_with_runs(reader, queue)}
 
     return await show(request, "reruns.html", gather, at)
 
@@ -68,9 +68,9 @@ async def reports_page(
     states = get_args(views.ReportState)
     state = choice("state", wanted, states)
 
-    def gather(reading: Reading, _: Site) -> Context:
-        queue = histories.report_page(reading, PAGE_ITEMS, cursor, state=state, run=run or None)
-        return {"states": states, **_with_runs(reading, queue)}
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        queue = histories.report_page(reader, PAGE_ITEMS, cursor, state=state, run=run or None)
+        return {"states": states, **_with_runs(reader, queue)}
 
     return await show(request, "reports.html", gather, at)
 
@@ -86,9 +86,9 @@ async def reference_page(request: AnyRequest) -> Html:
     return await show(request, "reference.html", gather)
 
 
-def _with_runs(reading: Reading, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
-    cards = browsing.cards(reading, {item.run for item in queue.items})
-    return {"queue": queue, "cards": cards, "credits": credits_of(reading, cards)}
+def _with_runs(reader: LedgerReader, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
+    cards = browsing.cards(reader, {item.run for item in queue.items})
+    return {"queue": queue, "cards": cards, "credits": credits_of(reader, cards)}
 
 
 ROUTES: list[Any] = [keys_page, key_page, reruns_page, reports_page, reference_page]

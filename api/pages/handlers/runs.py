@@ -20,7 +20,7 @@ from ledger.events.predicates import AttestationKind, ReportReason
 from ledger.limits import KIB, SAFE_INTEGER
 from ledger.times import now
 from projections.queries import browsing, histories, runs
-from projections.queries.reader import Reading
+from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
 _PLOTTED_NOTES: Final = 100
@@ -32,18 +32,18 @@ async def run_page(
     request: AnyRequest, digest: Name, notes: Before = None, events: Before = None, at: At = None
 ) -> Html:
 
-    def gather(reading: Reading, site: Site) -> Context:
-        run = runs.run_view(reading, digest)
-        credits = credits_of(reading, {run.digest: run})
+    def gather(reader: LedgerReader, site: Site) -> Context:
+        run = runs.run_view(reader, digest)
+        credits = credits_of(reader, {run.digest: run})
         return {
             "run": run,
-            "facts": RunFacts(reading, run),
+            "facts": RunFacts(reader, run),
             "credits": credits,
             "citation": cite(run, credits, origin=site.origin, url=site.url, accessed=now().date()),
             "kinds": get_args(AttestationKind),
             "reasons": get_args(ReportReason),
-            **_replications(reading, run, notes),
-            **_timeline(reading, run, events),
+            **_replications(reader, run, notes),
+            **_timeline(reader, run, events),
         }
 
     return await show(request, "run.html", gather, at)
@@ -52,7 +52,7 @@ async def run_page(
 @get("/runs/{digest:str}/badge.svg")
 async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[str]:
     service = service_of(request)
-    run = await service.read(lambda reading: runs.run_view(reading, digest), at)
+    run = await service.read(lambda reader: runs.run_view(reader, digest), at)
     image = render("badge.svg", {"run": run, "verdict": verdict_words(run)})
     # Image proxies keep what they may, and a badge must not outlive a retraction.
     return Response(image, media_type="image/svg+xml", headers={**ASSET_HEADERS, "Cache-Control": "no-cache"})
@@ -67,19 +67,19 @@ async def command_page(request: AnyRequest, digest: Name) -> Html:
     form = dict(parse_qsl(data.decode(errors="replace")))
     verb = choice("verb", form.get("verb"), commands.FLAGS) or "attest"
 
-    def gather(reading: Reading, site: Site) -> Context:
-        run = runs.run_view(reading, digest)
+    def gather(reader: LedgerReader, site: Site) -> Context:
+        run = runs.run_view(reader, digest)
         url = "URL-OF-A-WRITABLE-NODE" if site.read_only else site.url
         command = commands.command_for(verb, run.digest, form, url=url, log_key=site.log_key)
-        return {"run": run, "command": command, "credits": credits_of(reading, {run.digest: run})}
+        return {"run": run, "command": command, "credits": credits_of(reader, {run.digest: run})}
 
     return await show(request, "command.html", gather)
 
 
-def _replications(reading: Reading, run: RunView, before: int | None) -> Context:
-    reruns = histories.run_rerun_page(reading, run.digest, SAFE_INTEGER, None).items[::-1]
-    newest = browsing.newest_attestations(reading, run.digest, _PLOTTED_NOTES + 1)
-    notes = newest if before is None else browsing.newest_attestations(reading, run.digest, PAGE_ITEMS + 1, before)
+def _replications(reader: LedgerReader, run: RunView, before: int | None) -> Context:
+    reruns = histories.run_rerun_page(reader, run.digest, SAFE_INTEGER, None).items[::-1]
+    newest = browsing.newest_attestations(reader, run.digest, _PLOTTED_NOTES + 1)
+    notes = newest if before is None else browsing.newest_attestations(reader, run.digest, PAGE_ITEMS + 1, before)
     return {
         "reruns": reruns[:PAGE_ITEMS],
         "notes": notes[:PAGE_ITEMS],
@@ -90,9 +90,9 @@ def _replications(reading: Reading, run: RunView, before: int | None) -> Context
     }
 
 
-def _timeline(reading: Reading, run: RunView, before: int | None) -> Context:
+def _timeline(reader: LedgerReader, run: RunView, before: int | None) -> Context:
     """Each event is paired with the one before it, to show what it changed."""
-    items = browsing.newest_history(reading, run.digest, PAGE_ITEMS + 1, before)
+    items = browsing.newest_history(reader, run.digest, PAGE_ITEMS + 1, before)
     return {
         "timeline": list(zip(items[:PAGE_ITEMS], [*items[1:], None], strict=False)),
         "older_events": items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None,

@@ -1,0 +1,42 @@
+"""Reads, off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final, TypeVar
+
+from api.worker.group_reader import GroupReader
+from api.worker.threads import Threads
+from ledger.errors import Unavailable
+from projections.node.node import Node
+from projections.queries.reader import LedgerReader
+from projections.queries.runs import run_views
+from projections.views import RunView
+
+T = TypeVar("T")
+
+
+class Readers:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._present, self._past = Threads(4, "reader"), Threads(2, "past-reader")
+        self.run_views: Final = GroupReader[RunView](lambda names: self.read(lambda reader: run_views(reader, names)))
+
+    def read(self, query: Callable[[LedgerReader], T], at: int | None = None) -> asyncio.Future[T]:
+        """Run `query` on the ledger as it stood at `at`."""
+        return (self._present if at is None else self._past).run(lambda: read_now(self._node, query, at))
+
+    def close(self) -> None:
+        self._present.close()
+        self._past.close()
+
+
+def read_now(node: Node, query: Callable[[LedgerReader], T], at: int | None = None) -> T:
+    try:
+        with node.reading(at) as reader:
+            return query(reader)
+    except Unavailable as outage:
+        if outage.code != "DATABASE_UNAVAILABLE":
+            raise
+    # The connection may only have been stale, as after a restart of the database.
+    with node.reading(at) as reader:
+        return query(reader)

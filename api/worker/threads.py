@@ -1,0 +1,45 @@
+"""A few threads for one kind of blocking work, so that no kind can use up another's."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final, TypeVar
+
+from ledger.errors import Unavailable
+
+T = TypeVar("T")
+
+MAX_WAIT_S: Final = 15
+
+
+class Threads:
+    def __init__(self, count: int, name: str) -> None:
+        self._pool = ThreadPoolExecutor(count, name)
+
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Work that waited too long for a thread is not begun."""
+        deadline = time.monotonic() + MAX_WAIT_S
+
+        def unless_stale() -> T:
+            if time.monotonic() > deadline:
+                raise overloaded("has too much work waiting")
+            return work()
+
+        return asyncio.get_running_loop().run_in_executor(self._pool, unless_stale)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def overloaded(why: str) -> Unavailable:
+    return Unavailable("OVERLOADED", "server", f"{why}; try again")
+
+
+def settle(future: asyncio.Future[T], result: T | Exception) -> None:
+    if future.cancelled():
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)

@@ -1,0 +1,78 @@
+"""Levels and verdicts put into words for people. Nothing here decides anything."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Final
+
+import msgspec
+
+from projections.rows import RerunRow, RunRow
+from projections.rules.evidence import confirmations, disputes, results
+from projections.rules.verdicts import as_fraction
+
+CAUSES: Final = {
+    "ORIGINAL_NOT_STANDING": "the original was retracted or superseded by then",
+    "PLATFORM_DIFFERS": "it ran on another platform",
+    "INCOMPLETE_EVIDENCE": "the harness gave no usable result",
+    "NOT_PASSED": "the kernel did not pass",
+    "METRIC_DIFFERS": "it measured another metric",
+    "OUTSIDE_TOLERANCE": "the value is outside the tolerance",
+    "WITHIN_TOLERANCE": "the value is within the tolerance",
+}
+_GAPS: Final = {
+    "NO_WORKLOAD": "Its workload manifest was not in the ledger when it was ingested.",
+    "NO_IMPLEMENTATION": "Its implementation manifest was not in the ledger when it was ingested.",
+    "NO_SOURCE": "Its implementation names no repository and no source file.",
+    "NO_RAW_EVIDENCE": "It has no raw samples and no logs.",
+    "SERVING_RUN": "Serving runs are recorded as reported, and are not rerun.",
+}
+
+
+class Reason(msgspec.Struct, frozen=True):
+    code: str
+    detail: str
+
+
+def reasons(run: RunRow, reruns: Sequence[RerunRow]) -> list[Reason]:
+    """Why the run has its level, the weightiest first."""
+    counted = confirmations(reruns)
+    found = [Reason("CONFIRMED", f"{_rerun(row)} confirmed it.") for row in counted]
+    found += [Reason("CONTESTED", f"{_rerun(row)} {row.verdict}.") for row in disputes(reruns)]
+    for row in results(reruns):
+        if row.voided_at is not None:
+            found.append(
+                Reason("VOIDED", f"{_rerun(row)} was voided when its key was distrusted at event {row.voided_at}.")
+            )
+        elif row.verdict == "confirmed" and row not in counted:
+            found.append(
+                Reason("WITHDRAWN", f"{_rerun(row)} no longer counts: a later one by that operator disagreed.")
+            )
+    if counted:
+        return found
+    found += [Reason(code, _GAPS[code]) for code in run.gaps.split()]
+    if not run.gaps:
+        found.append(Reason("COMPLETE", "It was ingested with its workload, its source code and raw evidence."))
+    if run.cohort:
+        found.append(Reason("NO_CONFIRMATION", "No controlled rerun confirms it."))
+    return found
+
+
+def next_step(run: RunRow, current_level: str, *, stands: bool) -> str | None:
+    """What would raise the level, or None if nothing can."""
+    if run.cohort is None or run.status != "passed" or not stands or current_level == "replicated":
+        return None
+    if current_level == "verified":
+        return "A second confirming rerun, by another operator on another host, would make it replicated."
+    return "One controlled rerun within its announced tolerance would make it verified."
+
+
+def deviation(measured: float | Fraction | None, reported: float | Fraction | None) -> float | None:
+    """(measured − reported) / reported, for display. Positive is slower."""
+    if measured is None or not reported:
+        return None
+    ratio = as_fraction(measured) / as_fraction(reported) - 1
+    return float(ratio) if abs(ratio) < 10**300 else None
+
+
+def _rerun(row: RerunRow) -> str:
+    return f"The rerun by {row.operator} on {row.host} (event {row.completed_at})"

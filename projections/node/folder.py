@@ -1,0 +1,67 @@
+"""Where a ledger's keys and database are."""
+
+from pathlib import Path
+
+import msgspec
+
+from keys.ed25519 import PrivateKey
+from keys.errors import FormatError
+from keys.files import parse_private_key
+from ledger.errors import Unreadable
+from ledger.files.source import InputFile
+from ledger.store.database import Database
+from ledger.store.log import Log
+
+
+class DataFolder(msgspec.Struct, frozen=True):
+    """Without a URL, the database is a SQLite file in the folder. A read-only node needs no folder."""
+
+    folder: Path | None
+    database_url: str | None = None
+
+    @property
+    def log_key_file(self) -> Path:
+        return self._file("log.key")
+
+    @property
+    def admin_key_file(self) -> Path:
+        return self._file("admin.key")
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self._file("checkpoint")
+
+    def has_log_key(self) -> bool:
+        return self.folder is not None and self.log_key_file.exists()
+
+    def read_log_key(self) -> PrivateKey:
+        if not self.log_key_file.exists():
+            raise Unreadable("NO_LOG_KEY", str(self.log_key_file), "is missing; copy it there, or serve --read-only")
+        return read_key(self.log_key_file)
+
+    def database(self) -> Database:
+        return Database(self.database_url or self._file("ledger.db").absolute())
+
+    def _file(self, name: str) -> Path:
+        if self.folder is None:
+            raise Unreadable("NO_DATA_FOLDER", "--data", f"is needed to find {name}")
+        return self.folder / name
+
+    def holds_ledger(self) -> bool:
+        with self.database() as database:
+            if (database.file and not database.file.exists()) or "head" not in database.table_names():
+                return False
+            with database.read() as session:
+                return Log(session).exists()
+
+    def require_ledger(self) -> None:
+        if not self.holds_ledger():
+            why = "holds no ledger; create one with `kiledger init`, or check --data and --database-url"
+            raise Unreadable("NO_LEDGER", self.database().name if self.database_url else str(self.folder), why)
+
+
+def read_key(path: Path) -> PrivateKey:
+    try:
+        return parse_private_key(InputFile(path).text())
+    except FormatError as cause:
+        raise Unreadable("BAD_KEY_FILE", str(path), str(cause)) from None
