@@ -10,7 +10,7 @@ import click
 from benchmarks import throughput
 from benchmarks.growth import growth
 from benchmarks.measuring import Bench, report
-from benchmarks.postgres import Cluster
+from testbed.postgres import Cluster
 
 SUITES: dict[str, Callable[[Bench], None]] = {
     "appends": throughput.appends,

@@ -8,13 +8,13 @@ from typing import Final
 import sqlalchemy as sa
 
 from benchmarks import load
-from benchmarks.ledgers import Workshop, notes
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
-from benchmarks.serving import Server
 from kiledger.client.client import LedgerClient
 from ledger.limits import MIB
 from ledger.store.sql import Query
 from projections.node.node import Node
+from testbed.ledgers import Workshop, notes
+from testbed.serving import Server
 
 _NOTES_PER_RUN: Final = 3
 _SERVING: Final = ("--workers", "2", "--rate-limits", "off")

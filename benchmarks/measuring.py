@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from benchmarks import load
-from benchmarks.ledgers import notes
-from benchmarks.postgres import create_database
-from benchmarks.serving import clean_environment, peak_memory, process_tree
+from testbed.ledgers import notes
+from testbed.postgres import create_database
+from testbed.serving import clean_environment, peak_memory, process_tree
 
 KILEDGER_SCRIPT = str(Path(sys.executable).parent / "kiledger")
 

@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.faults import Writers, require_intact
-from benchmarks.ledgers import Workshop
-from benchmarks.postgres import Cluster
-from benchmarks.serving import Server
+from testbed.faults import Writers, require_intact
+from testbed.ledgers import Workshop
+from testbed.postgres import Cluster
+from testbed.serving import Server
 
 
 @click.command()

@@ -11,15 +11,15 @@ import pymerkle
 
 from benchmarks import load
 from benchmarks.baselines import eventsourcing_rate, verify_rate
-from benchmarks.ledgers import ORIGIN, Workshop, notes
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
-from benchmarks.postgres import create_database
-from benchmarks.serving import Server
 from kiledger.client.client import LedgerClient
 from ledger.tlog import merkle
 from projections.node.folder import DataFolder
 from projections.node.node import Node
 from projections.node.setup import initialise
+from testbed.ledgers import ORIGIN, Workshop, notes
+from testbed.postgres import create_database
+from testbed.serving import Server
 
 _EXAMPLES = Path(__file__).parent.parent / "examples" / "runs"
 _NO_LIMITS = ("--rate-limits", "off")

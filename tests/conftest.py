@@ -1,12 +1,12 @@
 import os
-from contextlib import contextmanager
 
 import httpx
 import pytest
 from hypothesis import HealthCheck, settings
 
-from benchmarks import postgres
-from benchmarks.serving import Server
+from testbed import postgres
+from testbed.serving import Server
+from tests.support.databases import DATABASES, new_database
 from tests.support.desk import Desk
 
 settings.register_profile(
@@ -16,7 +16,6 @@ settings.load_profile("seeded")
 
 GIVEN_DATABASE = os.environ.get("KILEDGER_TEST_DATABASE_URL")
 NO_SKIPS = bool(os.environ.get("KILEDGER_TEST_NO_SKIPS"))
-DATABASES = ["sqlite", "postgresql"]
 
 # The user's own settings must not point a test at a real ledger.
 for name in [name for name in os.environ if name.startswith("KILEDGER_") and not name.startswith("KILEDGER_TEST_")]:
@@ -56,20 +55,6 @@ def postgres_url():
             yield cluster.url
     else:
         pytest.skip("no PostgreSQL: install its server, or set KILEDGER_TEST_DATABASE_URL")
-
-
-@contextmanager
-def new_database(request, kind):
-    """The URL of an empty PostgreSQL database, or None for SQLite."""
-    if kind == "sqlite":
-        yield None
-        return
-    server = request.getfixturevalue("postgres_url")
-    url = postgres.create_database(server)
-    try:
-        yield url
-    finally:
-        postgres.drop_database(server, url)
 
 
 @pytest.fixture(params=DATABASES)

@@ -15,9 +15,9 @@ from unittest.mock import patch
 
 import msgspec
 
-from benchmarks.postgres import Cluster
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
+from testbed.postgres import Cluster
 from tests.frozen.keys import derived_key
 from tests.frozen.python_names import record_names
 from tests.frozen.replies import collect_replies, steady

@@ -6,8 +6,8 @@ import sys
 
 import httpx
 
-from benchmarks.serving import Server
 from keys.files import write_private_key
+from testbed.serving import Server
 from tests.frozen.keys import derived_key
 from tests.support.commands import kiledger
 from tests.support.harness_files import PROBLEM, timings

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from click.testing import CliRunner
 
-from benchmarks.serving import KILEDGER
 from cli.main import kiledger as command
+from testbed.serving import KILEDGER
 
 
 @dataclass

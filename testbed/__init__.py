@@ -1,0 +1,1 @@
+"""Real servers, databases and ledgers that the tests and the benchmarks share. Not part of the wheel."""

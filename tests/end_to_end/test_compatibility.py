@@ -1,0 +1,107 @@
+"""What each release stored still opens whole, and gives the same levels and ranks."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from keys.files import write_private_key
+from tests.frozen.keys import derived_key
+from tests.frozen.python_names import broken_arguments, broken_names
+from tests.frozen.replies import broken_members, collect_replies, steady
+from tests.support.commands import kiledger
+from tests.support.shared import ROOT
+
+EITHER = "POSITIONAL_OR_KEYWORD"
+RELEASES = sorted(file.parent for file in (ROOT / "tests" / "frozen").glob("*/expected.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param, json.loads((request.param / "expected.json").read_text())
+
+
+def test_there_is_a_frozen_release():
+    assert RELEASES
+
+
+def test_its_export_dossier_and_receipt_verify(release):
+    folder, expected = release
+    key, kept = ["--log-key", expected["logKey"], "--json"], [folder / "dossier.json", folder / "receipt.json"]
+    audited = kiledger("audit", folder / "export.jsonl", *key, "--against", kept[0], "--against", kept[1]).json
+    assert [audited[name] for name in ("size", "root", "stateDigest")] == [
+        expected[name] for name in ("size", "root", "stateDigest")
+    ]
+    assert kiledger("verify", kept[0], *key).json["level"] == expected["dossierLevel"]
+    assert kiledger("verify", kept[1], *key).json["type"] == "attestation.filed"
+
+
+@pytest.mark.parametrize("source", ["dump", "export"])
+def test_its_ledger_opens_and_goes_on(release, tmp_path, database_url, source):
+    folder, expected = release
+    flags = ["--data", tmp_path, *(["--database-url", database_url] if database_url else [])]
+    write_private_key(tmp_path / "log.key", derived_key(0))
+    write_private_key(tmp_path / "admin.key", derived_key(1))
+    if source == "export":
+        kiledger("restore", folder / "export.jsonl", *flags)
+    elif database_url:
+        with psycopg.connect(database_url) as connection:
+            connection.execute((folder / "postgresql.sql").read_text())
+    else:
+        with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+            connection.executescript((folder / "sqlite.sql").read_text())
+    kiledger("migrate", *flags)
+    checked = kiledger("rebuild", "--check", *flags, "--json").json
+    assert (checked["root"], checked["storedStateDigest"]) == (expected["root"], expected["stateDigest"])
+    assert kiledger("export", "-o", "-", *flags).out == (folder / "export.jsonl").read_text(), (
+        "signed bytes are as they were"
+    )
+    for run, answers in expected["runs"].items():
+        view = kiledger("show", run, *flags, "--json").json
+        assert [view["evidence"]["level"], view["evidence"]["contested"], view["rank"]] == answers
+    assert (
+        kiledger("attest", run, "--kind", "reproduced", "--body", "b", *flags, "--json").json["index"]
+        == expected["size"]
+    )
+
+
+def test_its_python_names_import_and_take_their_arguments(release):
+    promised = json.loads((release[0] / "python.json").read_text())
+    assert [f"{module}.{fault}" for module, names in promised.items() for fault in broken_names(module, names)] == []
+
+
+def test_its_routes_and_commands_only_gain_members(release, tmp_path):
+    promised = json.loads((release[0] / "replies.json").read_text())
+    assert list(broken_members(promised, collect_replies(release[0], tmp_path))) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "faults"),
+    [
+        ({"a": [{"b": 1, "new": 2}], "id": "y", "more": 3}, 0),
+        ({"a": [{}], "id": "y"}, 1),
+        ({"a": [{"b": 2}], "id": "y"}, 1),
+        ({"a": [{"b": True}], "id": "y"}, 1),
+        ({"a": [], "id": None}, 2),
+    ],
+)
+def test_only_an_added_member_passes_for_the_same_reply(found, faults):
+    promised = steady({"a": [{"b": 1}], "id": "w"}, {"a": [{"b": 1}], "id": "x"})
+    assert len(list(broken_members(promised, found))) == faults
+
+
+@pytest.mark.parametrize(
+    ("offered", "broken"),
+    [
+        ([["a", EITHER, False], ["b", EITHER, True], ["c", "KEYWORD_ONLY", True]], False),
+        ([["b", EITHER, True], ["a", EITHER, False]], True),
+        ([["a", EITHER, False], ["b", EITHER, False]], True),
+        ([["a", EITHER, False], ["b", "KEYWORD_ONLY", True]], True),
+        ([["a", EITHER, False], ["b", EITHER, True], ["c", "KEYWORD_ONLY", False]], True),
+        ([["a", EITHER, False]], True),
+    ],
+)
+def test_only_an_added_optional_argument_passes_for_the_same_function(offered, broken):
+    assert any(broken_arguments([["a", EITHER, False], ["b", EITHER, True]], offered)) == broken

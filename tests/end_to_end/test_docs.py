@@ -1,0 +1,86 @@
+"""The README and the auditor's guide, followed command by command against the demo."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cli.main import SECTIONS
+from testbed.serving import Server
+from tests.support.shared import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def follow(tmp_path):
+    """Runs a script as in a fresh clone beside a running demo. Only the demo's port differs."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/activate").touch()
+    with Server(tmp_path / ".demo", None, "--demo") as server:
+
+        def run(program, script):
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            script = script.replace("http://127.0.0.1:8000", server.url)
+            environment = os.environ | {"PATH": path, "KILEDGER_URL": server.url}
+            done = subprocess.run([*program, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            return done.stdout + done.stderr
+
+        yield run
+
+
+BASH = ["bash", "-euo", "pipefail", "-c"]
+
+
+def test_the_readme(follow):
+    setup, *examples = blocks("README.md", "sh")
+    assert setup.startswith("make run")
+    shown = follow(BASH, "".join(examples))
+    for expected in (
+        "197.7 µs",
+        "Attestation recorded",
+        r"level +replicated",
+        "Audit passed",
+        '{"event":"sha256:',
+        "rank 1 in a cohort",
+    ):
+        assert re.search(expected, shown), expected
+    assert blocks("README.md", "python") == [(ROOT / "examples/attest.py").read_text()]
+
+
+def test_the_auditors_guide(follow):
+    shown = follow(BASH, "".join(blocks("docs/auditing.md", "sh")))
+    for expected in (
+        "TRUNCATED",
+        "caught, with exit code 1",
+        "gives the levels, ranks, histories and tree",
+        r"evidence +verified",
+        "verified → replicated",
+    ):
+        assert re.search(expected, shown), expected
+    digests = re.findall(r"state digest +(\S+)", shown)
+    assert (len(digests), len(set(digests))) == (4, 1)
+
+
+def test_the_client_example(follow):
+    assert follow([sys.executable, "-c"], *blocks("docs/api.md", "python")).startswith("replicated ")
+
+
+def test_every_command_is_documented():
+    text = (ROOT / "docs/commands.md").read_text()
+    assert [name for section in SECTIONS.values() for name in section if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?://|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,282 @@
+"""Random histories of every event type, signed by every role, against the ledger's promises."""
+
+import itertools
+import random
+from collections import Counter
+from contextlib import ExitStack
+from datetime import datetime, timedelta
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from keys.ed25519 import PrivateKey
+from keys.encoding import to_base64
+from ledger.errors import Refusal
+from ledger.events import predicates as p
+from ledger.times import format_time
+from ledger.tlog.checkpoint import open_checkpoint
+from projections import views
+from projections.node import rebuild
+from projections.rules import policy, ranking
+from projections.rules.evidence import LEVELS
+from projections.state import State
+from projections.verify.audit import audit
+from projections.verify.event_index import PackedEventIndex
+from projections.verify.replay import LogReplay, check_entry
+from tests.support import manifests as m
+from tests.support.databases import DATABASES, new_database
+from tests.support.desk import ORIGIN, Desk
+from tests.support.ranks import plain_ranks
+
+COMMUNITY = {
+    "attestation.filed",
+    "attestation.withdrawn",
+    "report.filed",
+    "report.resolved",
+    "content.redacted",
+    "source.checked",
+}
+seeds = st.integers(0, 2**32)
+
+
+def standings(state):
+    """Each run's level, rank and place in its cohort's list, worked out plainly from a replayed state."""
+    found = {digest: (latest.level, latest.contested, None, None) for digest, latest in state.latest.items()}
+    for cohort in state.cohorts:
+        members = [
+            run
+            for run in state.runs.values()
+            if run.cohort == cohort and not ranking.ineligible(run, state.latest[run.digest])
+        ]
+        profile = "source_native" if any(run.native for run in members) else "strict_exact"
+        ranks = {
+            each[1]: rank
+            for rank, each in plain_ranks(
+                sorted((run.value, run.digest, run.low, run.high) for run in members), profile
+            )
+        }
+        members.sort(key=lambda run: run.digest)
+        members.sort(key=lambda run: run.observed, reverse=True)
+        members.sort(key=lambda run: (ranks[run.digest], -LEVELS.index(found[run.digest][0])))
+        for place, run in enumerate(members):
+            found[run.digest] = (*found[run.digest][:2], ranks[run.digest], place)
+    return found
+
+
+class LedgerMachine(RuleBasedStateMachine):
+    """Each step is usually signed by a key that may sign it, and now and then by any key at all."""
+
+    def __init__(self, desk, tally, finish):
+        super().__init__()
+        self.desk, self.tally, self.finish = desk, tally, finish
+        self.keys = {
+            "admin": [desk.admin],
+            "maintainer": [desk.grant("maintainer")],
+            "ingester": [desk.grant("ingester")],
+        }
+        self.keys["runner"] = [desk.runner(*place) for place in (("a", "x"), ("a", "y"), ("b", "y"), ("c", "z"))]
+        self.keys["community"] = [PrivateKey.generate() for _ in range(3)]
+        self.runs, self.notes, self.reports, self.requests = [desk.run(), desk.run()], [], [], []
+
+    def chance(self, seed):
+        """Hypothesis favours small seeds, so the log's size is mixed in to keep steps from repeating."""
+        return random.Random(f"{seed} {self.desk.size}")
+
+    def live(self, at=None):
+        runs = [run for run in self.runs if at is None or self.desk.view(run).index < at]
+        found = {}
+        for view in (self.desk.view(run, at) for run in runs):
+            place = (
+                [digest for digest, _ in self.desk.ranking(view.digest, at)].index(view.digest) if view.rank else None
+            )
+            found[view.digest] = view.evidence.level, view.evidence.contested, view.rank, place
+        return found
+
+    def send(self, chance, predicate, subject, rightful):
+        everyone = list(itertools.chain(*self.keys.values()))
+        key = chance.choice(
+            everyone if chance.random() < 0.2 else self.keys[rightful] if isinstance(rightful, str) else [rightful]
+        )
+        rows, before = self.desk.dump(), self.live()
+        (outcome,) = self.desk.append(self.desk.sign(predicate, subject, key))
+        self.tally[predicate.TYPE, isinstance(outcome, Refusal)] += 1
+        if isinstance(outcome, Refusal):
+            assert self.desk.dump() == rows, "a refusal changes nothing"
+            return None
+        after = self.live()
+        for run in before:
+            if LEVELS.index(after[run][0]) > LEVELS.index(before[run][0]):
+                assert (predicate.TYPE, subject) == ("rerun.completed", run), "only a controlled rerun raises a level"
+                self.tally[after[run][0]] += 1
+        return outcome.receipt.event, subject, key
+
+    @rule(seed=seeds)
+    def ingest(self, seed):
+        chance = self.chance(seed)
+        value = chance.choice([990, 1000, 1010])
+        extras = chance.choice([{}, {"evidence": m.LOGS}, {"status": "timeout"}, {"sourceNative": {"source": "s"}}])
+        run = m.run(
+            value,
+            interval=chance.choice([None, (value - 6, value + 6)]),
+            observedAt=f"2026-01-0{chance.randint(1, 3)}T00:00Z",
+            **extras,
+        )
+        manifest = chance.choice([run, run, run, m.serving_run(), m.WORKLOAD, m.IMPLEMENTATION])
+        if self.send(
+            chance, p.ManifestIngested(manifest=manifest.document), manifest.digest, "ingester"
+        ) and manifest.kind.endswith("Run"):
+            self.desk.originals[manifest.digest] = manifest
+            self.runs.append(manifest.digest)
+
+    @rule(seed=seeds)
+    def speak(self, seed):
+        chance = self.chance(seed)
+        run = chance.choice(self.runs)
+        if sent := self.send(
+            chance, p.AttestationFiled(kind="reproduced", body="b", observed_ns=1000), run, "community"
+        ):
+            self.notes.append(sent)
+        if sent := self.send(chance, p.ReportFiled(reason="other", detail="d"), run, "community"):
+            self.reports.append(sent)
+        self.send(chance, p.SourceChecked(snapshot_digest=run, outcome="differs"), run, "ingester")
+
+    @rule(seed=seeds)
+    def follow_up(self, seed):
+        chance = self.chance(seed)
+        if self.notes and self.reports:
+            (note, run, author), (report, reported, _) = chance.choice(self.notes), chance.choice(self.reports)
+            self.send(
+                chance,
+                *chance.choice(
+                    [
+                        (p.AttestationWithdrawn(event=note), run, author),
+                        (p.ContentRedacted(event=note, reason="r"), run, "maintainer"),
+                        (p.ContentRedacted(event=report, reason="r"), reported, "maintainer"),
+                        (p.ReportResolved(event=report, outcome="resolved"), reported, "maintainer"),
+                    ]
+                ),
+            )
+
+    @rule(seed=seeds, count=st.integers(1, 3))
+    def rerun(self, seed, count):
+        chance = self.chance(seed)
+        run = chance.choice(self.runs[:4])
+        for runner in chance.sample(self.keys["runner"], count):
+            expires_at = format_time(self.desk.now() + timedelta(hours=1))
+            asked = p.RerunRequested(
+                runner=runner.id, tolerance=chance.choice([0.05, 0.05, 0.1]), expires_at=expires_at
+            )
+            if sent := self.send(chance, asked, run, "maintainer"):
+                self.requests.append((sent[0], run, runner))
+            if self.requests and chance.random() < 0.9:
+                request, subject, key = self.requests[-1] if chance.random() < 0.8 else chance.choice(self.requests)
+                outcomes = [
+                    {"value": 1500},
+                    {"status": "runtime_error"},
+                    {"environment": m.environment(product="other")},
+                ]
+                self.send(
+                    chance, self.desk.result(subject, request, **chance.choice([{}] * 6 + outcomes)), subject, key
+                )
+
+    @rule(seed=seeds)
+    def change_standing(self, seed):
+        chance = self.chance(seed)
+        predicate = chance.choice(
+            [
+                p.RunRetracted(reason="r"),
+                p.RunSuperseded(by=chance.choice(self.runs), reason="r"),
+                *[p.RunReinstated(reason="r")] * 2,
+            ]
+        )
+        self.send(chance, predicate, chance.choice(self.runs[:4]), "admin")
+
+    @rule(seed=seeds)
+    def change_keys(self, seed):
+        chance = self.chance(seed)
+        role, key = chance.choice(list(self.keys)), PrivateKey.generate()
+        place = {"operator": chance.choice("abc"), "host": chance.choice("xyz")} if role == "runner" else {}
+        if role != "community" and self.send(
+            chance, p.KeyGranted(key=to_base64(key.public), role=role, name="n", **place), key.id, "admin"
+        ):
+            self.keys[role].append(key)
+        revoked, since = (
+            chance.choice(self.keys[chance.choice([role, "runner"])]),
+            chance.choice([None, chance.randrange(self.desk.size)]),
+        )
+        self.send(
+            chance,
+            p.KeyRevoked(reason="abuse", distrust_from=since),
+            revoked.id,
+            chance.choice(["admin", "admin", revoked]),
+        )
+
+    @rule(seed=seeds)
+    def meddle(self, seed):
+        chance = self.chance(seed)
+        self.desk.skew += timedelta(minutes=chance.choice([0, 25, 61]))
+        predicate = chance.choice(
+            [p.LedgerCreated(log_key=str(self.desk.log_key), policy="v1"), p.LedgerUpgraded(policy="v2")]
+        )
+        self.send(chance, predicate, self.desk.admin.id, "admin")
+
+    def teardown(self):
+        try:
+            self.check_replays()
+            self.check_the_past()
+        finally:
+            self.finish()
+
+    def check_replays(self):
+        desk = self.desk
+        checkpoint = open_checkpoint(desk.read(lambda reading: reading.head.checkpoint), desk.log_key)
+        offline, checked = (
+            audit(desk.entries(), checkpoint, desk.log_key),
+            rebuild.check(desk.node.database, desk.log_key),
+        )
+        assert checked.differences == []
+        assert checked.stored_state_digest == checked.state_digest == offline.state_digest()
+        assert self.live() == standings(offline.state)
+        rows = desk.dump()
+        desk.sql("DELETE FROM history", "DELETE FROM runs", "DELETE FROM reruns", "DELETE FROM cohorts")
+        assert rebuild.rebuild(desk.node.database, desk.log_key).state_digest == offline.state_digest()
+        assert desk.dump() | {"head": None} == rows | {"head": None}
+        without_community = State(str(desk.log_key), PackedEventIndex())
+        for each in (check_entry(entry, ORIGIN, index) for index, entry in enumerate(desk.entries())):
+            if each.event.type not in COMMUNITY:
+                rows = policy.decide(
+                    without_community, each.event, each.index, datetime.fromisoformat(each.recorded_at)
+                )
+                without_community.record(each.event, each.index, rows)
+        assert standings(without_community) == self.live(), "community events change no level, rank or order"
+
+    def check_the_past(self):
+        replay = LogReplay(self.desk.log_key)
+        for index, entry in enumerate(self.desk.entries()):
+            replay.advance(check_entry(entry, ORIGIN, index))
+            assert self.live(at=index + 1) == standings(replay.state)
+            for digest, run in replay.state.runs.items():
+                moment, latest = datetime.fromisoformat(replay.recorded_at), replay.state.latest[digest]
+                assert self.desk.reruns(digest, index + 1) == views.rerun_views(
+                    run, replay.state.reruns[digest], moment
+                )
+                assert self.desk.history(digest, index + 1)[-1].index == latest.log_index
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+def test_the_promises_hold_in_any_history(request, tmp_path, kind):
+    tally, folders = Counter(), itertools.count()
+
+    def machine():
+        with ExitStack() as stack:
+            url = stack.enter_context(new_database(request, kind))
+            desk = stack.enter_context(Desk(tmp_path / str(next(folders)), url))
+            return LedgerMachine(desk, tally, stack.pop_all().close)
+
+    run_state_machine_as_test(machine, settings=settings(max_examples=15, stateful_step_count=30))
+    # The histories must have been rich enough to prove something.
+    assert sum(bool(tally[name, True]) for name in p.PREDICATES) >= 12, "most types were also refused"
+    assert {name for name in p.PREDICATES if not tally[name, False]} == {"ledger.created", "ledger.upgraded"}
+    assert tally["verified"] and tally["replicated"]

@@ -1,0 +1,46 @@
+"""The client takes nothing on trust."""
+
+import itertools
+import time
+
+import httpx
+import pytest
+
+from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
+from kiledger.client.ingestion import ingest
+from kiledger.readers.found import FoundManifest
+from ledger import limits
+from ledger.errors import Tampering
+from ledger.events import predicates as p
+from tests.support import manifests as m
+from tests.support.desk import encoded
+from tests.support.meddler import Meddler
+
+NOTE = p.AttestationFiled(kind="reproduced", body="b")
+
+
+def test_every_receipt_is_checked(served):
+    run = served.run()
+    real = served.http.post("/v1/events", content=encoded(served.sign(NOTE, run))).json()
+    lines = real["proof"].split("\n")
+    for code, receipt in (
+        ("BAD_RECEIPT", real),  # true, but for another event
+        ("BAD_PROOF", real | {"proof": "\n".join(lines[:2] + lines[3:])}),
+        ("BAD_CHECKPOINT", real | {"proof": real["proof"].replace(f"\n{served.size}\n", "\n999\n")}),
+    ):
+        lying = Meddler(lambda request, receipt=receipt: request.method == "POST" and httpx.Response(201, json=receipt))
+        with LedgerClient(served.url, transport=lying) as client, pytest.raises(Tampering, match=code):
+            client.record(NOTE, subject=run, key=PrivateKey.generate())
+
+
+def test_batches_that_overtake_each_other_change_no_starting_level(served, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_EVENTS", 2)
+    workloads = [m.workload(tokens) for tokens in range(100, 106)]
+    runs = [m.run(workloadDigest=each.digest, evidence=m.LOGS) for each in reversed(workloads)]
+    found = [FoundManifest(each, "file", p.Source(slug="test")) for each in (*runs, m.IMPLEMENTATION, *workloads)]
+    pauses = itertools.chain([0, 0, 1], itertools.repeat(0))  # the last workloads are late
+    uneven = Meddler(lambda request: request.url.path.endswith("/batch") and time.sleep(next(pauses)))
+    with LedgerClient(served.url, transport=uneven) as client:
+        assert ingest(client, found, served.admin).appended == 13
+        assert {client.run(each.digest).evidence.level for each in runs} == {"reproducible"}

@@ -1,0 +1,372 @@
+"""`kiledger rerun work` against a real server, with real harness processes."""
+
+import base64
+import fcntl
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
+from kiledger.client.connection import Connection
+from kiledger.runner.command import split_command
+from ledger.errors import Unavailable
+from testbed.serving import KILEDGER, Server
+from tests.support import manifests as m
+from tests.support.commands import kiledger
+from tests.support.desk import Desk
+from tests.support.harness_files import lines, suite_run, suite_traces
+from tests.support.shared import ROOT
+
+PRELUDE = """
+import fcntl, json, os, shutil, signal, subprocess, sys, time
+job = json.load(open(sys.argv[-1]))
+print("once", file=open("calls", "a"), flush=True)
+"""
+GOOD = "print('warming up'); print(json.dumps({'samplesNs': [990, 1010, 1030]}))"
+# Leaves a child that holds a lock for as long as it lives, and that ignores a polite request to stop.
+SPAWNS = """
+lock = open("alive", "w"); fcntl.flock(lock, fcntl.LOCK_EX)
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+subprocess.Popen(["sleep", "60"], pass_fds=[lock.fileno()])
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+open("started", "w").close()
+"""
+WAITS = """
+open("started", "w").close()
+while not os.path.exists("go"): time.sleep(0.02)
+"""
+
+
+@pytest.fixture(scope="module")
+def ledger(tmp_path_factory):
+    with Desk(tmp_path_factory.mktemp("runner") / "data") as desk, Server(desk.home.folder) as desk.server:
+        yield desk
+
+
+@pytest.fixture
+def runner(ledger, tmp_path, monkeypatch):
+    key = ledger.runner()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KILEDGER_URL", ledger.server.url)
+    monkeypatch.setenv("KILEDGER_KEY", str(ledger.key_file(key)))
+    Path("environment.json").write_text(json.dumps(m.ENVIRONMENT.document))
+    return key
+
+
+@pytest.fixture
+def run(ledger, runner):
+    """A run of 1,000 ns with an open request."""
+    digest = ledger.run()
+    ledger.request(digest, runner)
+    return digest
+
+
+def working(script, *arguments):
+    Path("my harness.py").write_text(PRELUDE + script)
+    command = shlex.join([sys.executable, "-S", "my harness.py", *arguments])
+    return ["rerun", "work", "--exec", command, "--environment", "environment.json"]
+
+
+def work_once(script, *flags, **options):
+    return kiledger(*working(script), "--once", *flags, **options)
+
+
+@contextmanager
+def in_background(*arguments):
+    with subprocess.Popen([*KILEDGER, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def measurements():
+    return len(Path("calls").read_text().split()) if Path("calls").exists() else 0
+
+
+def child_is_gone():
+    with Path("alive").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+def spooled(name):
+    return list(Path("state").rglob(name))
+
+
+def test_two_runners_take_a_run_from_reported_to_replicated(ledger, runner):
+    run, second = ledger.run(), ledger.runner("south", "s1")
+    command = [*working(GOOD), "--interval", "0.1", "--json"]
+    with in_background(*command) as north, in_background(*command, "--key", ledger.key_file(second)) as south:
+        levels = [ledger.level(run)]
+        for key, process in ((runner, north), (second, south)):
+            ledger.request(run, key)
+            wait_for(lambda: ledger.reruns(run)[-1].verdict)
+            assert json.loads(process.stdout.readline())["deviation"] == 0.01
+            levels.append(ledger.level(run))
+        assert "RUNNER_BUSY" in work_once(GOOD, code=1).err
+        north.terminate()
+        assert north.wait(10) == 0
+    assert (levels, measurements()) == (["reported", "verified", "replicated"], 2)
+    kiledger("dossier", run, "-o", "dossier.json")
+    assert kiledger("verify", "dossier.json", "--log-key", ledger.log_key, "--json").json["level"] == "replicated"
+    assert kiledger("verify", spooled("receipt.json")[0], "--log-key", ledger.log_key, "--json").json["ok"]
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict", "said"),
+    [
+        ("print('2us')", "diverged", "outside the tolerance"),
+        ("json.dump({'samplesUs': [1]}, open(job['resultPath'], 'w')); print([5])", "confirmed", "+0.00%"),
+        ("""print('{"status": "incorrect_numerical"}')""", "failed", "incorrect_numerical"),
+        ("""print('{"status": "runtime_error"}', flush=True); os.kill(os.getpid(), 9)""", "failed", "signal 9"),
+        ("print('shape'); print([1000, 1000])", "inconclusive", "must be the whole text"),
+        (GOOD + "; shutil.rmtree(os.path.dirname(sys.argv[-1]))", "inconclusive", "removed its output"),
+        (GOOD + "; sys.exit(3)", "inconclusive", "exited with status 3"),
+        (GOOD + "; sys.stdout.flush(); os.kill(os.getpid(), 9)", "inconclusive", "died by signal 9"),
+        ("sys.stdout.buffer.write(bytes(range(256)))", "inconclusive", "its output: is not a text file"),
+        ("pass", "inconclusive", "its output: holds no result"),
+        (
+            "print(json.dumps({'samplesNs': [1000], 'hardware': 'NVIDIA H200'}))",
+            "inconclusive",
+            "measured on NVIDIA H200",
+        ),
+    ],
+)
+def test_every_outcome_is_submitted(ledger, run, tmp_path, script, verdict, said):
+    done = work_once(script)
+    (rerun,) = ledger.reruns(run)
+    assert rerun.verdict == verdict and said in done.out + done.err
+    assert (rerun.status == "incomplete_evidence") == (verdict == "inconclusive")
+    assert str(tmp_path).encode() not in ledger.entries()[-1].payload
+    assert (work_once(script, "--json").json, measurements()) == ({"items": []}, 1)
+
+
+def test_traces_with_a_failed_case_count_although_the_harness_exits_with_1(ledger, runner):
+    run, _ = map(ledger.ingest, suite_run())
+    for status, code in (("PASSED", 0), ("INCORRECT_SHAPE", 1)):
+        ledger.request(run, runner)
+        work_once(f"print({lines(suite_traces(status=status))!r}); sys.exit({code})")
+    assert [(each.verdict, each.value) for each in ledger.reruns(run)] == [("confirmed", 4000), ("failed", None)]
+
+
+def test_a_hung_harness_is_inconclusive_and_its_whole_group_is_killed(ledger, run):
+    assert "stopped after 1 s" in work_once(SPAWNS + "time.sleep(60)", "--timeout", 1).err
+    assert (ledger.reruns(run)[0].verdict, ledger.reruns(run)[0].status) == ("inconclusive", "incomplete_evidence")
+    wait_for(child_is_gone)
+
+
+def test_a_killed_runner_takes_its_harness_along_and_the_request_stays_open(ledger, run):
+    with in_background(*working(SPAWNS + "time.sleep(60)")) as process:
+        wait_for(Path("started").exists)
+        assert not child_is_gone()
+        process.send_signal(signal.SIGKILL)
+    wait_for(child_is_gone)
+    assert ledger.reruns(run)[0].state == "open"
+    assert "confirmed" in work_once(GOOD).out
+
+
+def test_a_runner_killed_before_sending_delivers_on_restart(ledger, run):
+    with in_background(*working(WAITS + GOOD)) as process:
+        wait_for(Path("started").exists)
+        ledger.server.kill()
+        try:
+            Path("go").touch()
+            wait_for(lambda: spooled("unsent.json"))
+            process.kill()
+            process.wait()
+        finally:
+            ledger.server.start()
+    saved = json.loads(spooled("unsent.json")[0].read_text())
+    assert ledger.reruns(run)[0].state == "open"
+    assert "confirmed" in work_once("sys.exit(1)").out
+    assert (ledger.entries()[-1].payload, measurements()) == (base64.b64decode(saved["payload"]), 1)
+    assert not spooled("unsent.json")
+
+
+def test_a_polling_runner_outlasts_an_outage(ledger, run):
+    with in_background(*working(WAITS + GOOD), "--interval", 0.1, "--retry-for", 0):
+        wait_for(Path("started").exists)
+        ledger.server.kill()
+        try:
+            Path("go").touch()
+            wait_for(lambda: spooled("unsent.json"))
+        finally:
+            ledger.server.start()
+        wait_for(lambda: spooled("sent.json"))
+    assert (ledger.level(run), measurements()) == ("verified", 1)
+
+
+@pytest.mark.parametrize(("step", "arrives"), [("sign", False), ("submit", False), ("submit", True)])
+def test_a_failure_after_the_harness_neither_loses_nor_repeats_a_measurement(ledger, run, step, arrives):
+    real, size = getattr(LedgerClient, step), ledger.size
+
+    def failing(*arguments, **options):
+        if arrives:
+            real(*arguments, **options)
+        raise Unavailable("UNREACHABLE", "the test", "cut the line")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LedgerClient, step, failing)
+        work_once(GOOD, code=3)
+    assert ledger.size == size + arrives
+    assert "confirmed" in work_once(GOOD).out
+    assert (ledger.size, measurements()) == (size + 1, 1)
+
+
+def test_a_restart_signs_old_output_with_the_environment_it_was_measured_in(ledger, run):
+    def failing(*_, **__):
+        raise Unavailable("UNREACHABLE", "the test", "cut the line")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LedgerClient, "sign", failing)
+        work_once(GOOD, code=3)
+    Path("environment.json").write_text(json.dumps(m.environment(product="NVIDIA H200").document))
+    assert "confirmed" in work_once(GOOD).out and measurements() == 1
+
+
+def test_the_output_is_on_disk_before_the_ending_is(run, monkeypatch):
+    synced, real = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (synced.append(os.fstat(descriptor).st_ino), real(descriptor)))
+    work_once(GOOD)
+    output, ending = (spooled(name)[0].stat().st_ino for name in ("stdout", "ending.json"))
+    assert output in synced and ending in synced[synced.index(output) :]
+
+
+def test_an_outage_reports_what_was_delivered_and_what_is_kept(ledger, run, runner, monkeypatch):
+    ledger.request(ledger.run(), runner)
+    real, size = LedgerClient.submit, ledger.size
+
+    def only_once(client, envelope):
+        if ledger.size > size:
+            raise Unavailable("UNREACHABLE", "the test", "cut the line")
+        return real(client, envelope)
+
+    monkeypatch.setattr(LedgerClient, "submit", only_once)
+    done = work_once(GOOD, "--json", code=3)
+    assert [each["verdict"] for each in done.json["items"]] == ["confirmed"]
+    assert done.json["error"]["code"] == "UNREACHABLE" and "the signed result is kept" in done.err
+
+
+def test_a_verdict_that_can_only_be_inconclusive_is_foretold(ledger, run):
+    ledger.retract(run)
+    Path("environment.json").write_text(json.dumps(m.environment(architecture="sm_103").document))
+    before_measuring = work_once(GOOD).err.partition("Measuring")[0]
+    assert "retracted" in before_measuring and "architecture is sm_100" in before_measuring
+
+
+@pytest.mark.parametrize(
+    "command", ["sh -c 'true > log; true'", "sh -c true", "true /elsewhere/bench.py", r'true "a|b" \;', "sh -o errexit"]
+)
+def test_a_command_that_may_be_right_is_let_through(command):
+    assert split_command(command) == shlex.split(command)
+
+
+def test_a_refused_result_is_set_aside(ledger, run, runner, monkeypatch):
+    real = LedgerClient.submit
+
+    def overtaken(client, envelope):
+        ledger.send(ledger.result(run, ledger.reruns(run)[0].request), run, runner)
+        return real(client, envelope)
+
+    monkeypatch.setattr(LedgerClient, "submit", overtaken)
+    assert work_once(GOOD, "--json", code=1).json["items"][0]["problem"]["code"] == "ALREADY_COMPLETED"
+    assert len(spooled("refused.json")) == 1 and "No open requests" in work_once(GOOD).out
+
+
+def test_the_harness_gets_the_job_as_a_file_and_nothing_of_the_key(ledger, runner):
+    title = "$(touch owned); `touch owned`"
+    run, key_file = ledger.run(title=title), ledger.key_file(runner)
+    request = ledger.request(run, runner, expires_in=timedelta(seconds=100))
+    secrets = {"KILEDGER_KEY_PASSPHRASE": "hunter2", "COPY": key_file.read_text(), "PLACE": str(key_file)}
+    script = "json.dump([sys.argv[1:], dict(os.environ), job], open('seen', 'w'));" + GOOD
+    kiledger(*working(script, "$HOME"), "--once", env=secrets | {"CUDA_VISIBLE_DEVICES": "3"})
+    arguments, variables, job = json.loads(Path("seen").read_text())
+    assert arguments == ["$HOME", variables["KILEDGER_JOB"]] and variables["CUDA_VISIBLE_DEVICES"] == "3"
+    assert not {"KILEDGER_KEY", *secrets} & variables.keys() and not Path("owned").exists()
+    assert (job["request"], job["runDigest"], job["run"]["metadata"]["title"]) == (request, run, title)
+    assert (job["protocol"], job["workload"]) == (m.PROTOCOL.document, None)
+    assert job["resultPath"] == variables["KILEDGER_RESULT"] and 60 < job["timeoutSeconds"] <= 90
+
+
+def test_a_job_that_the_log_does_not_prove_is_never_run(ledger, run, runner):
+    foreign, real = ledger.request(run, ledger.runner("south", "s1")), Connection.request
+
+    def another_runners_request(client, **_):
+        return [replace(ledger.reruns(run)[0], request=foreign)]
+
+    def altered_dossier(connection, method, path, **options):
+        response = real(connection, method, path, **options)
+        if path.endswith("/dossier"):
+            dossier = response.json()
+            payload = base64.b64decode(dossier["events"][-2]["payload"]).replace(b"0.05", b"0.25")
+            dossier["events"][-2]["payload"] = base64.b64encode(payload).decode()
+            return type(response)(200, json=dossier)
+        return response
+
+    ledger.request(run, runner)
+    ledger.attest(run)
+    before = ledger.dump()
+    for owner, name, lie, message in (
+        (LedgerClient, "reruns", another_runners_request, "UNPROVED_REQUEST"),
+        (Connection, "request", altered_dossier, f"event {ledger.size - 2}"),
+    ):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, lie)
+            assert message in work_once(GOOD, code=1).err
+    assert (ledger.dump(), measurements()) == (before, 0)
+
+
+def test_a_wrong_set_up_uses_up_no_request(ledger, run):
+    before, python = ledger.dump(), shlex.quote(sys.executable)
+    Path("script").write_text("#!/no/such/interpreter\n")
+    Path("script").chmod(0o755)
+    for flags, code, message in (
+        (["--exec", f"{python} nosuch"], 2, "does not exist"),
+        (["--exec", f"{python} -u nosuch.py"], 2, "does not exist"),
+        (["--exec", "true 2>/dev/null"], 2, "no shell runs this"),
+        (["--exec", "./script"], 2, "could not be started"),
+        (["--exec", "no-such-program"], 2, "not a program"),
+        (["--exec", "true | tee log"], 2, "no shell runs this"),
+        (["--exec", "true 'open"], 2, "no closing quotation"),
+        (["--environment", "my harness.py"], 2, "holds no manifest"),
+        (["--timeout", "nan"], 2, "--timeout"),
+        (["--key", ledger.key_file(PrivateKey.generate())], 1, "needs the role runner"),
+    ):
+        assert message in work_once(GOOD, *flags, code=code).err
+    assert (ledger.dump(), measurements()) == (before, 0)
+
+
+def test_the_example_harness_times_its_kernel_and_answers_for_no_other(ledger, run, runner):
+    subprocess.run([sys.executable, ROOT / "examples" / "cpu_run.py", "cpu"], check=True)
+    admin = ["--key", ledger.home.admin_key_file]
+    (own,) = kiledger("ingest", "cpu", *admin, "--json").json["runs"]
+    ledger.request(own, runner, 0.25)
+    command = shlex.join([sys.executable, os.fspath(ROOT / "examples" / "cpu_harness.py")])
+    kiledger("rerun", "work", "--once", "--exec", command, "--environment", "cpu/environment.json")
+    (rerun,) = ledger.reruns(own)
+    # Which of the two depends on what else this machine is doing.
+    assert rerun.verdict in ("confirmed", "diverged") and rerun.value > 10_000
+    assert len(set(json.loads(spooled("result")[0].read_text())["samplesNs"])) > 1
+    assert ledger.reruns(run)[0].status == "incomplete_evidence"

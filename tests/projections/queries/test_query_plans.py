@@ -1,0 +1,40 @@
+"""A short read stays short on PostgreSQL straight after a large ingest, before any table has been analysed."""
+
+import pytest
+
+from projections.node.node import Node
+from projections.queries import cohorts, runs
+from testbed.ledgers import Workshop
+from tests.support.databases import new_database
+
+RUNS = 4000
+ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+
+READS = {
+    "one view": lambda reading, names: runs.run_view(reading, names[0]),
+    "a group of views": lambda reading, names: runs.run_views(reading, names[::125]),
+    "a page of runs": lambda reading, _: runs.run_page(reading, runs.RunFilter(), 32, None),
+    "a search": lambda reading, _: runs.run_page(reading, runs.RunFilter(q="op0x77n"), 32, None),
+    "a cohort": lambda reading, names: cohorts.cohort_page(
+        reading, runs.run_view(reading, names[0]).cohort.id, 32, None
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def filled(request, tmp_path_factory):
+    with new_database(request, "postgresql") as url:
+        workshop = Workshop(tmp_path_factory.mktemp("plans"), url)
+        names = workshop.add_runs(RUNS)
+        with Node(workshop.home) as node:
+            yield node, names
+
+
+@pytest.mark.parametrize("read", READS)
+def test_no_table_is_read_whole(filled, read):
+    node, names = filled
+    with node.reading(snapshot=True) as reading:
+        (before,) = reading.session.connection.execute(ROWS_READ).fetchone()
+        READS[read](reading, names)
+        (after,) = reading.session.connection.execute(ROWS_READ).fetchone()
+    assert 0 < after - before < RUNS / 4
