@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from cli.inputs import manifests_in, only_manifest
 from cli.naming import only_run, run_digest
-from cli.options import is_file, typed_among
+from cli.options import typed_among
+from kiledger.credentials import is_file
 from kiledger.harness import kernelbench
 from kiledger.harness.formats import read_result
 from kiledger.harness.reading import Choice, Original, Reading

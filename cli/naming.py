@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from cli.inputs import manifests_in
-from cli.options import is_file
 from cli.output import short
 from cli.signing import public_key
 from keys.ed25519 import key_id
+from kiledger.credentials import is_file
 from kiledger.readers.found import FoundManifest
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
 from ledger.files.source import STDIN

@@ -11,10 +11,9 @@ from click.core import ParameterSource
 
 from cli.output import json_option
 from cli.values import SECONDS_OR_NONE
-from keys.errors import FormatError
 from keys.note import VerifierKey
-from ledger.errors import Unreadable
-from ledger.files.source import STDIN, InputFile
+from kiledger.credentials import load_log_key
+from ledger.files.source import STDIN
 
 if TYPE_CHECKING:
     from kiledger.client.client import LedgerClient
@@ -134,20 +133,4 @@ def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool =
 
 
 def parse_log_key(given: str) -> VerifierKey:
-    text, where = given, "--log-key"
-    if given == "-" or is_file(given):
-        text, where = InputFile(given).text(), given
-    if "PRIVATE KEY" in text:
-        raise Unreadable("BAD_LOG_KEY", where, "is a private key; give the verifier key, which reads origin+hash+key")
-    try:
-        return VerifierKey.parse(text.strip())
-    except FormatError as cause:
-        raise Unreadable("BAD_LOG_KEY", where, str(cause)) from None
-
-
-def is_file(name: str) -> bool:
-    """Whether an argument that may also be a key or an id names something to read, pipes included."""
-    try:
-        return Path(name).exists() and not Path(name).is_dir()
-    except OSError:  # too long for a path
-        return False
+    return load_log_key(given, "--log-key")

@@ -77,7 +77,7 @@ def fail(error: LedgerError, **done: Any) -> NoReturn:
             },
             lambda: None,
         )
-    sys.exit(_EXIT_CODES.get(type(error), 1))
+    sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
 
 
 def short(digest: str) -> str:

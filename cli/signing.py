@@ -11,11 +11,12 @@ import click
 import msgspec
 
 from cli import output
-from cli.options import Target, is_file, key_option, ledger_options, one_from_stdin
-from cli.values import require_replaceable
+from cli.options import Target, key_option, ledger_options, one_from_stdin
 from keys.ed25519 import PrivateKey
-from keys.errors import FormatError, PassphraseError
+from keys.errors import FormatError
 from keys.files import parse_any_public_key, parse_private_key
+from kiledger.client.copies import require_replaceable
+from kiledger.credentials import PassphraseNeeded, is_file, open_key, private_key_text
 from ledger.errors import Unreadable
 from ledger.events.predicates import Predicate
 from ledger.events.statement import open_event, sign_event
@@ -39,12 +40,7 @@ def private_key(name: str | None, target: Target) -> PrivateKey:
         name = str(target.home.admin_key_file)
     if not name:
         raise click.UsageError("Give your key as --key FILE, or set KILEDGER_KEY. `kiledger keygen FILE` makes one.")
-    if "-----" in name or "\n" in name or name.startswith("ssh-"):
-        return _open_key(name, "the key given as text", parse_private_key)
-    if len(name) >= 44 and "." not in name and not is_file(name):  # perhaps key material, so not to be echoed
-        raise Unreadable("BAD_KEY", "--key", "is neither a file nor a whole PEM or OpenSSH private key")
-    file = InputFile(name)
-    return _open_key(file.text(), file.name, parse_private_key)
+    return _open_key(*private_key_text(name, "--key"), parse_private_key)
 
 
 def public_key(name: str) -> bytes:
@@ -60,16 +56,11 @@ def public_key(name: str) -> bytes:
 def _open_key(text: str, where: str, parse: Callable[[str, str | None], T]) -> T:
     passphrase = os.environ.get(PASSPHRASE_VARIABLE)
     try:
-        try:
-            return parse(text, passphrase)
-        except PassphraseError:
-            if passphrase or not sys.stdin.isatty():
-                raise
-            return parse(text, click.prompt(f"Passphrase for {where}", hide_input=True, err=True))
-    except PassphraseError as cause:
-        raise Unreadable("BAD_KEY", where, f"{cause}; set {PASSPHRASE_VARIABLE}") from None
-    except FormatError as cause:
-        raise Unreadable("BAD_KEY", where, str(cause)) from None
+        return open_key(text, where, parse, passphrase)
+    except PassphraseNeeded as error:
+        if passphrase or not sys.stdin.isatty():
+            raise Unreadable(error.code, where, f"{error.why}; set {PASSPHRASE_VARIABLE}") from None
+    return open_key(text, where, parse, click.prompt(f"Passphrase for {where}", hide_input=True, err=True))
 
 
 class Signer:

@@ -1,15 +1,12 @@
 """Flag values as people write them."""
 
 from math import isnan
-from pathlib import Path
 from typing import Any, Final
 
 import click
 
 from ledger.durations import parse_duration_ns
-from ledger.errors import Invalid, Unreadable
-
-_IRREPLACEABLE: Final = {b"PRIVATE KEY-----": "a private key", b"SQLite format 3": "a database"}
+from ledger.errors import Invalid
 
 
 class _Seconds(click.FloatRange):
@@ -39,18 +36,3 @@ def duration_ns(given: str) -> int:
         return parse_duration_ns(given.strip(), "")
     except Invalid as error:
         raise ValueError(error.why) from None
-
-
-def require_replaceable(path: Path) -> None:
-    """Checked before anything is signed or fetched, so that a slip of `-o` costs nothing."""
-    if not path.absolute().parent.is_dir():
-        raise Unreadable("FILE_ERROR", str(path), "is in a folder that does not exist")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise Unreadable("FILE_ERROR", str(path), "is not an ordinary file; use - for standard output")
-    with path.open("rb") as file:
-        start = file.read(4096).replace(b"\0", b"")
-    for mark, what in _IRREPLACEABLE.items():
-        if mark in start:
-            raise Unreadable("FILE_EXISTS", str(path), f"is {what}, and is never overwritten; choose another name")

@@ -1,1 +1,76 @@
-"""What users run on their own side. It takes nothing from a server on trust."""
+"""KernelIndex Ledger from Python: sign and submit, read a history, digest and verify offline, audit an export.
+
+These names are the public API, which docs/python.md describes. Each is imported when it is first used, so
+`import kiledger` is cheap, and the offline checks load no network code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from keys.ed25519 import PrivateKey
+    from keys.note import VerifierKey
+    from kiledger.client.client import LedgerClient, Submitted
+    from kiledger.credentials import load_key
+    from kiledger.digests import digest, load_manifests
+    from kiledger.offline import VerifiedReceipt, audit, verify
+    from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Tampering, Unavailable, Unreadable
+    from ledger.events import predicates
+    from ledger.manifests.manifest import Manifest
+    from ledger.tlog.checkpoint import Checkpoint
+    from ledger.tlog.receipt import Receipt
+    from projections.verify.audit import AuditSummary
+    from projections.verify.dossier import VerifiedDossier
+
+__all__ = [
+    "AuditSummary",
+    "Checkpoint",
+    "LedgerClient",
+    "LedgerError",
+    "Manifest",
+    "NeedsUpgrade",
+    "PrivateKey",
+    "Receipt",
+    "Refusal",
+    "Submitted",
+    "Tampering",
+    "Unavailable",
+    "Unreadable",
+    "VerifiedDossier",
+    "VerifiedReceipt",
+    "VerifierKey",
+    "audit",
+    "digest",
+    "load_key",
+    "load_manifests",
+    "predicates",
+    "verify",
+]
+
+_NAMES_BY_MODULE = {
+    "keys.ed25519": ["PrivateKey"],
+    "keys.note": ["VerifierKey"],
+    "kiledger.client.client": ["LedgerClient", "Submitted"],
+    "kiledger.credentials": ["load_key"],
+    "kiledger.digests": ["digest", "load_manifests"],
+    "kiledger.offline": ["VerifiedReceipt", "audit", "verify"],
+    "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],
+    "ledger.manifests.manifest": ["Manifest"],
+    "ledger.tlog.checkpoint": ["Checkpoint"],
+    "ledger.tlog.receipt": ["Receipt"],
+    "projections.verify.audit": ["AuditSummary"],
+    "projections.verify.dossier": ["VerifiedDossier"],
+}
+
+if not TYPE_CHECKING:  # so that a type checker still refuses a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name == "predicates":
+            return import_module("ledger.events.predicates")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'kiledger' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -4,6 +4,8 @@ The classes keep bad input, evidence of tampering and outages apart. The API tur
 statuses and the command line into exit codes, each in one place.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -74,6 +76,15 @@ class Tampering(LedgerError):
     def __init__(self, code: str, where: str, why: str, evidence: dict[str, Any] | None = None) -> None:
         super().__init__(code, where, why)
         self.evidence = evidence or {}
+
+
+@contextmanager
+def errors_within(file: str) -> Iterator[None]:
+    """Place each error in a file, unless it is about that file itself."""
+    try:
+        yield
+    except LedgerError as error:
+        raise (error if error.where == file else error.within(file)) from None
 
 
 def at_event(index: int) -> str:

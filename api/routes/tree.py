@@ -1,9 +1,11 @@
 """The Merkle tree as C2SP tlog-tiles."""
 
-import gzip
 from typing import Final
 
 from litestar import Response, get
+from litestar.config.compression import CompressionConfig
+from litestar.middleware import DefineMiddleware
+from litestar.middleware.compression import CompressionMiddleware
 from litestar.params import FromPath
 
 from api.problems import AnyRequest
@@ -16,6 +18,8 @@ from projections.views import Page
 
 _BINARY: Final = "application/octet-stream"
 _PUBLIC: Final = {"Access-Control-Allow-Origin": "*"}
+# Hashes do not compress.
+_BUNDLES_ONLY: Final = CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1, exclude=r"^/tile/[0-9]")
 
 
 @get("/checkpoint", operation_id="getCheckpoint", media_type="text/plain", summary="The newest signed checkpoint")
@@ -25,22 +29,21 @@ async def get_checkpoint(request: AnyRequest) -> Response[str]:
     return Response(head.checkpoint, media_type="text/plain", headers={"Cache-Control": "no-cache", **_PUBLIC})
 
 
-@get("/tile/{path:path}", operation_id="getTile", media_type=_BINARY, summary="A hash tile or an entry bundle")
+@get(
+    "/tile/{path:path}",
+    operation_id="getTile",
+    media_type=_BINARY,
+    summary="A hash tile or an entry bundle",
+    middleware=[DefineMiddleware(CompressionMiddleware, config=_BUNDLES_ONLY)],
+)
 async def get_tile(request: AnyRequest, path: FromPath[str]) -> Response[bytes]:
     tile = Tile.from_path("tile" + path)
     if tile is None:
         raise NotFound("UNKNOWN_TILE", "tile" + path[:80], "is not a tile's path, such as tile/0/x001/234.p/5")
-    headers = {"Cache-Control": "public, max-age=31536000, immutable", **_PUBLIC}
-    if tile.level is None:
-        headers["Vary"] = "Accept-Encoding"
-        if _accepts_gzip(request.headers.get("accept-encoding", "")):
-            headers["Content-Encoding"] = "gzip"
-
-    def read(reader: LedgerReader) -> bytes:
-        data = reader.log.tile(tile, reader.size)
-        return gzip.compress(data, 1, mtime=0) if "Content-Encoding" in headers else data
-
-    return Response(await service_of(request).read(read), media_type=_BINARY, headers=headers)
+    data = await service_of(request).read(lambda reader: reader.log.tile(tile, reader.size))
+    return Response(
+        data, media_type=_BINARY, headers={"Cache-Control": "public, max-age=31536000, immutable", **_PUBLIC}
+    )
 
 
 @get("/v1/hashes", operation_id="listHashes", summary="The stored tree hashes that proofs are built from")
@@ -53,11 +56,6 @@ async def list_hashes(request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor:
         return Page(reader.log.stored_hashes(start, end), str(end) if end < reader.size else None)
 
     return await service_of(request).read(read)
-
-
-def _accepts_gzip(header: str) -> bool:
-    offers = (offer.replace(" ", "").partition(";q=") for offer in header.lower().split(","))
-    return any(name == "gzip" and (not weight or weight.strip("0.")) for name, _, weight in offers)
 
 
 ROUTES = [get_checkpoint, get_tile, list_hashes]

@@ -1,6 +1,5 @@
 """`kiledger attest`, `report`, `withdraw` and `submit`: what any key may do."""
 
-import secrets
 import sys
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -18,7 +17,7 @@ from cli.values import duration_ns, fraction
 from cli.wording import describe_deviation
 from keys.dsse import Envelope
 from keys.errors import FormatError
-from kiledger.client.client import Submitted
+from kiledger.client.client import Submitted, new_nonce
 from kiledger.client.ingestion import in_batches
 from kiledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
 from kiledger.harness.reading import Choice
@@ -94,7 +93,7 @@ def attest(
             output.note(f"warning: {warning}")
         said |= {name: getattr(finding, name) for name in _FOUND if said.get(name) is None}
         digest, said["artifact_digest"] = original.run.digest, file.digest
-    predicate = p.AttestationFiled(nonce=_nonce(), **said)
+    predicate = p.AttestationFiled(nonce=new_nonce(), **said)
     own = signer.client.attestations(digest, signer=signer.key.id) if signer.client else ()
     if submitted := _file_once(signer, predicate, digest, (each for each in own if not each.withdrawn)):
         _show_attestation(signer, submitted, predicate, finding)
@@ -111,7 +110,7 @@ def report(signer: Signer, run: str, **members: Any) -> None:
     digest = run_digest(run, signer.client)
     reports = signer.client.reports(run=digest, state="open") if signer.client else ()
     own = (each for each in reports if each.signer == signer.key.id)
-    if submitted := _file_once(signer, p.ReportFiled(nonce=_nonce(), **members), digest, own):
+    if submitted := _file_once(signer, p.ReportFiled(nonce=new_nonce(), **members), digest, own):
         signer.show(submitted, "Report recorded.")
 
 
@@ -121,7 +120,7 @@ def report(signer: Signer, run: str, **members: Any) -> None:
 def withdraw(signer: Signer, names: tuple[str, ...]) -> None:
     """Withdraw your own attestation. It stays visible, flagged and not counted."""
     run, event = event_of_run(names, signer.client, p.AttestationFiled.TYPE)
-    signer.record(p.AttestationWithdrawn(event=event, nonce=_nonce()), run, "Attestation withdrawn.")
+    signer.record(p.AttestationWithdrawn(event=event, nonce=new_nonce()), run, "Attestation withdrawn.")
 
 
 @click.command()
@@ -157,11 +156,6 @@ def submit(target: Target, files: tuple[str, ...]) -> None:
     output.result(items[0] if len(items) == 1 else {"items": items}, for_people)
     if any(isinstance(each, LedgerError) for each in outcomes):
         sys.exit(1)
-
-
-def _nonce() -> str:
-    """Without one, erased text could be guessed back from the event id that stays in the log."""
-    return secrets.token_hex(16)
 
 
 def _file_once(

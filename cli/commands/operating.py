@@ -8,9 +8,10 @@ import msgspec
 
 import migrations
 from cli import output
-from cli.options import data_option, database_option, home_of, is_file, log_key_option, parse_log_key
+from cli.options import data_option, database_option, home_of, log_key_option, parse_log_key
 from cli.output import counted
 from keys.note import VerifierKey
+from kiledger.credentials import is_file
 from ledger.errors import LedgerError
 from ledger.files.source import InputFile
 from ledger.store import revisions

@@ -13,11 +13,12 @@ import msgspec
 
 from cli import output
 from cli.measuring import environment_in
-from cli.options import Target, is_file, key_option, ledger_options, one_from_stdin
+from cli.options import Target, key_option, ledger_options, one_from_stdin
 from cli.signing import PASSPHRASE_VARIABLE, private_key
 from cli.values import SECONDS
 from cli.wording import describe_deviation
 from kiledger.client.trust import file_name, state_folder
+from kiledger.credentials import is_file
 from kiledger.runner.command import split_command
 from kiledger.runner.process import without_secrets
 from kiledger.runner.spool import Spool

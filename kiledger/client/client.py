@@ -4,11 +4,12 @@ It pins the log key, checks every receipt, and demands that each checkpoint exte
 Levels and ranks are the server's word until `verify` or `audit` recomputes them.
 """
 
+import secrets
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypedDict, Unpack
 
 import httpx
 import msgspec
@@ -19,10 +20,12 @@ from keys.encoding import sha256_name
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from kiledger.client.connection import Connection
+from kiledger.client.copies import copy_export, saving
 from kiledger.client.trust import Trust
+from kiledger.credentials import PathLike, load_key, load_log_key
 from ledger.errors import LedgerError, NotFound, Tampering, at_event
 from ledger.events.entries import open_entry
-from ledger.events.predicates import Predicate
+from ledger.events.predicates import AttestationFiled, AttestationKind, Predicate
 from ledger.events.statement import Event, sign_event
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.manifest import Manifest, parse_manifest
@@ -36,10 +39,23 @@ from projections.verify.dossier import ReplayedDossier, parse_dossier, replay_do
 from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
 
 
+class NoteDetails(TypedDict, total=False):
+    author: str
+    evidence_url: str
+    observed_ns: int
+    environment_summary: str
+    artifact_digest: str
+
+
 class Submitted(msgspec.Struct, frozen=True):
     receipt: Receipt
     # False if the event was in the log already.
     new: bool
+
+
+def new_nonce() -> str:
+    """Without one, erased text could be guessed back from the event id that stays in the log."""
+    return secrets.token_hex(16)
 
 
 class LedgerClient:
@@ -47,15 +63,15 @@ class LedgerClient:
         self,
         url: str,
         *,
-        log_key: VerifierKey | None = None,
-        state: Path | None = None,
+        log_key: VerifierKey | PathLike | None = None,
+        state: PathLike | None = None,
         patience_s: float = 30,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         """`state` is the folder in which the pin and the newest checkpoint outlive this object."""
         self.http: Final = Connection(url, patience_s=patience_s, transport=transport)
-        self._trust = Trust(state, self.http.url) if state else None
-        self._given_key = log_key
+        self._trust = Trust(Path(state).expanduser(), self.http.url) if state else None
+        self._given_key = None if log_key is None else load_log_key(log_key)
         self._last_verified: Checkpoint | None = None
 
     def __enter__(self) -> Self:
@@ -108,12 +124,19 @@ class LedgerClient:
             self.newest = checkpoint
             self._keep(lambda trust: trust.remember(self.log_key, checkpoint))
 
-    def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey) -> Envelope:
-        return sign_event(predicate, subject=subject, origin=self.log_key.name, key=key, issued_at=now())
+    def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Envelope:
+        return sign_event(predicate, subject=subject, origin=self.log_key.name, key=load_key(key), issued_at=now())
 
-    def record(self, predicate: Predicate, *, subject: str, key: PrivateKey) -> Submitted:
+    def record(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Submitted:
         """Sign an event and submit it."""
         return self.submit(self.sign(predicate, subject=subject, key=key))
+
+    def attest(
+        self, run: str, *, key: PrivateKey | PathLike, kind: AttestationKind, body: str, **more: Unpack[NoteDetails]
+    ) -> Submitted:
+        """Sign an attestation on a run, named by its digest or a prefix, and submit it."""
+        note = AttestationFiled(kind=kind, body=body, nonce=new_nonce(), **more)
+        return self.record(note, subject=self.run(run).digest, key=key)
 
     def submit(self, envelope: Envelope) -> Submitted:
         _ = self.log_key, self.newest
@@ -172,6 +195,22 @@ class LedgerClient:
             raise Tampering("BAD_COVER", "cover", f"is for the run {replayed.cover.run}, not the one asked for")
         self.require_consistent(replayed.checkpoint)
         return replayed
+
+    def save_dossier(self, run: str, file: PathLike) -> ReplayedDossier:
+        """The file is written even if its check then fails, since a bad dossier is evidence."""
+
+        def keep(data: bytes) -> None:
+            with saving(Path(file)) as sink:
+                sink.write(data)
+
+        return self.dossier(self.run(run).digest, keep)
+
+    def save_export(self, file: PathLike) -> Checkpoint:
+        _ = self.log_key, self.newest
+        with saving(Path(file)) as sink:
+            checkpoint = copy_export(self.http.download("/v1/export"), sink, self.log_key)
+        self.require_consistent(checkpoint)
+        return checkpoint
 
     def held(self, digests: Sequence[str]) -> dict[str, views.ManifestStatus]:
         """Those of the manifests that the ledger has."""

@@ -1,12 +1,11 @@
 """HTTP to one ledger: typed replies, errors as `LedgerError`, and patience during an outage."""
 
-import random
-import time
 from collections.abc import Iterator
 from typing import Any, Final, TypeVar
 
 import httpx
 import msgspec
+import tenacity
 
 from ledger.errors import LedgerError, NotFound, Unavailable, Unreadable
 from ledger.limits import PAGE_ITEMS
@@ -29,11 +28,7 @@ class Connection:
             parsed = httpx.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
             raise Unreadable("BAD_URL", "--url", "must look like https://ledger.example.org")
-        # Loading the certificate store takes longer than most commands do.
-        verify = parsed.scheme == "https"
-        self._http = httpx.Client(
-            base_url=self.url, timeout=httpx.Timeout(120, connect=5), transport=transport, verify=verify
-        )
+        self._http = httpx.Client(base_url=self.url, timeout=httpx.Timeout(120, connect=5), transport=transport)
 
     def close(self) -> None:
         self._http.close()
@@ -45,16 +40,13 @@ class Connection:
         parameters = {name: value for name, value in query.items() if value is not None}
         headers = {"Content-Type": "application/json"} if body else None
         request = self._http.build_request(method, path, content=body, params=parameters, headers=headers)
-        deadline, pause = time.monotonic() + self._patience_s, 0.1
-        while True:
-            try:
-                return self._send(request, stream)
-            except Unavailable as outage:
-                # An address that never answered is more likely mistyped than down.
-                if not self._answered or outage.code in _LASTING or time.monotonic() + pause > deadline:
-                    raise
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, 2)
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(self._may_pass),
+            wait=tenacity.wait_random_exponential(0.1, max=2, min=0.05),
+            stop=tenacity.stop_before_delay(self._patience_s),
+            reraise=True,
+        )
+        return attempts(self._send, request, stream)
 
     def get(self, path: str, shape: type[T], **query: Any) -> T:
         return self.decode(self.request("GET", path, **query), shape)
@@ -85,6 +77,10 @@ class Connection:
             return msgspec.json.decode(response.content, type=shape)
         except (msgspec.DecodeError, ValueError, RecursionError) as cause:
             raise Unavailable("NOT_A_LEDGER", str(response.url), f"did not answer as a ledger does: {cause}") from None
+
+    def _may_pass(self, error: BaseException) -> bool:
+        """An address that never answered is more likely mistyped than down."""
+        return self._answered and isinstance(error, Unavailable) and error.code not in _LASTING
 
     def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
         try:

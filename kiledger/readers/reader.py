@@ -10,7 +10,7 @@ from kiledger.readers.catalogue import is_catalogue, read_catalogue
 from kiledger.readers.documents import Documents, find_documents
 from kiledger.readers.found import FoundManifest, read_bundle, require_members
 from kiledger.readers.marks import BUNDLE_MEMBERS, SUBMISSION_MEMBERS
-from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.errors import Invalid, LedgerError, Unreadable, errors_within
 from ledger.events.predicates import Source
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
@@ -26,14 +26,12 @@ def read_manifests(
     file: InputFile, progress: Progress = lambda label: nullcontext(lambda *_: None)
 ) -> list[FoundManifest]:
     """Every manifest in the file, validated, with each digest that the file states checked."""
-    try:
+    with errors_within(file.name):
         if is_catalogue(file.start()):
             with progress(f"Reading {file.name}") as advance:
                 found = read_catalogue(file, lambda lines: advance(lines, 0))
         else:
             found = _read_documents(file)
-    except LedgerError as error:
-        raise (error if error.where == file.name else error.within(file.name)) from None
     if not found:
         why = "holds no manifest; expected a run page, a bundle, a JSON or YAML manifest, or a catalogue export"
         raise Unreadable("NO_MANIFEST", file.name, why)

@@ -1,9 +1,10 @@
-"""Costly answers, kept between reads. The least recently used go first."""
+"""The ranks and records of large cohorts, kept between reads. The least recently used go first."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sized
 from typing import Any, Final, TypeVar
+
+from cachetools import LRUCache, cached
 
 T = TypeVar("T", bound=Sized)
 
@@ -15,20 +16,9 @@ class RankCache:
     """Nothing is ever invalidated, so a key must name all that its answer depends on."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._answers: OrderedDict[Hashable, Any] = OrderedDict()
-        self._items = 0
+        answers = LRUCache[Hashable, Any](_KEPT_ITEMS, lambda answer: min(len(answer) + _OVERHEAD_ITEMS, _KEPT_ITEMS))
+        self._recall = cached(answers, lambda key, _: key, threading.Lock())(lambda _, compute: compute())
 
     def recall(self, key: Hashable, compute: Callable[[], T]) -> T:
-        with self._lock:
-            answer: T | None = self._answers.get(key)
-        if answer is None:
-            answer = compute()
-        with self._lock:
-            if key not in self._answers:
-                self._answers[key] = answer
-                self._items += len(answer) + _OVERHEAD_ITEMS
-            self._answers.move_to_end(key)
-            while self._items > _KEPT_ITEMS and len(self._answers) > 1:
-                self._items -= len(self._answers.popitem(last=False)[1]) + _OVERHEAD_ITEMS
+        answer: T = self._recall(key, compute)
         return answer

@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from keys.note import VerifierKey
-from ledger.errors import LedgerError, Tampering, Unreadable
+from ledger.errors import Tampering, Unreadable, errors_within
 from ledger.files.source import InputFile
 from ledger.limits import DOSSIER_BYTES
 from ledger.strict_json import parse_json
@@ -33,13 +33,11 @@ def read_proof(file: InputFile) -> Dossier | Receipt | str:
         if "\n\n— " not in text:
             raise Unreadable("WRONG_FORMAT", file.name, "is not a dossier, a receipt or a checkpoint")
         return parse_proof(text)[2] if text.startswith("c2sp.org/tlog-proof") else text
-    try:
+    with errors_within(file.name):
         if EXPORT_FORMAT.encode() in (header := start.partition(b"\n")[0]):
             return header_checkpoint(header)
         document = parse_json(file.read(DOSSIER_BYTES), "")
         return parse_dossier(document) if "format" in document else _receipt(document.get("receipt", document))
-    except LedgerError as error:
-        raise (error if error.where == file.name else error.within(file.name)) from None
 
 
 def read_earlier(file: InputFile, log_key: VerifierKey) -> EarlierProof:

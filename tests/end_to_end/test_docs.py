@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import kiledger
 from cli.main import SECTIONS
 from testbed.serving import Server
 from tests.support.shared import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -71,8 +72,23 @@ def test_the_auditors_guide(follow):
     assert (len(digests), len(set(digests))) == (4, 1)
 
 
-def test_the_client_example(follow):
-    assert follow([sys.executable, "-c"], *blocks("docs/api.md", "python")).startswith("replicated ")
+def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follow, tmp_path):
+    for own in ("api", "cli", "migrations"):
+        (tmp_path / own).mkdir()
+        (tmp_path / own / "__init__.py").write_text("raise ImportError('this is the project, not the ledger')")
+    script = "".join(blocks("docs/python.md", "python"))
+    shown = follow([sys.executable, "-c"], script)
+    for expected in ("recorded at index", "level replicated rank 1", "sha256:afae1abe", "proved replicated", "audited"):
+        assert expected in shown
+    (tmp_path / "guide.py").write_text(script + "kiledger.adit\n")
+    typing = [sys.executable, "-m", "mypy", "--strict", "guide.py"]
+    faults = subprocess.run(typing, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[:-1]
+    assert len(faults) == 1 and 'has no attribute "adit"' in faults[0], faults
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs/python.md").read_text()
+    assert [name for name in kiledger.__all__ if not re.search(rf"`{name}[`(]", text)] == []
 
 
 def test_every_command_is_documented():

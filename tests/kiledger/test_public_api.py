@@ -1,0 +1,75 @@
+"""`import kiledger`: what it costs, and the forms in which it takes paths and keys."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import kiledger
+from keys.files import write_private_key
+from tests.support.shared import EXAMPLES, PAGES, ROOT
+
+FROZEN = ROOT / "tests/frozen/1.0.0"
+EXPECTED = json.loads((FROZEN / "expected.json").read_text())
+
+
+def loaded_by(statement):
+    script = f"import sys; before = set(sys.modules); {statement}; print(*set(sys.modules) - before)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_it_loads_nothing_else_of_ours_and_no_library():
+    assert {name for name in loaded_by("import kiledger") if name.split(".")[0] not in sys.stdlib_module_names} == {
+        "kiledger"
+    }
+
+
+def test_the_offline_functions_load_no_network_or_database_code():
+    loaded = loaded_by("from kiledger import audit, digest, verify")
+    assert "projections.verify.audit" in loaded
+    assert not loaded & {"socket", "httpx", "sqlalchemy", "litestar", "api", "cli", "migrations"}
+
+
+def test_every_name_is_there_and_no_other():
+    assert all(getattr(kiledger, name) for name in kiledger.__all__)
+    with pytest.raises(AttributeError):
+        kiledger.adit  # noqa: B018
+
+
+def test_a_log_key_is_an_object_its_text_or_its_file(tmp_path):
+    text, file = EXPECTED["logKey"], tmp_path / "log.vkey"
+    file.write_text(text + "\r\n", encoding="utf-16")
+    for key in (kiledger.VerifierKey.parse(text), text, f" {text}\n", file, str(file)):
+        assert kiledger.verify(FROZEN / "dossier.json", key).level == "replicated"
+    with pytest.raises(kiledger.Unreadable, match=r"missing\.vkey: No such file"):
+        kiledger.verify(FROZEN / "dossier.json", tmp_path / "missing.vkey")
+
+
+def test_a_private_key_is_an_object_its_text_or_its_file(tmp_path):
+    key, file = kiledger.PrivateKey.generate(), tmp_path / "me.key"
+    write_private_key(file, key)
+    assert {kiledger.load_key(form).id for form in (key, file, str(file), file.read_text())} == {key.id}
+    secret = file.read_text().splitlines()[1]
+    with pytest.raises(kiledger.Unreadable) as refused:
+        kiledger.load_key(secret)
+    assert secret not in str(refused.value)
+
+
+def test_digest_takes_a_file_or_a_parsed_manifest_and_changes_neither():
+    bundle = EXAMPLES / "sol-7003.json"
+    run = json.loads(bundle.read_text())["run"]
+    run["spec"]["timing"]["latencyNs"]["mean"] = f"{run['spec']['timing']['latencyNs']['mean']} ns"
+    before = json.dumps(run)
+    assert kiledger.digest(bundle) == kiledger.digest(run) == PAGES["sol-7003"]
+    assert json.dumps(run) == before
+
+
+def test_audit_gives_the_summary_or_names_the_event_at_fault(tmp_path):
+    summary = kiledger.audit(FROZEN / "export.jsonl", EXPECTED["logKey"], against=FROZEN / "receipt.json")
+    assert summary.state_digest == EXPECTED["stateDigest"]
+    cut = tmp_path / "cut.jsonl"
+    cut.write_text("".join((FROZEN / "export.jsonl").read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(kiledger.Tampering) as fault:
+        kiledger.audit(cut, EXPECTED["logKey"])
+    assert (fault.value.code, fault.value.where) == ("TRUNCATED", f"{cut}: event 44")
