@@ -1,15 +1,13 @@
 """JSON logs on standard error. They hold no body, no query string and no error detail that quotes either."""
 
-import asyncio
 import logging
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import structlog
-
-_LINES_A_WRITE = 12  # within the 4 KiB that a pipe takes in one piece
 
 log = structlog.get_logger()
 
@@ -25,35 +23,15 @@ class Forwarder(logging.Handler):
         log.log(record.levelno, record.getMessage(), **describe(record.exc_info[1] if record.exc_info else None))
 
 
-class _Lines:
-    """Whole lines, so that workers' lines do not interleave. Those of one turn of the event loop go out together."""
+class _StandardError:
+    """Writes whole lines, so that workers' lines do not interleave."""
 
-    def __init__(self) -> None:
-        self._pending: list[bytes] = []
-
-    def info(self, line: bytes) -> None:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            self.write(line)
-            return
-        if not self._pending:
-            loop.call_soon(self._flush)
-        self._pending.append(line)
-
-    def _flush(self) -> None:
-        lines, self._pending = self._pending, []
-        for start in range(0, len(lines), _LINES_A_WRITE):
-            self.write(b"".join(lines[start : start + _LINES_A_WRITE]))
-
-    def write(self, data: bytes) -> None:
-        try:
-            sys.stderr.buffer.write(data)
+    def write(self, line: bytes) -> None:
+        with suppress(OSError, ValueError):  # a full disk or a closed pipe must not fail the request
+            sys.stderr.buffer.write(line)
             sys.stderr.buffer.flush()
-        except (OSError, ValueError):  # a full disk or a closed pipe must not fail the request
-            return
 
-    debug = warning = error = critical = write
+    debug = info = warning = error = critical = write
 
 
 def configure_logging(level: int = logging.INFO) -> None:
@@ -65,7 +43,7 @@ def configure_logging(level: int = logging.INFO) -> None:
             lambda logger, level, event: encode(event) + b"\n",
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda: _Lines(),
+        logger_factory=_StandardError,
         cache_logger_on_first_use=True,
     )
 

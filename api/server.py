@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, Final
@@ -60,24 +59,15 @@ def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers
         log_level=LogLevels.warning,
         log_dictconfig=STDLIB_LOGGING,
     )
-    server.serve(target_loader=partial(_load_scheduled, load_app), wrap_loader=False)
-
-
-def _load_scheduled(load_app: Callable[[], Any]) -> Any:
-    """Set how a worker's threads take turns, before it starts them."""
-    # The writer holds the head lock. By default it could wait 5 ms for the GIL after every statement.
-    sys.setswitchinterval(0.0002)
-    # A woken thread then leaves the core to the one that woke it, which still holds the GIL.
-    with suppress(OSError):
-        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    return load_app()
+    server.serve(target_loader=load_app, wrap_loader=False)
 
 
 def _load_worker(settings: Settings) -> Any:
     from api.app import create_app
 
     exit_with_parent()
+    # The writer holds the head lock. By default it could wait 5 ms for the GIL after every statement.
+    sys.setswitchinterval(0.0002)
     configure_logging()
     app = create_app(settings)
     # Collections then skip what was made at start-up, and do not walk each batch's parsed JSON again and again.

@@ -31,7 +31,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     **_moved("ledger.harness", "kiledger.harness", "samples sources traces"),
     **_moved("projections", "projections.verify", "checking event_index replay"),
     **_moved("projections.store", "projections.node", "loading rebuild setup"),
-    **_moved("projections.store", "projections.queries", "browsing cohorts dossiers histories runs"),
+    **_moved("projections.store", "projections.queries", "browsing cohorts dossiers histories"),
     "api.intake": ["api.worker.bodies", "api.worker.batches", "api.worker.addresses"],
     "api.runner": [],
     "ledger.events.authority": [
@@ -57,6 +57,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
         "Home=projections.node.folder:DataFolder",
     ],
     "projections.store.reading": ["projections.queries.reader", "Reading=projections.queries.reader:LedgerReader"],
+    "projections.store.runs": ["projections.queries.runs", "projections.queries.search"],
     "projections.store.records": ["projections.queries.lookups"],
 }
 

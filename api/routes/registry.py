@@ -16,7 +16,7 @@ from ledger.shapes import convert
 from ledger.strict_json import parse_json
 from ledger.times import format_time
 from projections import views
-from projections.queries import histories, lookups, runs
+from projections.queries import histories, lookups, search
 from projections.queries.reader import LedgerReader, digest_prefix
 from projections.views import Page
 from projections.wire import LogSize, ManifestQuery
@@ -44,7 +44,7 @@ async def get_size_at(
 
 @get("/v1/totals", operation_id="getTotals", summary="Runs by level, source and hardware")
 async def get_totals(request: AnyRequest, at: At = None) -> views.Totals:
-    return await service_of(request).read(runs.totals, at)
+    return await service_of(request).read(search.totals, at)
 
 
 @get("/v1/manifests/{digest:str}", operation_id="getManifest", summary="A manifest, normalised")

@@ -12,7 +12,7 @@ from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.tlog.checkpoint import open_checkpoint
 from projections import views
-from projections.queries import cohorts, histories, runs
+from projections.queries import cohorts, histories, runs, search
 from projections.queries.dossiers import dossier_chunks
 from projections.queries.reader import LedgerReader, digest_prefix
 from projections.rules.evidence import Level
@@ -33,8 +33,8 @@ async def list_runs(
     at: At = None,
 ) -> Page[views.RunView]:
     """`q` names a cohort, or its words each start a word of the title, name, source, hardware or an id."""
-    service, wanted = service_of(request), runs.RunFilter(q, source, external_id, level, hardware, cohort)
-    return await service.read(lambda reader: runs.run_page(reader, wanted, limit, cursor), at)
+    service, wanted = service_of(request), search.RunFilter(q, source, external_id, level, hardware, cohort)
+    return await service.read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")

@@ -1,5 +1,6 @@
-"""Connections and transactions. Every driver error leaves here as `Unavailable` or as our own bug."""
+"""Connections and transactions. Every driver error leaves here as an outage, as damage, or as our own bug."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,8 +9,9 @@ from typing import Any, Final, Self
 
 import sqlalchemy as sa
 
-from ledger.errors import Unavailable, Unreadable
-from ledger.store.sql import Query, Session
+from ledger.errors import Tampering, Unavailable, Unreadable
+from ledger.store.schema import metadata
+from ledger.store.sql import Session
 
 LOCK_WAIT_S: Final = 10
 _SCRUB_WAIT_MS: Final = 100
@@ -46,10 +48,8 @@ _POSTGRES_WRITE: Final = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{idle_s}s'"
 )
 
-_TABLE_NAMES: Final = {
-    True: Query(sa.text("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")),
-    False: Query(sa.text("SELECT name FROM sqlite_master WHERE type = 'table'")),
-}
+_MISSING_TABLE: Final = re.compile(r'(?:no such table: |relation ")(\w+)')
+_NO_PRIVILEGE: Final = "42501"
 
 sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
 
@@ -77,31 +77,21 @@ class Database:
             pool_use_lifo=True,
         )
         sa.event.listen(self.engine, "connect", self._configure)
-        driver: Any = self.engine.dialect.loaded_dbapi
-        self._driver_error: type[Exception] = driver.Error
-        self._our_mistakes = (driver.IntegrityError, driver.DataError)
+        self._driver: Any = self.engine.dialect.loaded_dbapi
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """No transaction. Rows are only ever added, so reads bounded by one log size agree without one."""
-        connection = None
-        try:
-            connection = self.engine.raw_connection()
-            if "session" not in connection.info:
-                connection.info["session"] = Session(connection.dbapi_connection, postgres=self.postgres)
-            yield connection.info["session"]
-        except self._our_mistakes:
-            raise
-        except (self._driver_error, sa.exc.DBAPIError, sa.exc.TimeoutError) as cause:
-            if connection is not None:
-                lost = getattr(connection.dbapi_connection, "broken", False)
+        with self._outages(), self.engine.connect() as connection:
+            session = Session(connection)
+            try:
+                yield session
+            except self._driver.Error:  # from the driver's cursor, so SQLAlchemy has not seen it
+                lost = getattr(session.connection, "broken", False)
                 connection.invalidate()
                 if lost:
                     self.engine.dispose()  # the server went away, so the idle connections are dead too
-            raise self._outage(cause) from cause
-        finally:
-            if connection is not None:
-                connection.close()
+                raise
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
@@ -120,14 +110,10 @@ class Database:
     @contextmanager
     def change_schema(self) -> Iterator[sa.Connection]:
         """A SQLAlchemy connection in a transaction that excludes other schema changes."""
-        try:
-            with self.engine.begin() as connection:  # tells Alembic that committing is not its job
-                session = Session(connection.connection.dbapi_connection, postgres=self.postgres)
-                begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else "BEGIN IMMEDIATE"
-                with _transaction(session, begin):
-                    yield connection
-        except (self._driver_error, sa.exc.DBAPIError) as cause:
-            raise self._outage(cause) from cause
+        begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else "BEGIN IMMEDIATE"
+        # `engine.begin` tells Alembic that committing is not its job.
+        with self._outages(), self.engine.begin() as connection, _transaction(Session(connection), begin):
+            yield connection
 
     def scrub(self) -> bool:
         """Drop the old pages that SQLite's write-ahead log holds. False if a reader still needs them."""
@@ -142,8 +128,8 @@ class Database:
         return not busy
 
     def table_names(self) -> set[str]:
-        with self.read() as session:
-            return {name for (name,) in session.rows(_TABLE_NAMES[self.postgres])}
+        with self._outages():
+            return set(sa.inspect(self.engine).get_table_names())
 
     def close(self) -> None:
         self.engine.dispose()
@@ -158,9 +144,28 @@ class Database:
         for setting in _POSTGRES_SETTINGS if self.postgres else [f"PRAGMA {each}" for each in _SQLITE_SETTINGS]:
             connection.execute(setting)
 
-    def _outage(self, cause: BaseException) -> Unavailable:
-        reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
-        return Unavailable("DATABASE_UNAVAILABLE", f"database {self.name}", reason)
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._driver.Error, sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            cause = getattr(error, "orig", error)
+            where, reason = f"database {self.name}", str(cause).strip().partition("\n")[0]
+            if (missing := _MISSING_TABLE.match(reason)) and missing[1] in metadata.tables:
+                why = f"has lost the table {missing[1]}; `kiledger rebuild` makes a projection's table again"
+                raise Tampering("PROJECTION_DAMAGED", "database", why) from error
+            if self._is_our_mistake(cause):
+                raise
+            raise Unavailable("DATABASE_UNAVAILABLE", where, reason) from error
+
+    def _is_our_mistake(self, cause: Exception) -> bool:
+        """Whether the statement is at fault, so that trying again cannot help."""
+        if getattr(cause, "sqlstate", None) == _NO_PRIVILEGE:
+            return False
+        # SQLite files bad SQL under OperationalError, beside full disks and locks.
+        is_bad_sql = getattr(cause, "sqlite_errorname", None) == "SQLITE_ERROR"
+        driver = self._driver
+        return is_bad_sql or isinstance(cause, driver.ProgrammingError | driver.IntegrityError | driver.DataError)
 
 
 @contextmanager

@@ -35,7 +35,6 @@ _ENTRY_RANGE = Query(sa.select(_e.leaf, _e.payload).where(_in_range).order_by(_e
 _ENTRIES = Query(sa.select(_e.log_index, _e.leaf, _e.payload).where(among(_e.log_index, "indexes")))
 _LEAVES = Query(sa.select(_e.log_index, _e.leaf).where(among(_e.log_index, "indexes")))
 _LEAVES_BY_ID = Query(sa.select(_e.id, _e.log_index, _e.leaf).where(among(_e.id, "ids")))
-_BY_ID_PREFIX = Query(sa.select(_e.id, _e.log_index).where(has_prefix(_e.id, "prefix")).limit(2))
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -120,7 +119,7 @@ class Log:
 
     def ids_starting(self, prefix: str) -> list[tuple[str, int]]:
         """Up to two event ids with their indexes: enough to tell a unique prefix from an ambiguous one."""
-        return self.session.rows(_BY_ID_PREFIX, prefix=prefix)
+        return self.session.select(sa.select(_e.id, _e.log_index).where(has_prefix(_e.id, prefix)).limit(2))
 
     def receipt(self, index: int, leaf: bytes, head: Head) -> Receipt:
         proof = merkle.prove_inclusion(index, head.size, self.nodes)

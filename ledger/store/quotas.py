@@ -13,7 +13,6 @@ from ledger.store.sql import Query, Session, among
 
 _DAY_S: Final = 24 * 3600
 _LOAD = Query(sa.select(quotas).where(among(quotas.c.bucket, "buckets")))
-_PRUNE = Query(sa.delete(quotas).where(quotas.c.resets_at <= sa.bindparam("now")))
 
 
 class RateLimits(msgspec.Struct, frozen=True):
@@ -52,4 +51,4 @@ class Quotas:
 
 
 def prune(session: Session, now_s: int) -> None:
-    session.run(_PRUNE, now=now_s)
+    session.execute(sa.delete(quotas).where(quotas.c.resets_at <= now_s))

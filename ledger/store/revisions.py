@@ -7,16 +7,15 @@ import sqlalchemy as sa
 import migrations
 from ledger.errors import NeedsUpgrade, Unreadable
 from ledger.store.database import Database
-from ledger.store.sql import Query
 
-_REVISION = Query(sa.select(sa.column("version_num")).select_from(sa.table("alembic_version")))
+_REVISION = sa.select(sa.column("version_num", sa.Text)).select_from(sa.table("alembic_version"))
 
 
 def schema_revision(database: Database) -> str | None:
     if "alembic_version" not in database.table_names():
         return None
     with database.read() as session:
-        row = session.first(_REVISION)
+        row = next(iter(session.select(_REVISION)), None)
     if row and row[0] > migrations.REVISION:
         why = f"has schema revision {row[0]}, newer than this version's {migrations.REVISION}; upgrade kiledger"
         raise NeedsUpgrade("UPGRADE_REQUIRED", f"database {database.name}", why)

@@ -1,12 +1,13 @@
-"""Statements written once in SQLAlchemy Core, compiled once per database, and run on the driver's cursor.
+"""A connection, with two ways of running the statements that are written in SQLAlchemy Core.
 
-Executing through SQLAlchemy costs more than a typical query here does, which is why this thin layer exists.
+`select`, `stream` and `execute` are plain SQLAlchemy. Appends, run views, ranks and proofs cannot afford that, since
+it costs more than their queries do. They compile a `Query` once; `rows`, `run` and `insert` use the raw cursor.
 """
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from itertools import chain, count
+from itertools import chain
 from typing import Any, Final
 
 import msgspec
@@ -27,7 +28,6 @@ _STREAM_ROWS: Final = 256
 _SORT_KIB: Final = 4096
 _INSERT_ROWS: Final = 128
 _POSTGRES_TYPES: Final = {int: "int8", str: "text", bytes: "bytea", bool: "bool", float: "float8"}
-_cursor_numbers = count()
 
 
 class _Among(FunctionElement[bool]):
@@ -52,6 +52,11 @@ def among(column: sa.ColumnElement[Any], name: str) -> sa.ColumnElement[bool]:
     return _Among(column, sa.bindparam(name, type_=sa.types.NullType()))
 
 
+def is_among(column: sa.ColumnElement[int], indexes: Collection[int]) -> sa.ColumnElement[bool]:
+    """For plain statements. The numbers are spelt out, since a cohort can have more than a statement may bind."""
+    return column.in_(sa.bindparam(None, list(indexes), expanding=True, literal_execute=True))
+
+
 class _EachOf(FunctionElement[str]):
     inherit_cache = True
     name = "wanted"
@@ -72,10 +77,9 @@ def each_of(name: str) -> sa.TableValuedAlias:
     return _EachOf(sa.bindparam(name, type_=sa.types.NullType())).table_valued("value")
 
 
-def has_prefix(column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
+def has_prefix(column: sa.ColumnElement[str], prefix: str) -> sa.ColumnElement[bool]:
     """A prefix match that uses an index on both databases."""
-    prefix = sa.bindparam(name, type_=sa.Text())
-    return sa.and_(column >= prefix, column < prefix.concat(sa.literal_column("'\U0010ffff'")))
+    return sa.and_(column >= prefix, column < prefix + "\U0010ffff")
 
 
 class Query:
@@ -95,10 +99,26 @@ class Query:
 class Session:
     """One connection, for one thread."""
 
-    def __init__(self, connection: Any, *, postgres: bool) -> None:
-        self.postgres: Final = postgres
-        self.connection: Final = connection
-        self._cursor = connection.cursor(binary=True) if postgres else connection.cursor()
+    def __init__(self, core: sa.Connection) -> None:
+        self.postgres: Final = core.dialect.name == "postgresql"
+        driver_connection: Any = core.connection.dbapi_connection
+        self.connection: Final = driver_connection
+        if "cursor" not in core.info:
+            core.info["cursor"] = self.connection.cursor(binary=True) if self.postgres else self.connection.cursor()
+        self._core, self._cursor = core, core.info["cursor"]
+
+    def select(self, statement: sa.Executable, **parameters: Any) -> list[Record]:
+        return list(map(tuple, self._core.execute(statement, parameters)))
+
+    def execute(self, statement: sa.Executable) -> None:
+        self._core.execute(statement)
+
+    def stream(self, statement: sa.Executable) -> Generator[Record, None, None]:
+        """Rows of a result too large to hold. Needs a transaction, and must be closed before that ends."""
+        with nullcontext() if self.postgres else self._small_cache():
+            result = self._core.execute(statement, execution_options={"yield_per": _STREAM_ROWS})
+        with result:
+            yield from map(tuple, result)
 
     def rows(self, query: Query, **parameters: Any) -> list[Record]:
         rows: list[Record] = self._cursor.execute(*self._bind(query, parameters)).fetchall()
@@ -117,20 +137,6 @@ class Session:
     def accepts_writes(self) -> bool:
         """False on a PostgreSQL standby."""
         return not self.postgres or self._cursor.execute("SHOW transaction_read_only").fetchone()[0] == "off"
-
-    def stream(self, query: Query, **parameters: Any) -> Generator[Record, None, None]:
-        """Rows of a result too large to hold. Needs a transaction, and must be closed before that ends."""
-        if self.postgres:
-            cursor = self.connection.cursor(f"stream_{next(_cursor_numbers)}", binary=True)
-        else:
-            cursor = self.connection.cursor()
-        try:
-            with nullcontext() if self.postgres else self._small_cache():
-                cursor.execute(*self._bind(query, parameters))
-            while rows := cursor.fetchmany(_STREAM_ROWS):
-                yield from rows
-        finally:
-            cursor.close()
 
     def insert(self, table: sa.Table, rows: Sequence[Record], *, replace: bool = False) -> None:
         """Insert whole rows in as few driver calls as possible; each call gives up the GIL and waits for it."""

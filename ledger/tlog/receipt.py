@@ -36,25 +36,8 @@ def format_proof(index: int, hashes: Sequence[bytes], checkpoint: str) -> str:
 
 
 def format_proofs(indexes: range, size: int, read: merkle.NodeReader, checkpoint: str) -> list[str]:
-    """`format_proof` for neighbouring leaves. They share their upper paths, so each line is made only once."""
-    if not indexes:
-        return []
-    levels = range((size - 1).bit_length())
-    on_paths = [range(indexes[0] >> level, (indexes[-1] >> level) + 1) for level in levels]
-    siblings = {
-        (level, position): (start, min(start + (1 << level), size))
-        for level in levels
-        for position in on_paths[level]
-        if (start := (position ^ 1) << level) < size
-    }
-    lines = {
-        node: to_base64(found) + "\n"
-        for node, found in zip(siblings, merkle.hash_spans(siblings.values(), read), strict=True)
-    }
-    paths = {0: ""}
-    for level in reversed(levels):
-        paths = {position: lines.get((level, position), "") + paths[position >> 1] for position in on_paths[level]}
-    return [f"{_HEADER}\nindex {index}\n{paths[index]}\n{checkpoint}" for index in indexes]
+    paths = merkle.prove_inclusions(indexes, size, read)
+    return [format_proof(index, path, checkpoint) for index, path in zip(indexes, paths, strict=True)]
 
 
 def parse_proof(text: str) -> tuple[int, list[bytes], str]:

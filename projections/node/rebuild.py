@@ -17,7 +17,7 @@ from ledger.errors import Tampering, at_event
 from ledger.store import schema
 from ledger.store.database import Database
 from ledger.store.log import Head, Log
-from ledger.store.sql import Query, Record, Session
+from ledger.store.sql import Record, Session
 from ledger.tlog.checkpoint import open_checkpoint
 from ledger.tlog.export import Entry
 from projections.index_rows import INDEX_ROWS
@@ -33,12 +33,10 @@ from projections.verify.replay import Applied, LogReplay
 MAX_NAMED: Final = 10_000
 _FLUSH_ROWS: Final = 5000
 
-_STORED = {
-    shape: Query(sa.select(table).order_by(table.c.log_index, table.c[shape.KEY])) for shape, table in TABLES.items()
-}
+_STORED = {shape: sa.select(table).order_by(table.c.log_index, table.c[shape.KEY]) for shape, table in TABLES.items()}
 _e = schema.events.c
-_STORED_EVENTS = Query(sa.select(_e.log_index, _e.id, _e.hashes).order_by(_e.log_index))
-_COUNT_REBUILD = Query(sa.update(schema.head).values(rebuilds=schema.head.c.rebuilds + 1))
+_STORED_EVENTS = sa.select(_e.log_index, _e.id, _e.hashes).order_by(_e.log_index)
+_COUNT_REBUILD = sa.update(schema.head).values(rebuilds=schema.head.c.rebuilds + 1)
 
 Progress = Callable[[int, int], None]  # events done, and their total
 
@@ -111,11 +109,11 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
     with database.write(long=True) as session:
         head = Log(session).head(lock=True)
         for shape in missing:
-            session.run(Query(sa.schema.CreateTable(TABLES[shape])))
+            session.execute(sa.schema.CreateTable(TABLES[shape]))
             for index in TABLES[shape].indexes:
-                session.run(Query(sa.schema.CreateIndex(index)))
+                session.execute(sa.schema.CreateIndex(index))
         for shape in damaged:
-            session.run(Query(sa.delete(TABLES[shape])))  # TRUNCATE would show readers an empty table
+            session.execute(sa.delete(TABLES[shape]))  # TRUNCATE would show readers an empty table
         pending: list[Row] = []
         with closing(_replayed(session, head, replay, log_key, progress)) as replayed:
             for rows in replayed:
@@ -124,7 +122,7 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
                     insert_rows(session, pending)
                     pending.clear()
         insert_rows(session, pending)
-        session.run(_COUNT_REBUILD)
+        session.execute(_COUNT_REBUILD)
     report.size, report.root, report.state_digest = (
         replay.frontier.size,
         replay.frontier.root(),

@@ -10,7 +10,7 @@ from typing import Final, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from ledger.store.sql import Query, among
+from ledger.store.sql import Query, among, has_prefix
 from projections import views
 from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
@@ -55,16 +55,6 @@ _CARDS = Query(
     .join(t.listings, t.listings.c.log_index == _r.log_index)
     .where(among(_r.digest, "digests"))
 )
-_RUN_AT = Query(sa.select(_r.value, _r.digest).where(_rankable, _r.log_index == sa.bindparam("index")))
-_NEXT_NAMED = [
-    Query(
-        sa.select(t.cohorts.c.id, column)
-        .where(column > sa.bindparam("after"), column < sa.bindparam("before"), t.cohorts.c.log_index < t.SIZE)
-        .order_by(column)
-        .limit(1)
-    )
-    for column in (t.cohorts.c.id, t.cohorts.c.comparison_key)
-]
 
 
 def ranks_of(reader: LedgerReader, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
@@ -89,12 +79,13 @@ def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
     """By its id or its comparison key."""
     prefix = digest_prefix(name)
     ids: set[str] = set()
-    for query in _NEXT_NAMED:
-        # A cohort has many rows, so step from one distinct name to the next. `after` starts just below the prefix.
-        after = prefix[:-1] + chr(ord(prefix[-1]) - 1) + "g"
-        while len(ids) < 2 and (row := reader.session.first(query, after=after, before=prefix + "g", size=reader.size)):
-            ids.add(row[0])
-            after = row[1]
+    for column in (t.cohorts.c.id, t.cohorts.c.comparison_key):
+        # A cohort has many rows, so step from one distinct name to the next.
+        named = sa.select(t.cohorts.c.id, column).where(has_prefix(column, prefix), t.cohorts.c.log_index < t.SIZE)
+        query = first = named.order_by(column).limit(1)
+        while len(ids) < 2 and (rows := reader.select(query)):
+            ids.add(rows[0][0])
+            query = first.where(column > rows[0][1])
     cohort = reader.state.cohorts[only(list(ids), "cohort", name)]
     if cohort is None:
         raise damaged(f"cohort {name}")
@@ -112,10 +103,10 @@ def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
     first_rank, start, skip = 1, (-inf, ""), 0
     if cursor:
         _, first_rank, index, skip = cursor_numbers(cursor, 4)
-        row = reader.session.first(_RUN_AT, cohort=cohort.id, index=index, size=reader.size)
-        if row is None:
+        fastest = sa.select(_r.value, _r.digest).where(_rankable, _r.log_index == index)
+        if not (rows := reader.session.select(fastest, cohort=cohort.id, size=reader.size)):
             raise bad_cursor()
-        start = row[0], row[1]
+        (start,) = rows
     # Whole ranks are read, because the order within one depends on all of its members.
     ranks: dict[int, list[str]] = {}
     count = 0

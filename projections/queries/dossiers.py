@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from keys.ed25519 import PrivateKey
 from ledger.manifests.manifest import RUN_KINDS, named_digests
-from ledger.store.sql import Query
 from ledger.times import now
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
@@ -19,20 +18,19 @@ from projections.verify.cover import sign_cover
 from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry
 
 _CHUNK_EVENTS: Final = 200
-# Event 0 is the first admin's row in `keys`.
-_BELONGING = Query(
-    sa.union(
-        sa.select(t.history.c.log_index).where(t.history.c.run == sa.bindparam("run"), t.history.c.log_index < t.SIZE),
-        sa.select(t.keys.c.log_index).where(t.keys.c.role > "", t.keys.c.log_index < t.SIZE),
-    )
-)
 
 
 def dossier_chunks(reader: LedgerReader, name: str, checkpoint: Checkpoint, key: PrivateKey) -> Iterator[bytes]:
     """The dossier's JSON in pieces, since a busy run's is large. `reader` must be in a snapshot."""
     run = reader.run(name).digest
     named = lookups.manifest_statuses(reader, named_digests(lookups.manifest(reader, run)))
-    own = reader.session.rows(_BELONGING, run=run, size=reader.size)
+    own = reader.select(
+        sa.union(
+            sa.select(t.history.c.log_index).where(t.history.c.run == run, t.history.c.log_index < t.SIZE),
+            # Event 0 is the first admin's row in `keys`.
+            sa.select(t.keys.c.log_index).where(t.keys.c.role > "", t.keys.c.log_index < t.SIZE),
+        )
+    )
     # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
     indexes = sorted({index for (index,) in own} | {status.index for status in named if status.kind not in RUN_KINDS})
     opening = {

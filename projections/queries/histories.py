@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from ledger.events import predicates as p
 from ledger.events.statement import read_predicate
-from ledger.store.sql import Query
 from ledger.tlog.leaf import Leaf, decode_leaf
 from projections import views
 from projections.queries.reader import LedgerReader, damaged, paged, start_of
@@ -21,55 +20,11 @@ _NOT_DETAILS: Final = frozenset(
 _SCAN_ROWS: Final = 500
 
 _h, _q = t.history.c, t.reruns.c
-_history = (
-    sa.select(t.history)
-    .where(_h.run == sa.bindparam("run"), _h.log_index >= t.START, _h.log_index < t.SIZE)
-    .order_by(_h.log_index)
-    .limit(t.LIMIT)
-)
-_HISTORY = Query(_history)
-_attestations = _history.where(_h.type == p.AttestationFiled.TYPE)
-_ATTESTATIONS = {False: Query(_attestations), True: Query(_attestations.where(_h.signer == sa.bindparam("signer")))}
-_reruns = (
-    sa.select(t.reruns)
-    .where(_q.requested_at >= t.START, t.is_in_force(t.reruns, "requested_at"))
-    .order_by(_q.requested_at)
-    .limit(t.LIMIT)
-)
-_RERUNS = {
-    (by_runner, unanswered): Query(
-        _reruns.where(*[_q.runner == sa.bindparam("runner")] * by_runner, *[_q.completed_at.is_(None)] * unanswered)
-    )
-    for by_runner in (False, True)
-    for unanswered in (False, True)
-}
-_outcome = (
-    sa.select(t.marks.c.mark)
-    .where(t.marks.c.target == t.reports.c.log_index, t.marks.c.log_index < t.SIZE, t.marks.c.mark != "redacted")
-    .scalar_subquery()
-)
-_report_state = sa.func.coalesce(_outcome, "open")
-_reports = (
-    sa.select(t.reports.c.log_index, _report_state)
-    .where(t.reports.c.log_index >= t.START, t.reports.c.log_index < t.SIZE)
-    .order_by(t.reports.c.log_index)
-    .limit(t.LIMIT)
-)
-_REPORTS = {
-    (by_state, by_run): Query(
-        _reports.where(
-            *[_report_state == sa.bindparam("state")] * by_state, *[t.reports.c.run == sa.bindparam("run")] * by_run
-        )
-    )
-    for by_state in (False, True)
-    for by_run in (False, True)
-}
 
 
 def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.HistoryItem]:
-    found = reader.session.rows(
-        _HISTORY, run=reader.run(name).digest, start=start_of(cursor), limit=limit + 1, size=reader.size
-    )
+    query = sa.select(t.history).where(_h.run == reader.run(name).digest)
+    found = reader.select_page(query, _h.log_index, limit, start_of(cursor))
     rows = {record[0]: HistoryRow(*record) for record in found}
     reader.state.keys.prefetch(row.signer for row in rows.values())
 
@@ -97,8 +52,10 @@ def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None
 def attestation_page(
     reader: LedgerReader, name: str, limit: int, cursor: str | None, *, signer: str | None = None
 ) -> views.Page[views.AttestationView]:
-    query, run = _ATTESTATIONS[signer is not None], reader.run(name).digest
-    rows = reader.session.rows(query, run=run, signer=signer, start=start_of(cursor), limit=limit + 1, size=reader.size)
+    query = sa.select(_h.log_index).where(_h.run == reader.run(name).digest, _h.type == p.AttestationFiled.TYPE)
+    if signer is not None:
+        query = query.where(_h.signer == signer)
+    rows = reader.select_page(query, _h.log_index, limit, start_of(cursor))
     reader.state.marks.prefetch(row[0] for row in rows)
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.AttestationView:
@@ -111,10 +68,17 @@ def attestation_page(
 def report_page(
     reader: LedgerReader, limit: int, cursor: str | None, *, state: str | None = None, run: str | None = None
 ) -> views.Page[views.ReportView]:
-    query, digest = _REPORTS[state is not None, run is not None], run and reader.run(run).digest
-    states = dict(
-        reader.session.rows(query, state=state, run=digest, start=start_of(cursor), limit=limit + 1, size=reader.size)
+    report, mark = t.reports.c, t.marks.c
+    outcome = sa.select(mark.mark).where(
+        mark.target == report.log_index, mark.log_index < t.SIZE, mark.mark != "redacted"
     )
+    report_state = sa.func.coalesce(outcome.scalar_subquery(), "open")
+    query = sa.select(report.log_index, report_state)
+    if state is not None:
+        query = query.where(report_state == state)
+    if run is not None:
+        query = query.where(report.run == reader.run(run).digest)
+    states = dict(reader.select_page(query, report.log_index, limit, start_of(cursor)))
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.ReportView:
         return msgspec.convert(
@@ -136,15 +100,16 @@ def run_rerun_page(reader: LedgerReader, name: str, limit: int, cursor: str | No
 def rerun_page(
     reader: LedgerReader, limit: int, cursor: str | None, *, runner: str | None = None, state: str | None = None
 ) -> views.Page[views.RerunView]:
-    query, start = _RERUNS[runner is not None, state in ("open", "expired")], start_of(cursor)
+    query, start = sa.select(t.reruns).where(t.is_in_force(t.reruns, "requested_at")), start_of(cursor)
+    if runner is not None:
+        query = query.where(_q.runner == runner)
+    if state in ("open", "expired"):
+        query = query.where(_q.completed_at.is_(None))
     matching: dict[int, RerunRow] = {}
     while len(matching) <= limit:  # expiry is a rule, so it is applied here and not in SQL
-        rows = [
-            RerunRow(*row)
-            for row in reader.session.rows(query, runner=runner, start=start, limit=_SCAN_ROWS, size=reader.size)
-        ]
+        rows = [RerunRow(*row) for row in reader.select_page(query, _q.requested_at, _SCAN_ROWS, start)]
         matching |= {row.requested_at: row for row in rows if state in (None, views.rerun_state(row, reader.moment))}
-        if len(rows) < _SCAN_ROWS:
+        if len(rows) <= _SCAN_ROWS:
             break
         start = rows[-1].requested_at + 1
 

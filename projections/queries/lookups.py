@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from ledger.events.predicates import ManifestIngested
 from ledger.events.statement import read_predicate
 from ledger.manifests.manifest import Manifest, parse_manifest
-from ledger.store.sql import Query, has_prefix
+from ledger.store.sql import has_prefix
 from ledger.tlog.export import Entry
 from ledger.tlog.leaf import decode_leaf
 from projections import views
@@ -18,20 +18,7 @@ from projections.store import tables as t
 from projections.store.projector import stored_state
 
 _k = t.keys.c
-_keys = sa.select(t.keys).where(t.is_in_force(t.keys, "id"))
-_GRANTED = Query(_keys.where(_k.role > "", _k.granted_at >= t.START).order_by(_k.granted_at).limit(t.LIMIT))
-_KEY_BY_PREFIX = Query(_keys.where(has_prefix(_k.id, "prefix")).limit(2))
-_ACTS = Query(
-    sa.select(t.acts.c.log_index)
-    .where(t.acts.c.signer == sa.bindparam("signer"), t.acts.c.log_index >= t.START, t.acts.c.log_index < t.SIZE)
-    .order_by(t.acts.c.log_index)
-    .limit(t.LIMIT)
-)
-_VOIDED_RUNS = Query(
-    sa.select(t.reruns.c.run).where(
-        t.reruns.c.runner == sa.bindparam("runner"), t.reruns.c.log_index == sa.bindparam("index")
-    )
-)
+_KEYS = sa.select(t.keys).where(t.is_in_force(t.keys, "id"))
 
 
 def event_view(entry: Entry) -> views.EventView:
@@ -70,29 +57,29 @@ def manifest_statuses(reader: LedgerReader, digests: Sequence[str]) -> list[view
 
 
 def key_page(reader: LedgerReader, limit: int, cursor: str | None) -> views.Page[views.KeyView]:
-    records = reader.session.rows(_GRANTED, start=start_of(cursor), limit=limit + 1, size=reader.size)
+    records = reader.select_page(_KEYS.where(_k.role > ""), _k.granted_at, limit, start_of(cursor))
     keys = {row.granted_at or 0: views.key_view(row) for row in (KeyRow(*record) for record in records)}
     return paged(list(keys), limit, lambda indexes: [keys[index] for index in indexes])
 
 
 def key(reader: LedgerReader, name: str) -> views.KeyView:
     """A key that was granted or revoked."""
-    records = reader.session.rows(_KEY_BY_PREFIX, prefix=digest_prefix(name), size=reader.size)
+    records = reader.select(_KEYS.where(has_prefix(_k.id, digest_prefix(name))).limit(2))
     return views.key_view(KeyRow(*only(records, "key", name)))
 
 
 def act_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.EventView]:
     """The events in which a key used a maintainer's or an admin's authority."""
-    rows = reader.session.rows(
-        _ACTS, signer=key(reader, name).id, start=start_of(cursor), limit=limit + 1, size=reader.size
-    )
+    acts = sa.select(t.acts.c.log_index).where(t.acts.c.signer == key(reader, name).id)
+    rows = reader.select_page(acts, t.acts.c.log_index, limit, start_of(cursor))
     return paged([index for (index,) in rows], limit, lambda indexes: events_at(reader, indexes))
 
 
 def level_changes(reader: LedgerReader, index: int) -> list[views.LevelChange]:
     """The levels that one event changed."""
     subject = reader.log.leaves([index])[index].subject
-    runs = sorted({subject, *(run for (run,) in reader.session.rows(_VOIDED_RUNS, runner=subject, index=index))})
+    voided = sa.select(t.reruns.c.run).where(t.reruns.c.runner == subject, t.reruns.c.log_index == index)
+    runs = sorted({subject, *(run for (run,) in reader.select(voided))})
     before, after = (stored_state(reader.session, reader.state.log_key, size).latest for size in (index, index + 1))
     before.prefetch(runs)
     after.prefetch(runs)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import sqlalchemy as sa
 
 from ledger.errors import Conflict, Invalid, NotFound, Tampering
 from ledger.store.log import Log
-from ledger.store.sql import Query, Session, has_prefix
+from ledger.store.sql import Record, Session, has_prefix
 from ledger.times import now
 from projections.queries.indexer import storable
 from projections.queries.rank_cache import RankCache
@@ -24,14 +24,6 @@ T = TypeVar("T")
 
 _DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})")
 _FULL_LENGTH: Final = len("sha256:") + 64
-_MANIFEST_BY_PREFIX = Query(
-    sa.select(t.manifests.c.digest, t.manifests.c.log_index)
-    .where(has_prefix(t.manifests.c.digest, "prefix"), t.manifests.c.log_index < t.SIZE)
-    .limit(2)
-)
-_RUN_BY_PREFIX = Query(
-    sa.select(t.runs.c.digest).where(has_prefix(t.runs.c.digest, "prefix"), t.runs.c.log_index < t.SIZE).limit(2)
-)
 
 
 class LedgerReader:
@@ -54,12 +46,20 @@ class LedgerReader:
         """Now, or for a read of the past the time of its last event, so that the answer never changes."""
         return datetime.fromisoformat(self.log.recorded_at(self.size - 1)) if self._past else now()
 
+    def select(self, query: sa.Executable) -> list[Record]:
+        """The query may use `tables.SIZE`."""
+        return self.session.select(query, size=self.size)
+
+    def select_page(self, query: sa.Select[Any], index: sa.Column[int], limit: int, start: int) -> list[Record]:
+        """Up to `limit + 1` rows in the order of a log index, from `start` on."""
+        return self.select(query.where(index >= start, index < t.SIZE).order_by(index).limit(limit + 1))
+
     def run_digest(self, name: str) -> str:
         """Complete a digest's prefix. A whole digest is returned unchecked."""
         prefix = digest_prefix(name)
         if len(prefix) == _FULL_LENGTH:
             return prefix
-        return str(only(self.session.rows(_RUN_BY_PREFIX, prefix=prefix, size=self.size), "run", name)[0])
+        return str(only(self._starting(t.runs, prefix), "run", name)[0])
 
     def run(self, name: str) -> RunRow:
         run = self.state.runs[self.run_digest(name)]
@@ -80,7 +80,7 @@ class LedgerReader:
         return key.role if key and key.role and held else "community"
 
     def manifest_index(self, name: str) -> int:
-        rows = self.session.rows(_MANIFEST_BY_PREFIX, prefix=digest_prefix(name), size=self.size)
+        rows = self._starting(t.manifests, digest_prefix(name))
         return int(only(rows, "manifest", name)[1])
 
     def event_index(self, name: str) -> int:
@@ -92,6 +92,11 @@ class LedgerReader:
 
     def unknown_run(self, name: str) -> NotFound:
         return NotFound("UNKNOWN_RUN", name, f"is no run in this ledger{f' at size {self.size}' * self._past}")
+
+    def _starting(self, table: sa.Table, prefix: str) -> list[Record]:
+        """Up to two digests with their indexes: enough to tell a unique prefix from an ambiguous one."""
+        query = sa.select(table.c.digest, table.c.log_index).where(has_prefix(table.c.digest, prefix))
+        return self.select(query.where(table.c.log_index < t.SIZE).limit(2))
 
 
 def digest_prefix(name: str) -> str:

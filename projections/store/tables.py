@@ -67,7 +67,6 @@ listings = _table(
 terms = _table(TermRow, ("term", "log_index"))
 
 SIZE: Final = sa.bindparam("size", type_=Integer)
-START: Final = sa.bindparam("start", type_=Integer)
 LIMIT: Final = sa.bindparam("limit", type_=Integer)
 # A size that no log reaches, for reads of the present under the head lock.
 PRESENT: Final = 2**62

@@ -345,7 +345,7 @@ def test_a_bad_at_is_explained(served, at):
 
 def test_the_api_keeps_problem_documents_even_for_a_browser(served):
     browser = {"Accept": "text/html,*/*"}
-    assert "Not FoundManifest" in read(served, "/nowhere", 404, headers=browser).text
+    assert "Not Found" in read(served, "/nowhere", 404, headers=browser).text
     for path, headers in (("/v1/nowhere", browser), ("/v1/runs/00000000", browser), ("/nowhere", {})):
         assert served.http.get(path, headers=headers).headers["content-type"] == "application/problem+json"
 

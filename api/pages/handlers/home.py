@@ -10,7 +10,7 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
-from projections.queries import runs
+from projections.queries import search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 
@@ -29,13 +29,15 @@ async def home_page(
     cursor: Cursor = None,
     at: At = None,
 ) -> Html:
-    wanted = runs.RunFilter(q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort)
+    wanted = search.RunFilter(
+        q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort
+    )
     searching = any((q, source, level, hardware, cohort))
     opening = not (searching or cursor)
 
     def gather(reader: LedgerReader, _: Site) -> Context:
-        found = runs.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
-        totals = runs.totals(reader)
+        found = search.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
+        totals = search.totals(reader)
         recent = event_list(reader, _RECENT_EVENTS if opening else 0)
         return {
             **recent,

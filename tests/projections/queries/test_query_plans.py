@@ -3,7 +3,7 @@
 import pytest
 
 from projections.node.node import Node
-from projections.queries import cohorts, runs
+from projections.queries import cohorts, runs, search
 from testbed.ledgers import Workshop
 from tests.support.databases import new_database
 
@@ -13,8 +13,8 @@ ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tab
 READS = {
     "one view": lambda reading, names: runs.run_view(reading, names[0]),
     "a group of views": lambda reading, names: runs.run_views(reading, names[::125]),
-    "a page of runs": lambda reading, _: runs.run_page(reading, runs.RunFilter(), 32, None),
-    "a search": lambda reading, _: runs.run_page(reading, runs.RunFilter(q="op0x77n"), 32, None),
+    "a page of runs": lambda reading, _: search.run_page(reading, search.RunFilter(), 32, None),
+    "a search": lambda reading, _: search.run_page(reading, search.RunFilter(q="op0x77n"), 32, None),
     "a cohort": lambda reading, names: cohorts.cohort_page(
         reading, runs.run_view(reading, names[0]).cohort.id, 32, None
     ),
