@@ -55,7 +55,7 @@ class Server:
             cwd=tempfile.gettempdir(),
         )
         deadline = time.monotonic() + 60
-        with httpx.Client(verify=False) as http:
+        with httpx.Client() as http:
             while self.process.poll() is None and time.monotonic() < deadline:
                 with suppress(httpx.TransportError):
                     http.get(f"{self.url}/healthz")

@@ -223,10 +223,10 @@ def test_metrics_add_up_over_workers(sqlite_desk):
     run = sqlite_desk.run()
     with Server(sqlite_desk.home.folder, None, "--workers", "3") as server:
         for _ in range(30):  # a new connection each time, so that they spread
-            httpx.post(f"{server.url}/v1/events", content=encoded(sqlite_desk.sign(NOTE, run)), verify=False)
+            httpx.post(f"{server.url}/v1/events", content=encoded(sqlite_desk.sign(NOTE, run)))
         httpx.post(f"{server.url}/v1/events", content=b"{")
         for _ in range(5):
-            lines = httpx.get(f"{server.url}/metrics", verify=False).text.splitlines()
+            lines = httpx.get(f"{server.url}/metrics").text.splitlines()
             assert 'kiledger_events_appended_total{type="attestation.filed"} 30.0' in lines
             assert 'kiledger_http_requests_total{method="POST",route="/v1/events",status="201"} 30.0' in lines
             assert 'kiledger_events_refused_total{code="MALFORMED_JSON"} 1.0' in lines
