@@ -2,14 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PORT ?= 8000
+# Each file runs in one process, and files start in the order that tests/conftest.py gives them.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test lint bench
+.PHONY: run test test-fast lint bench
 
 run: $(VENV)/.installed
 	$(BIN)/kiledger serve --demo --data .demo --port $(PORT)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# Needs no PostgreSQL, browser or network.
+test-fast: $(VENV)/.installed-dev
+	$(PYTEST) --ignore tests/end_to_end -m 'not postgresql and not slow' $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

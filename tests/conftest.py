@@ -22,6 +22,16 @@ for name in [name for name in os.environ if name.startswith("KILEDGER_") and not
     del os.environ[name]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "postgresql: needs PostgreSQL, so `make test-fast` leaves it out")
+    config.addinivalue_line("markers", "slow: takes several seconds by itself, so `make test-fast` leaves it out")
+
+
+def pytest_collection_modifyitems(items):
+    """The end-to-end files go first, so that short ones are left to even out the processes at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

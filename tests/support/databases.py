@@ -2,9 +2,11 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from testbed import postgres
 
-DATABASES = ["sqlite", "postgresql"]
+DATABASES = ["sqlite", pytest.param("postgresql", marks=pytest.mark.postgresql)]
 
 
 @contextmanager

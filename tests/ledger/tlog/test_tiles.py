@@ -72,6 +72,7 @@ def test_paths():
     assert [tile.path for tile in tiles.tiles_of(256)] == ["tile/entries/000", "tile/0/000", "tile/1/000.p/1"]
 
 
+@pytest.mark.slow
 def test_full_tiles_upper_levels_and_x_segments(tmp_path):
     log, size = SmallLog(), 256_300
     log.add(b"%d" % number for number in range(size))

@@ -7,6 +7,8 @@ from projections.queries import cohorts, runs, search
 from testbed.ledgers import Workshop
 from tests.support.databases import new_database
 
+pytestmark = pytest.mark.postgresql
+
 RUNS = 4000
 ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
 
