@@ -1,0 +1,29 @@
+"""A log with some of everything in it."""
+
+from keys.ed25519 import PrivateKey
+from ledger.events import predicates as p
+from tests.support import manifests as m
+
+
+def fill(desk):
+    """Every event type that can be in a v1 log, every level and every verdict. All of it is fictional."""
+    waiting = desk.run(1003, interval=(990, 1010))
+    desk.ingest(m.WORKLOAD), desk.ingest(m.IMPLEMENTATION)
+    best, disputed = desk.run(1000, interval=(995, 1005), evidence=m.LOGS), desk.run(1500, evidence=m.LOGS)
+    old, retracted = desk.run(900), desk.run(800)
+    runs = [waiting, best, disputed, old, retracted, desk.run(None, status="timeout"), desk.ingest(m.serving_run())]
+    runs.append(desk.run(None, measurements=m.measured(1.25e-7), sourceNative={"source": "board", "externalId": "7"}))
+    north, south, stolen = desk.runner(), desk.runner("south", "s1"), desk.runner("west", "w1")
+    desk.rerun(best, north, samples=[999, 1000, 1001.5]), desk.rerun(best, south, 1020), desk.rerun(waiting, north)
+    desk.rerun(disputed, north, 3000), desk.rerun(disputed, south, status="runtime_error")
+    desk.rerun(old, north, status="incomplete_evidence"), desk.rerun(old, stolen, 900), desk.request(waiting, south)
+    desk.revoke(stolen, 0)
+    author = PrivateKey.generate()
+    receipt, withdrawn = desk.attest(best, body="Même résultat ✓", observed_ns=1001), desk.attest(best, author)
+    desk.send(p.AttestationWithdrawn(event=withdrawn.event), best, author), desk.revoke(author, by=author)
+    desk.redact(best, desk.attest(best).event)
+    desk.send(p.ReportResolved(event=desk.report(best).event, outcome="dismissed"), best)
+    desk.send(p.SourceChecked(snapshot_digest=m.fake_digest("file"), outcome="matches"), best)
+    desk.retract(retracted), desk.retract(waiting), desk.send(p.RunReinstated(reason="sound"), waiting)
+    desk.send(p.RunSuperseded(by=best, reason="newer"), old)
+    return runs, best, receipt
