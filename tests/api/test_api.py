@@ -118,9 +118,12 @@ def test_malformed_and_badly_signed_envelopes(served, run):
         (signed(document | {"subject": document["subject"] * 2}), "MALFORMED_STATEMENT"),
     ):
         assert_refused(served, body, 400, code)
+    for honest in (good, signed(document)):
+        assert served.http.post("/v1/events", json=honest).status_code == 201
 
 
 def test_invalid_predicates_are_refused_by_field(served, run):
+    assert served.http.post("/v1/events", json=signed(statement(served, run))).status_code == 201
     for members, code in (
         ({"origin": "another.example"}, "WRONG_ORIGIN"),
         ({"level": "verified"}, "UNKNOWN_FIELD"),
@@ -149,16 +152,21 @@ def test_each_kind_of_refusal_has_its_status(served, run):
 
 
 def test_strangers_cannot_store_what_cannot_be_erased(served, run):
-    withdrawal = p.AttestationWithdrawn(event=served.attest(run, KEY).event)
-    for document in (statement(served, run, withdrawal), statement(served, KEY.id, p.KeyRevoked(reason="retired"))):
+    key = PrivateKey.generate()
+    withdrawal = p.AttestationWithdrawn(event=served.attest(run, key).event)
+    for document in (
+        statement(served, run, withdrawal, key),
+        statement(served, key.id, p.KeyRevoked(reason="retired"), key),
+    ):
         subject = document["subject"][0]
         for extra in (
             {"x": "text"},
             {"subject": [subject | {"name": "text"}]},
             {"subject": [{"digest": subject["digest"] | {"md5": "text"}}]},
         ):
-            assert_refused(served, signed(document | extra), 422, "UNKNOWN_FIELD")
-        assert_refused(served, signed(document) | {"x": "text"}, 422, "UNKNOWN_FIELD")
+            assert_refused(served, signed(document | extra, key), 422, "UNKNOWN_FIELD")
+        assert_refused(served, signed(document, key) | {"x": "text"}, 422, "UNKNOWN_FIELD")
+        assert served.http.post("/v1/events", json=signed(document, key)).status_code == 201
 
 
 def test_one_bad_event_spoils_no_neighbour(served, run):
@@ -228,6 +236,7 @@ def test_names_and_parameters(served, run):
 def test_openapi_describes_every_body(served):
     described = served.http.get("/openapi.json")
     document = described.json()
+    assert {"/v1/events", "/v1/runs"} <= document["paths"].keys()
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             assert (method == "post") == ("requestBody" in operation), path

@@ -121,7 +121,7 @@ def test_the_permalink_keeps_showing_the_run_as_it_stood(served):
     then, now = read(served, permalink), page_of(served, run).text
     assert "Why it is reported" in then.text and "Rank 1" in then.text and "Said afterwards" not in then.text
     assert then.block("bibtex").split("urldate")[0] == before.block("bibtex").split("urldate")[0]
-    assert all(f"at={size}" in link for link in then.values("href") if link.startswith("/cohorts"))
+    assert {f"at={size}" in link for link in then.values("href") if link.startswith("/cohorts")} == {True}
     assert "Why it is verified" in now and "Retracted." in now and "evidence verified, retracted at log size" in now
 
 
@@ -316,6 +316,7 @@ def test_the_command_that_a_form_gives_files_the_same_note(served, tmp_path, mon
 
 def test_the_reference_lists_every_operation_and_links_only_to_what_it_defines(served):
     page, described = read(served, "/docs"), served.http.get("/openapi.json").json()
+    assert "/v1/events" in described["paths"] and any(link[0] == "#" for link in page.values("href"))
     assert all(f"{method.upper()} {path}" in page.text for path, each in described["paths"].items() for method in each)
     assert {link[1:] for link in page.values("href") if link[0] == "#"} <= set(page.values("id"))
     assert not [path for path in described["paths"] if path.startswith(("/runs", "/static", "/docs"))]

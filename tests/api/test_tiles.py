@@ -14,7 +14,9 @@ def test_the_server_and_the_published_folder_agree(served, tmp_path):
     assert [
         kiledger("publish", tmp_path / "site", "--url", served.url, "--json").json["written"] for _ in range(2)
     ] == [5, 0]
-    for path, content in files(tmp_path / "site").items():
+    published = files(tmp_path / "site")
+    assert {"checkpoint", "tile/0/000", "tile/entries/000"} <= published.keys()
+    for path, content in published.items():
         response = served.http.get(f"/{path}")
         headers = response.headers["content-type"], response.headers["cache-control"]
         assert response.content == content

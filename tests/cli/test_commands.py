@@ -247,6 +247,7 @@ def test_digest_prints_each_manifest():
 
 
 def test_every_command_has_help():
+    assert any("audit" in section for section in SECTIONS.values())
     for section in SECTIONS.values():
         for name in section:
             assert name in kiledger("--help").out

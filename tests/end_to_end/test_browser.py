@@ -273,12 +273,16 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
     ],
 )
 def test_verify_fails_on_a_tampered_page(page, eventful, true, false, complaint):
+    page.goto(f"/runs/{eventful[7:]}")
+    expect(verify(page)).to_contain_text("The proofs hold")
     open_altered(page, f"/runs/{eventful[7:]}", true, false)
     expect(verify(page)).to_contain_text(complaint)
 
 
 def test_verify_fails_on_a_shown_statement_whose_payload_is_withheld(page, ledger):
     event = ledger.attest(ledger.run(), body="What was said").event
+    page.goto(f"/events/{event[7:]}")
+    expect(verify(page)).to_contain_text("is the one that the signer's key signed")
     tamper(page, "**/v1/events/*", lambda reply: reply.update(payload=None))
     open_altered(page, f"/events/{event[7:]}", "What was said", "A forgery")
     result = verify(page)

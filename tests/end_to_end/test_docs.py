@@ -92,6 +92,7 @@ def test_every_public_name_is_documented():
 
 
 def test_every_command_is_documented():
+    assert any("audit" in section for section in SECTIONS.values())
     text = (ROOT / "docs/commands.md").read_text()
     assert [name for section in SECTIONS.values() for name in section if f"`{name}" not in text] == []
 
@@ -99,4 +100,5 @@ def test_every_command_is_documented():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?://|#)([^)#]+)", page.read_text())
+    assert targets or page.name != "README.md"
     assert [target for target in targets if not (page.parent / target).exists()] == []

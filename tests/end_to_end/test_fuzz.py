@@ -29,9 +29,8 @@ def busy(served):
     return served
 
 
-@settings(max_examples=400)
-@given(st.data())
-def test_envelopes_and_validly_signed_nonsense(busy, data):
+def honest_statement(busy, kind):
+    """One of six kinds of statement that the ledger would admit, with its subject and its signer."""
     run, new_key, fresh = busy.subject, PrivateKey.generate(), m.run(None, measurements=m.measured(1.5))
     predicate, subject, key = [
         lambda: (
@@ -52,15 +51,33 @@ def test_envelopes_and_validly_signed_nonsense(busy, data):
         lambda: (p.KeyRevoked(reason="abuse", distrust_from=1), new_key.id, None),
         lambda: (p.RerunRequested(runner=busy.key.id, tolerance=0.05, expires_at="2999-01-01T00:00:00Z"), run, None),
         lambda: (busy.result(run, busy.request(run, busy.key), samples=[1000]), run, busy.key),
-    ][data.draw(st.integers(0, 5))]()
-    statement = json.loads(busy.sign(predicate, subject, key).payload)
-    envelope = Envelope.sign(PAYLOAD_TYPE, json.dumps(altered(data, statement)).encode(), key or busy.admin)
-    with suppress(Refusal):
-        open_envelope(json.dumps(altered(data, envelope.to_json())).encode(), ORIGIN)
-    response = busy.http.post("/v1/events", content=encoded(envelope))
-    assert response.status_code < 500, response.text
-    for path in ("", "/history", "/reruns") if response.is_success else ():
-        assert busy.http.get(f"/v1/runs/{subject}{path}").status_code < 500
+    ][kind]()
+    return json.loads(busy.sign(predicate, subject, key).payload), subject, key or busy.admin
+
+
+def test_envelopes_and_validly_signed_nonsense(busy):
+    for kind in range(6):
+        statement, _, key = honest_statement(busy, kind)
+        envelope = Envelope.sign(PAYLOAD_TYPE, json.dumps(statement).encode(), key)
+        assert busy.http.post("/v1/events", content=encoded(envelope)).status_code == 201
+    statuses = set()
+
+    @settings(max_examples=400)
+    @given(st.data())
+    def check(data):
+        statement, subject, key = honest_statement(busy, data.draw(st.integers(0, 5)))
+        envelope = Envelope.sign(PAYLOAD_TYPE, json.dumps(altered(data, statement)).encode(), key)
+        with suppress(Refusal):
+            opened = open_envelope(json.dumps(altered(data, envelope.to_json())).encode(), ORIGIN)
+            assert opened.payload == envelope.payload
+        response = busy.http.post("/v1/events", content=encoded(envelope))
+        assert response.status_code < 500, response.text
+        statuses.add(response.status_code)
+        for path in ("", "/history", "/reruns") if response.is_success else ():
+            assert busy.http.get(f"/v1/runs/{subject}{path}").status_code < 500
+
+    check()
+    assert {201, 400, 422} <= statuses, "some nonsense is admitted, so the views were read with it in the log"
 
 
 def test_the_api_keeps_to_its_openapi_document(busy, tmp_path):

@@ -120,6 +120,7 @@ def test_bodies_made_to_be_slow_or_large_to_explain(capped):
 def test_unfinished_bodies_cannot_crowd_out_a_large_result(capped):
     runner = capped.runner()
     result = capped.result(capped.subject, capped.request(capped.subject, runner), samples=[1000] * 50_000)
+    begun = set()
     with ExitStack() as stack:
         for path, size, count in (("/v1/events/batch", 30 * MIB, 3), ("/v1/events", 2 * MIB - 9, 40)):
             for _ in range(count):
@@ -128,6 +129,8 @@ def test_unfinished_bodies_cannot_crowd_out_a_large_result(capped):
                     slow.sendall(
                         f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size + 1}\r\n\r\n".encode() + b" " * size
                     )
+                    begun.add(path)
+        assert len(begun) == 2, "the server took in unfinished bodies of both kinds"
         assert (
             capped.http.post("/v1/events", content=encoded(capped.sign(result, capped.subject, runner))).status_code
             == 201

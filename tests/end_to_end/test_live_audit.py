@@ -48,6 +48,7 @@ def test_edited_projections_are_caught_named_and_repaired(live):
 
 
 def test_an_edited_unit_or_record_is_caught(live):
+    audit(live, 0)
     live.sql("""UPDATE listings SET card = replace(card, '"ns"', '"ms"')""")
     live.sql(f"UPDATE runs SET observed = '1999' WHERE digest = '{max(live.fast, live.slow)}'")
     assert {each["code"] for each in audit(live, 1)["mismatches"]} == {"RUN_DIFFERS", "RANKING_DIFFERS"}
@@ -55,6 +56,7 @@ def test_an_edited_unit_or_record_is_caught(live):
 
 @pytest.mark.parametrize("level", [0, 1], ids=["a leaf hash", "an inner hash that no tile shows"])
 def test_one_flipped_bit_in_a_stored_hash(live, level):
+    audit(live, 0)
     live.flip_bit("events", "hashes", "log_index = 5", offset=32 * level)
     found = [(each["code"], each["where"]) for each in audit(live, 1)["mismatches"]]
     assert found == [("STORED_HASH_WRONG", "event 5")] + [("BAD_TILE", f"tile/0/000.p/{live.size}")] * (level == 0)

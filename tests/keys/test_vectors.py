@@ -15,7 +15,9 @@ pytestmark = needs_data
 
 
 def test_signed_notes():
-    for case in load("signed-note/notes.json"):
+    cases = load("signed-note/notes.json")
+    assert any("published_test_skey" in case for case in cases)
+    for case in cases:
         key = VerifierKey.parse(case["vkey"])
         assert str(key) == case["vkey"]
         text = open_note(case["note"], key)

@@ -173,6 +173,7 @@ def test_structs_agree_with_the_published_schemas(kind):
 def test_timestamps_agree_with_the_published_schema():
     theirs = published("BenchmarkRun")["properties"]["spec"]["properties"]["observedAt"]["pattern"]
     ours = msgspec.json.schema(Timestamp)["pattern"]
+    assert re.match(ours, "2024-02-29T23:59Z") and not re.match(ours, "2026-02-29T23:59Z")
     dates = [
         f"{year}-{month:02}-{day:02}" for year in (1900, 2000, 2024, 2026) for month in range(14) for day in range(33)
     ]

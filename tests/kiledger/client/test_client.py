@@ -22,6 +22,8 @@ NOTE = p.AttestationFiled(kind="reproduced", body="b")
 
 def test_every_receipt_is_checked(served):
     run = served.run()
+    with LedgerClient(served.url, transport=Meddler(lambda request: None)) as client:
+        assert client.record(NOTE, subject=run, key=PrivateKey.generate()).new
     real = served.http.post("/v1/events", content=encoded(served.sign(NOTE, run))).json()
     lines = real["proof"].split("\n")
     for code, receipt in (

@@ -336,6 +336,7 @@ def test_a_job_that_the_log_does_not_prove_is_never_run(ledger, run, runner):
             patch.setattr(owner, name, lie)
             assert message in work_once(GOOD, code=1).err
     assert (ledger.dump(), measurements()) == (before, 0)
+    assert "confirmed" in work_once(GOOD).out, "without the lies, the job runs"
 
 
 def test_a_wrong_set_up_uses_up_no_request(ledger, run):

@@ -1,7 +1,5 @@
 """A damaged note, key or proof is refused, or still says the same."""
 
-from contextlib import suppress
-
 import msgspec
 import pytest
 from hypothesis import given, settings
@@ -14,26 +12,32 @@ from ledger.tlog.receipt import verify_receipt
 from tests.support.fuzzing import spliced
 
 
-@pytest.fixture(scope="module")
-def busy(served):
-    served.subject, served.key = served.run(), served.runner()
-    served.rerun(served.subject, served.key), served.report(served.subject)
-    served.note = served.attest(served.subject, served.admin)
-    return served
+@pytest.mark.parametrize("kind", ["note", "key", "proof"])
+def test_notes_and_proofs_never_verify_as_something_else(sqlite_desk, kind):
+    receipt, log_key = sqlite_desk.attest(sqlite_desk.run()), sqlite_desk.log_key
+    leaf, checkpoint = verify_receipt(receipt, log_key)
 
+    def proved(proof):
+        found, under = verify_receipt(msgspec.structs.replace(receipt, proof=proof), log_key)
+        return found, under.root
 
-@settings(max_examples=200)
-@given(st.data())
-def test_notes_and_proofs_never_verify_as_something_else(busy, data):
-    leaf, checkpoint = verify_receipt(busy.note, busy.log_key)
+    signed_text = checkpoint.text.rpartition("\n\n")[0] + "\n"
+    honest, read, meaning, errors = {
+        "note": (checkpoint.text, lambda text: open_note(text, log_key), signed_text, (FormatError, SignatureError)),
+        "key": (str(log_key), VerifierKey.parse, log_key, FormatError),
+        "proof": (receipt.proof, proved, (leaf, checkpoint.root), LedgerError),
+    }[kind]
+    assert read(honest) == meaning
+    refused = set()
 
-    def mangled(text):
-        return spliced(data, text.encode()).decode(errors="surrogateescape")
+    @settings(max_examples=200)
+    @given(st.data())
+    def check(data):
+        damaged = spliced(data, honest.encode()).decode(errors="surrogateescape")
+        try:
+            assert read(damaged) == meaning
+        except errors:
+            refused.add(damaged)
 
-    with suppress(FormatError, SignatureError):
-        assert open_note(mangled(checkpoint.text), busy.log_key) == open_note(checkpoint.text, busy.log_key)
-    with suppress(FormatError):
-        assert VerifierKey.parse(mangled(str(busy.log_key))) == busy.log_key
-    with suppress(LedgerError):
-        found, under = verify_receipt(msgspec.structs.replace(busy.note, proof=mangled(busy.note.proof)), busy.log_key)
-        assert (found, under.root) == (leaf, checkpoint.root)
+    check()
+    assert len(refused) > 50

@@ -108,6 +108,8 @@ def test_a_bad_tile_is_never_published_and_the_old_checkpoint_stays(tmp_path, pa
         log.publish(tmp_path, lambda tile: log.tile(tile)[:-1] + b"!" if tile.path == path else log.tile(tile))
     assert (tmp_path / "checkpoint").read_bytes() == before
     assert not (tmp_path / path).exists()
+    log.publish(tmp_path)
+    assert (tmp_path / path).read_bytes() == log.tile(Tile.from_path(path))
 
 
 @pytest.mark.parametrize("path", ["tile/0/039.p/16", "tile/1/000.p/39"])
@@ -131,3 +133,5 @@ def test_a_forked_log_is_not_published_over_the_real_one(tmp_path):
     real.publish(tmp_path)
     with pytest.raises(Tampering, match="FORK"):
         forked.publish(tmp_path)
+    real.add([b"d"])
+    assert real.publish(tmp_path)

@@ -8,6 +8,7 @@ from tests.support.commands import kiledger
 
 def test_rebuild_trusts_no_stored_payload(desk):
     note = desk.attest(desk.run())
+    kiledger("rebuild", *desk.flags)
     desk.flip_bit("events", "payload", f"log_index = {note.index}", offset=20)
     assert f"event {note.index}: the payload does not hash" in kiledger("rebuild", *desk.flags, code=1).err
 
@@ -15,6 +16,7 @@ def test_rebuild_trusts_no_stored_payload(desk):
 def test_rebuild_restores_dropped_tables_and_removes_invented_rows(desk):
     run = desk.run()
     before = desk.dump()
+    kiledger("rebuild", "--check", *desk.flags)
     desk.sql("DROP TABLE terms", "DROP TABLE marks", f"INSERT INTO reports VALUES (1, '{run}')")
     shown = kiledger("rebuild", "--check", *desk.flags, code=1).out
     assert f"reports, event 1, {run}: has no cause in the log" in shown

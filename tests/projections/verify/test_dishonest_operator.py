@@ -30,6 +30,7 @@ def log(sqlite_desk, tmp_path):
         flags = [part for file in files for part in ("--against", file)]
         return kiledger("audit", "-", "--log-key", desk.log_key, "--json", *flags, stdin=export, code=code).json
 
+    audit(Forgery(desk).export(), code=0)  # so that what fails later is the lie
     return SimpleNamespace(
         desk=desk,
         forgery=Forgery(desk),
@@ -161,6 +162,8 @@ def test_a_dossier_that_omits_a_failed_rerun_is_a_signed_lie(log):
 
 
 def test_verify_checks_each_signers_authority(log):
+    honest = log.forgery.dossier(log.run, range(log.desk.size))
+    kiledger("verify", "-", "--log-key", log.desk.log_key, stdin=honest)
     index = answer(log, log.request, PrivateKey.generate())
     dossier = log.forgery.dossier(log.run, range(index + 1))
     assert f"event {index}" in kiledger("verify", "-", "--log-key", log.desk.log_key, stdin=dossier, code=1).err

@@ -76,6 +76,8 @@ def flipped(text):
 
 
 def test_any_changed_dropped_or_moved_event_fails(kept):
+    verify(kept, kept.document, 0)
+    assert len(kept.document["events"]) > 10
     for place, event in enumerate(kept.document["events"]):
         changes = [{"leaf": flipped(event["leaf"])}, {"proof": [flipped(event["proof"][0]), *event["proof"][1:]]}]
         if event["payload"]:
@@ -88,6 +90,7 @@ def test_any_changed_dropped_or_moved_event_fails(kept):
 
 
 def test_the_cover_and_the_checkpoint_must_be_this_logs(kept):
+    verify(kept, kept.document, 0)
     cover = kept.document["cover"]
     assert "BAD_COVER" in verify(kept, kept.document | {"cover": cover | {"payload": flipped(cover["payload"])}}, 1).err
     assert (

@@ -1,33 +1,34 @@
 """A damaged dossier is refused, or still says the same."""
 
 import json
-from contextlib import suppress
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ledger.errors import LedgerError
+from ledger.strict_json import parse_json
 from projections.verify.dossier import parse_dossier, verify_dossier
-from tests.support.forgery import Forgery
+from tests.support.commands import kiledger
 from tests.support.fuzzing import altered
 
 
-@pytest.fixture(scope="module")
-def busy(served):
-    served.subject, served.key = served.run(), served.runner()
-    served.rerun(served.subject, served.key), served.report(served.subject)
-    served.note = served.attest(served.subject, served.admin)
-    return served
-
-
-def test_dossiers(busy):
-    honest = json.loads(Forgery(busy).dossier(busy.subject, range(busy.note.index + 1)))
+def test_dossiers(sqlite_desk, tmp_path):
+    desk, run = sqlite_desk, sqlite_desk.run()
+    desk.rerun(run, desk.runner()), desk.report(run), desk.attest(run, desk.admin)
+    kiledger("dossier", run, "-o", tmp_path / "dossier.json", *desk.flags)
+    honest = json.loads((tmp_path / "dossier.json").read_bytes())
+    truth = verify_dossier(parse_dossier(honest), desk.log_key)
+    assert (truth.run, truth.level, truth.events) == (run, "verified", desk.size)
+    codes = set()
 
     @settings(max_examples=150)
     @given(st.data())
     def check(data):
-        with suppress(LedgerError):
-            assert verify_dossier(parse_dossier(altered(data, honest)), busy.log_key).level == "verified"
+        text = json.dumps(altered(data, honest)).encode()
+        try:
+            assert verify_dossier(parse_dossier(parse_json(text, "dossier")), desk.log_key) == truth
+        except LedgerError as error:
+            codes.add(error.code)
 
     check()
+    assert {"MALFORMED_DOSSIER", "BAD_PROOF"} <= codes, "some damage gets past the parser, to the checks behind it"
