@@ -42,6 +42,7 @@ def test_init_makes_private_keys_and_never_overwrites(tmp_path, database_url):
     assert "3.7 ms" in kiledger("show", "8f038b46", *flags).out
 
 
+@pytest.mark.slow
 def test_serve_initialises_an_empty_folder_and_refuses_a_busy_port(tmp_path):
     with Server(tmp_path / "d") as server:
         assert "localhost/kiledger+" in server.output()
