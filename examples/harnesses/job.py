@@ -66,6 +66,17 @@ class Job:
             lacking = "digest" if commit else "digest or commit"
             self.note(f"the manifests state no {lacking} to check {what} against; it is {digest(code)}")
 
+    def check_harness(self, name: str, checkout: Path) -> None:
+        """Hold the checkout to the harness's commit, if the protocol or the run states one, and note its revision."""
+        harnesses = self.spec("protocol").get("harness", {}), self.spec("run").get("evidence", {}).get("harness", {})
+        stated = next((each["commit"] for each in harnesses if "commit" in each), None)
+        found = revision(checkout)
+        if stated and found != stated[:12]:
+            raise NotMeasured(f"{name} is at {found}, but the manifests state {stated}")
+        self.note(
+            f"{name} at {found}, " + ("as the manifests state" if stated else "where the manifests state no commit")
+        )
+
 
 def digest(code: bytes) -> str:
     return f"sha256:{hashlib.sha256(code).hexdigest()}"
@@ -92,6 +103,13 @@ def revision(checkout: Path) -> str:
         return "an unknown revision"
     changed = _git(checkout, "status", "--porcelain", "--untracked-files=no")
     return head.decode().strip() + (" with local changes" if changed else "")
+
+
+def last_change(checkout: Path, path: str) -> str | None:
+    """The last commit that changed a file. None if the checkout lacks the file, or the history to tell."""
+    if _git(checkout, "rev-parse", "--is-shallow-repository") != b"false\n":
+        return None
+    return (_git(checkout, "log", "-1", "--format=%H", "--", path) or b"").decode()[:12] or None
 
 
 def _git(checkout: Path, *arguments: str) -> bytes | None:
