@@ -39,7 +39,9 @@ class Job:
 
     def source_native(self, *sources: str) -> dict[str, Any]:
         """How the run's source names it, provided that the source is one of these."""
-        native: dict[str, Any] = self.spec("run").get("sourceNative", {})
+        # A derived run has no `sourceNative`, so the job gives that of the run which it was derived from.
+        stated = self.document.get("sourceNative") or self.spec("run").get("sourceNative", {})
+        native = {name: value for name, value in stated.items() if value is not None}
         if native.get("source") not in sources:
             raise NotMeasured(f"the run is from {native.get('source', 'no named source')}, not {' or '.join(sources)}")
         return native
