@@ -5,8 +5,8 @@ from typing import Any, Final
 
 import click
 
-from ledger.durations import parse_duration_ns
 from ledger.errors import Invalid
+from ledger.typed_durations import parse_typed_duration_ns
 
 
 class _Seconds(click.FloatRange):
@@ -33,6 +33,6 @@ def fraction(given: str | float) -> float:
 
 def duration_ns(given: str) -> int:
     try:
-        return parse_duration_ns(given.strip(), "")
+        return parse_typed_duration_ns(given, "")
     except Invalid as error:
         raise ValueError(error.why) from None

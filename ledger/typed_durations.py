@@ -1,0 +1,55 @@
+"""A duration as a person types it. Manifests never come through here: a digest needs the exact `durations`."""
+
+import re
+from fractions import Fraction
+from math import floor
+from typing import Final
+
+from ledger.durations import NS_PER_UNIT
+from ledger.errors import Invalid
+from ledger.limits import SAFE_INTEGER
+
+_LONGEST: Final = 100
+_PREFIXES: Final = {"ns": ("n", "nano"), "us": ("u", "μ", "micro"), "ms": ("m", "milli"), "s": ("",)}
+_NS_PER_SPELLING: Final = {
+    prefix + second: NS_PER_UNIT[unit]
+    for unit, prefixes in _PREFIXES.items()
+    for prefix in prefixes
+    for second in ("s", "sec", "secs", "second", "seconds")
+}
+_TYPED: Final = re.compile(r"\+?(?P<digits>[0-9.,]+)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)")
+_DECIMAL: Final = re.compile(r"[0-9]+\.?|[0-9]*[.,][0-9]+")
+_THOUSANDS: Final = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+
+
+def parse_typed_duration_ns(text: str, where: str) -> int:
+    """`.198 ms`, `198 usec`, `1.98e-4 s` and `0,198 ms` are all 198,000. Half a nanosecond rounds up."""
+    text = text.strip()
+    if len(text) > _LONGEST:
+        raise Invalid("INVALID_DURATION", where, "has too many digits for a duration")
+    parts = _TYPED.fullmatch(text.casefold().replace("−", "-"))  # casefold also makes the two mus one
+    if parts is None or parts["unit"] not in _NS_PER_SPELLING:
+        why = f"{text!r} is not a duration; give one number and a unit (ns, us, ms or s), as in 198us or 0.198 ms"
+        raise Invalid("INVALID_DURATION", where, why)
+    number = Fraction(_with_decimal_point(parts["digits"], where) + (parts["exponent"] or ""))
+    nanoseconds = floor(number * _NS_PER_SPELLING[parts["unit"]] + Fraction(1, 2))
+    if nanoseconds == 0:
+        raise Invalid("INVALID_DURATION", where, f"{text} is less than a nanosecond; check its unit")
+    if nanoseconds > SAFE_INTEGER:
+        raise Invalid("NUMBER_OUT_OF_RANGE", where, f"{text} is more than 2^53 − 1 nanoseconds")
+    return nanoseconds
+
+
+def _with_decimal_point(digits: str, where: str) -> str:
+    """A comma is read as a decimal comma or as a thousands separator, provided that only one of them fits."""
+    as_decimal, as_thousands = digits.replace(",", "."), digits.replace(",", "")
+    match bool(_DECIMAL.fullmatch(digits)), bool(_THOUSANDS.fullmatch(digits)):
+        case True, False:
+            return as_decimal
+        case False, True:
+            return as_thousands
+        case True, True:
+            why = f"the comma in {digits} could mark decimals or thousands; write {as_decimal} or {as_thousands}"
+        case _:
+            why = f"{digits} is not a number; write it with one decimal point at most, and no comma"
+    raise Invalid("INVALID_DURATION", where, why)
