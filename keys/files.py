@@ -3,6 +3,8 @@
 import os
 import re
 import textwrap
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -15,6 +17,9 @@ from keys.errors import FormatError, PassphraseError
 _PEM = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
 _SSH_PUBLIC = re.compile(r"^\s*((?:ssh|ecdsa|sk)-\S+ +AAAA\S+)", re.MULTILINE)
 _USE_KEYGEN = "make an Ed25519 key with `kiledger keygen FILE`"
+# `cryptography` takes b"" for no passphrase at all. PBKDF2 and scrypt use the passphrase as an HMAC key, which is
+# padded with zeros (RFC 2104, section 2), so one zero byte derives the same key as none.
+_EMPTY_PASSPHRASE = b"\0"
 
 
 def write_private_key(path: Path, key: PrivateKey) -> None:
@@ -38,14 +43,9 @@ def parse_private_key(text: str, passphrase: str | None = None) -> PrivateKey:
         raise FormatError(f"is an {label.split()[0]} key; {_USE_KEYGEN}")
     load = serialization.load_ssh_private_key if "OPENSSH" in label else serialization.load_pem_private_key
     try:
-        key = load(pem, None)
+        key: object = load(pem, None)
     except TypeError:
-        if not passphrase:
-            raise PassphraseError("is encrypted and needs its passphrase") from None
-        try:
-            key = load(pem, os.fsencode(passphrase))
-        except (ValueError, UnsupportedAlgorithm):
-            raise PassphraseError("does not open with this passphrase") from None
+        key = _decrypted(load, pem, passphrase, may_be_empty="OPENSSH" not in label)
     except (ValueError, UnsupportedAlgorithm):
         raise FormatError(f"is damaged, or of a kind that cannot be read; {_USE_KEYGEN}") from None
     if not isinstance(key, Ed25519PrivateKey):
@@ -68,6 +68,18 @@ def parse_any_public_key(text: str, passphrase: str | None = None) -> bytes:
     if not isinstance(key, Ed25519PublicKey):
         raise FormatError(f"is an {_algorithm(key)} key; {_USE_KEYGEN}")
     return key.public_bytes_raw()
+
+
+def _decrypted(
+    load: Callable[[bytes, bytes], object], pem: bytes, passphrase: str | None, *, may_be_empty: bool
+) -> object:
+    """Given an empty passphrase, ssh-keygen leaves a key unencrypted, but OpenSSL encrypts it all the same."""
+    attempts = [os.fsencode(passphrase)] if passphrase else []
+    for attempt in [*attempts, _EMPTY_PASSPHRASE] if may_be_empty else attempts:
+        with suppress(ValueError, UnsupportedAlgorithm):
+            return load(pem, attempt)
+    why = "does not open with this passphrase" if passphrase else "is encrypted and needs its passphrase"
+    raise PassphraseError(why) from None
 
 
 def _pem_block(text: str) -> tuple[str, bytes]:
