@@ -5,10 +5,10 @@ import re
 from kiledger.readers.marks import JSON_START, TOP_KEY, YAML_MARK, YAML_TOP_KEY, opens_as_json
 from ledger.errors import Unreadable
 
-_YAML_START = re.compile(rf"^(?:- +)?(?:{TOP_KEY})[ \t]*:", re.MULTILINE)
+_YAML_START = re.compile(rf"^(?:-[ \t]+)?(?:{TOP_KEY})[ \t]*:", re.MULTILINE)
 _YAML_MANIFEST = re.compile(rf"{YAML_MARK.pattern}|^(?:kind|spec)[ \t]*:", re.MULTILINE)
-_YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?: |$)", re.MULTILINE)
-_PROSE_LINE = re.compile(r"^(?![\s#%\]}]|- |---|\.\.\.|[\"']?[a-z]\w*[\"']?[ \t]*:(?: |$)).", re.MULTILINE)
+_YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?:[ \t]|$)", re.MULTILINE)
+_PROSE_LINE = re.compile(r"^(?![\s#%\]}]|-[ \t]|---|\.\.\.|[\"']?[a-z]\w*[\"']?[ \t]*:(?:[ \t]|$)).", re.MULTILINE)
 # A line that the next cannot be a wrapped part of: blank, a marker, a comment, or a value that is plainly whole.
 _FINISHED_LINE = re.compile(
     r"""|---|\.\.\.|(?:.*\s)?#.*|[\s\]}]+|[ \t-]*+(?:\S+:[ \t]+)?"""

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from kiledger.readers.yaml_scanner import compose_all
 from ledger import limits
 from ledger.errors import Malformed, TooLarge, Unreadable
 from ledger.strict_json import too_deep
@@ -24,8 +24,7 @@ def parse_yaml(text: str) -> list[tuple[int, Any]]:
         raise too_deep(f"line {text.count(chr(10), 0, deep.start()) + 1}")
     builder = _Builder()
     try:
-        nodes = YAML(typ="safe", pure=True).compose_all(text)
-        documents = [(node.start_mark.line + 1, builder.value(node, 1)) for node in nodes]
+        documents = [(node.start_mark.line + 1, builder.value(node, 1)) for node in compose_all(text)]
     except MarkedYAMLError as cause:
         raise _explain(cause, text) from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as cause:
