@@ -3,15 +3,37 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import click
+
 from cli.output import note, progress
-from kiledger.readers.found import FoundManifest
+from kiledger.readers.found import FoundManifest, InvalidRow, OnInvalid, stop_at_invalid
 from kiledger.readers.reader import is_bystander, read_manifests
-from ledger.errors import LedgerError, Unreadable
+from ledger.errors import LedgerError, Refusal, Unreadable
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import Manifest
 
+skip_invalid_option = click.option(
+    "--skip-invalid",
+    is_flag=True,
+    help="List the rows of a catalogue that the ledger cannot hold, and go on without them.",
+)
 
-def manifests_in(names: Iterable[str]) -> list[FoundManifest]:
+
+def manifests_and_invalid_rows(names: Iterable[str], *, skip: bool) -> tuple[list[FoundManifest], list[InvalidRow]]:
+    """For commands with `skip_invalid_option`."""
+    invalid: list[InvalidRow] = []
+
+    def on_invalid(row: InvalidRow, error: Refusal) -> None:
+        if not skip:
+            why = f"{error.why}. To go on without the row {row.name} and any like it, add --skip-invalid"
+            raise type(error)(error.code, error.where, why) from None
+        note(f"skipped the row {row.name}: {row.file}: {error}")
+        invalid.append(row)
+
+    return manifests_in(names, on_invalid), invalid
+
+
+def manifests_in(names: Iterable[str], on_invalid: OnInvalid = stop_at_invalid) -> list[FoundManifest]:
     """Everything in the files and folders, read to the end before anything is done with it."""
     found: list[FoundManifest] = []
     errors: list[LedgerError] = []
@@ -20,7 +42,7 @@ def manifests_in(names: Iterable[str]) -> list[FoundManifest]:
         for path in _files_under(Path(name)) if folder else [name]:
             file = InputFile(path)
             try:
-                found += read_manifests(file, progress)
+                found += read_manifests(file, progress, on_invalid=on_invalid)
             except LedgerError as error:
                 if folder and is_bystander(file, error):
                     note(f"skipped {path}: it holds no manifest")

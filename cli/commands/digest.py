@@ -5,23 +5,25 @@ import re
 import click
 
 from cli import output
-from cli.inputs import manifests_in
+from cli.inputs import manifests_and_invalid_rows, skip_invalid_option
 from ledger.errors import Tampering
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option("--expect", metavar="DIGEST", help="Fail unless a manifest has this digest, or this prefix.")
+@skip_invalid_option
 @output.json_option
-def digest(files: tuple[str, ...], expect: str | None) -> None:
+def digest(files: tuple[str, ...], expect: str | None, skip_invalid: bool) -> None:
     """Validate manifests and print their digests. Works offline.
 
-    FILES are run pages, bundles, JSON or YAML manifests, catalogue exports, folders of them, or - for standard
-    input. Digests that a file states about its own content are checked.
+    FILES are run pages as text or HTML, replies of KernelIndex's API, bundles, JSON or YAML manifests, catalogue
+    exports, folders of them, or - for standard input. Digests that a file states about its own content are checked.
     """
     wanted = re.fullmatch(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", (expect or "").strip().lower())
     if expect is not None and not wanted:
         raise click.BadParameter("must be a digest, or its first 8 or more hex digits", param_hint="--expect")
+    found, invalid = manifests_and_invalid_rows(files, skip=skip_invalid)
     items = [
         {
             "digest": each.manifest.digest,
@@ -29,7 +31,7 @@ def digest(files: tuple[str, ...], expect: str | None) -> None:
             "name": each.manifest.metadata.name,
             "file": each.file,
         }
-        for each in manifests_in(files)
+        for each in found
     ]
     if wanted and not any(item["digest"].startswith("sha256:" + wanted[1]) for item in items):
         why = f"no manifest has the digest {expect}; the first, a {items[0]['kind']}, has {items[0]['digest']}"
@@ -40,4 +42,4 @@ def digest(files: tuple[str, ...], expect: str | None) -> None:
         for item in items:
             output.say(f"{item['digest']}  {item['kind']:<22}  {item['name']}" + f"  ({item['file']})" * several)
 
-    output.result({"items": items}, for_people)
+    output.result({"items": items, "invalidRows": invalid}, for_people)

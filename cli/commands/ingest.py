@@ -1,12 +1,13 @@
 """`kiledger ingest`."""
 
 import gc
+from collections.abc import Callable
 
 import click
 import msgspec
 
 from cli import output
-from cli.inputs import manifests_in
+from cli.inputs import manifests_and_invalid_rows, skip_invalid_option
 from cli.options import Target, key_option, ledger_options
 from cli.output import counted
 from cli.signing import private_key
@@ -20,9 +21,12 @@ _LISTED = 10
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
+@skip_invalid_option
 @key_option
 @ledger_options
-def ingest(target: Target, files: tuple[str, ...], source: str | None, key_name: str | None) -> None:
+def ingest(
+    target: Target, files: tuple[str, ...], source: str | None, skip_invalid: bool, key_name: str | None
+) -> None:
     """Sign manifests into the ledger, dependencies first. Needs the role ingester.
 
     FILES are as for `digest`. All are read before anything is sent. What the ledger holds already is skipped, so
@@ -31,14 +35,28 @@ def ingest(target: Target, files: tuple[str, ...], source: str | None, key_name:
     key = private_key(key_name, target)
     slug = source and convert({"slug": source}, Source, "--source").slug
     gc.disable()  # a catalogue is millions of objects and no cycles; collecting would only walk them again and again
-    found = manifests_in(files)
+    found, invalid = manifests_and_invalid_rows(files, skip=skip_invalid)
     gc.freeze()
     gc.enable()
     for each in found if slug else ():
         each.source = msgspec.structs.replace(each.source, slug=slug)
     with output.progress("Ingesting") as advance:
         report = ingestion.ingest(target.connect(), found, key, advance)
+    report.invalid_rows = invalid
     output.result(report, lambda: _describe(report))
+    _warn(report)
+
+
+def _warn(report: ingestion.IngestReport) -> None:
+    if early := report.early_runs:
+        output.note(
+            f"warning: {counted(len(early), 'run')} will start as `reported` for good, for lack of manifests that "
+            "must come before a run or with it. Ingesting them later changes no level."
+        )
+        lacks = [" and ".join(f"the {kind} {digest}" for kind, digest in each.lacks.items()) for each in early]
+        _list(
+            [f"{output.short(each.digest)} lacks {what}" for each, what in zip(early, lacks, strict=True)], output.note
+        )
     for warning in report.warnings:
         output.note(f"warning: {warning}")
     if report.awaiting_maintainer:
@@ -63,7 +81,16 @@ def _describe(report: ingestion.IngestReport) -> None:
         )
     if changed := report.changed_metadata:
         output.say(f"The metadata of {counted(len(changed), 'manifest')} differs from the ledger's, which is kept:")
-        for each in changed[:_LISTED]:
-            output.say(f"  {each.digest} in {each.file}")
-        if changed[_LISTED:]:
-            output.say(f"  and {len(changed) - _LISTED:,} more; --json lists all")
+        _list([f"{each.digest} in {each.file}" for each in changed])
+    if unproved := report.unproved_levels:
+        output.say(f"For {counted(len(unproved), 'run')}, the file claims a rerun that the log lacks:")
+        _list([f"{each.digest} stays {each.level}; {each.file} says {each.claimed}" for each in unproved])
+    if report.invalid_rows:
+        output.say(f"Skipped {counted(len(report.invalid_rows), 'invalid row')}.")
+
+
+def _list(lines: list[str], show: Callable[[str], None] = output.say) -> None:
+    for line in lines[:_LISTED]:
+        show(f"  {line}")
+    if lines[_LISTED:]:
+        show(f"  and {len(lines) - _LISTED:,} more; --json lists all")

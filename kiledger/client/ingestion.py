@@ -12,7 +12,8 @@ import msgspec
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient, Submitted
-from kiledger.readers.found import FoundManifest
+from kiledger.client.shortfalls import EarlyRun, UnprovedLevel, companions, early_runs, unproved_levels
+from kiledger.readers.found import FoundManifest, InvalidRow
 from ledger import limits
 from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events import predicates as p
@@ -43,6 +44,10 @@ class IngestReport(msgspec.Struct, rename="camel"):
     # Supersessions that the ledger would not take, such as one by a run that is itself retracted.
     warnings: list[str] = []
     runs: list[str] = []
+    early_runs: list[EarlyRun] = []
+    unproved_levels: list[UnprovedLevel] = []
+    # Left out when the files were read, so it is the caller who lists them.
+    invalid_rows: list[InvalidRow] = []
 
 
 def ingest(
@@ -61,7 +66,8 @@ def ingest(
     role = _role_of(client, key)
     require_role(role, "ingester", action="ingesting")
     needed = {digest: (each, kind) for each in distinct for digest, kind in _dependencies(each) if digest not in first}
-    held = client.held([*first, *needed])
+    wanted = {digest for each in distinct for digest in companions(each).values() if digest not in first}
+    held = client.held([*first, *needed, *wanted])
     for digest, (each, kind) in needed.items():
         if digest not in held:
             why = f"its run names the {kind} {digest}, which is neither in the ledger nor in these files"
@@ -83,6 +89,9 @@ def ingest(
     report = IngestReport(len(distinct), kinds.total(), len(distinct) - kinds.total(), dict(kinds))
     report.changed_metadata = [ChangedMetadata(digest, file) for digest, file in changed.items()]
     report.runs = [each.manifest.digest for each in distinct if each.manifest.kind in RUN_KINDS]
+    report.early_runs = early_runs(new, first.keys() | held.keys())
+    claiming = {each.manifest.digest for each in everything if each.claimed_level}
+    report.unproved_levels = unproved_levels(everything, {run: client.run(run).evidence.level for run in claiming})
     _record_standing(client, everything, key if holds(role, "maintainer") else None, report)
     return report
 

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from kiledger.readers.json_values import end_of_value, json_values, with_plain_spaces
-from kiledger.readers.marks import JSON_START, YAML_MARK, YAML_TOP_KEY, opens_as_json
-from ledger.errors import Malformed
+from kiledger.readers.marks import JSON_START, YAML_MARK, YAML_TOP_KEY, is_html, opens_as_json
+from kiledger.readers.page import has_headings
+from ledger.errors import LedgerError, Malformed, Unreadable
 from ledger.strict_json import parse_json
 
 _ANY_JSON = re.compile(r"\s*(?:\[\s*)?\{")
@@ -23,6 +24,29 @@ class Documents(msgspec.Struct):
 
 
 def find_documents(text: str) -> Documents:
+    return _in_html(text) if is_html(text) else _in_text(text)
+
+
+def _in_html(text: str) -> Documents:
+    from kiledger.readers.html_page import read_html  # slow to import
+
+    page = read_html(text)
+    # On a run page the other text includes visitors' notes, which may quote anything.
+    if not has_headings(page.prose) and (JSON_START.search(page.prose) or YAML_MARK.search(page.prose)):
+        why = "is HTML with a manifest outside <pre>, where spaces are not kept; save the manifest as plain text"
+        raise Unreadable("MALFORMED_HTML", "", why)
+    values, prose = [], [page.prose]
+    for line, block in page.blocks:
+        try:
+            inside = _in_text(block)
+        except LedgerError as error:
+            raise error.within(f"the <pre> at line {line}") from None
+        values += [(line + offset - 1, value) for offset, value in inside.values]
+        prose.append(inside.prose)
+    return Documents(values, "\n".join(prose))
+
+
+def _in_text(text: str) -> Documents:
     text = _WEB_INDENT.sub(lambda indent: " " * len(indent[0]), text)
     if opens_as_json(text):
         try:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kiledger.readers.marks import BUNDLE_MEMBERS
-from ledger.errors import Invalid, Tampering
+from ledger.errors import Invalid, Refusal, Tampering
 from ledger.events.predicates import Source
 from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_manifest
@@ -20,6 +20,28 @@ class FoundManifest(msgspec.Struct):
     # What a catalogue says happened to a run after it was published.
     retraction: str | None = None
     supersedes: str | None = None
+    # `verified` or `replicated`, where the file says so of a run. Only reruns in the log can give it that level.
+    claimed_level: str | None = None
+
+
+class InvalidRow(msgspec.Struct, frozen=True):
+    """A catalogue's row that the ledger cannot hold."""
+
+    file: str
+    line: int
+    # Its manifest's name, else its id, else its table.
+    name: str
+    code: str
+    where: str
+    detail: str
+
+
+# Told of each invalid row, which is then left out. It may raise the error instead, to stop the read.
+OnInvalid = Callable[[InvalidRow, Refusal], None]
+
+
+def stop_at_invalid(row: InvalidRow, error: Refusal) -> None:
+    raise error from None
 
 
 def read_bundle(

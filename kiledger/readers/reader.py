@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
-from kiledger.readers import page
+from kiledger.readers import api_reply, page
 from kiledger.readers.catalogue import is_catalogue, read_catalogue
 from kiledger.readers.documents import Documents, find_documents
-from kiledger.readers.found import FoundManifest, read_bundle, require_members
+from kiledger.readers.found import FoundManifest, OnInvalid, read_bundle, require_members, stop_at_invalid
 from kiledger.readers.marks import BUNDLE_MEMBERS, SUBMISSION_MEMBERS
 from ledger.errors import Invalid, LedgerError, Unreadable, errors_within
 from ledger.events.predicates import Source
@@ -23,17 +23,20 @@ Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
 def read_manifests(
-    file: InputFile, progress: Progress = lambda label: nullcontext(lambda *_: None)
+    file: InputFile,
+    progress: Progress = lambda label: nullcontext(lambda *_: None),
+    *,
+    on_invalid: OnInvalid = stop_at_invalid,
 ) -> list[FoundManifest]:
     """Every manifest in the file, validated, with each digest that the file states checked."""
     with errors_within(file.name):
         if is_catalogue(file.start()):
             with progress(f"Reading {file.name}") as advance:
-                found = read_catalogue(file, lambda lines: advance(lines, 0))
+                found = read_catalogue(file, lambda lines: advance(lines, 0), on_invalid)
         else:
             found = _read_documents(file)
     if not found:
-        why = "holds no manifest; expected a run page, a bundle, a JSON or YAML manifest, or a catalogue export"
+        why = "holds no manifest; expected a run page or API reply, a bundle, a JSON or YAML manifest, or a catalogue"
         raise Unreadable("NO_MANIFEST", file.name, why)
     return found
 
@@ -72,6 +75,7 @@ def _read_documents(file: InputFile) -> list[FoundManifest]:
             slug=native.get("source", slug), external_id=native.get("externalId"), snapshot_digest=file.digest
         )
         found.append(FoundManifest(manifest, file.name, source))
+    api_reply.apply_replies([item for _, value in documents.values for item in _items(value)], found)
     if page.is_page(documents.prose):
         _apply_page(documents, [each for each in found if each.manifest.kind in RUN_KINDS])
     return found
@@ -94,9 +98,11 @@ def _native(manifest: Manifest) -> dict[str, Any]:
 
 def _is_ours(value: Any) -> bool:
     members = {*_MANIFEST_MEMBERS, *BUNDLE_MEMBERS, *SUBMISSION_MEMBERS}
-    return any(
-        isinstance(item, dict) and item.keys() & members for item in (value if isinstance(value, list) else [value])
-    )
+    return any(isinstance(item, dict) and item.keys() & members for item in _items(value))
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _manifests_in(value: Any, where: str) -> Iterator[Manifest]:
@@ -106,6 +112,8 @@ def _manifests_in(value: Any, where: str) -> Iterator[Manifest]:
     elif not isinstance(value, dict):
         if where:
             raise Invalid("INVALID_FIELD", where, "must be a manifest object")
+    elif api_reply.is_reply(value):
+        yield from api_reply.manifests_in_reply(value, where)
     elif value.keys() & set(_MANIFEST_MEMBERS):
         yield parse_manifest(value, where)
     elif value.keys() & set(BUNDLE_MEMBERS):
