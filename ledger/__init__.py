@@ -3,12 +3,15 @@
 import sys
 from importlib.machinery import ModuleSpec
 
+_HAS_OLD_NAMES = True
+
 
 class _OldNameFinder:
     """Python asks it last, so the table of old names is loaded only for a module that does not exist."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
-        if not name.startswith(("api.", "ledger.", "projections.")):
+        # By a mark and not by its name, since a user's project may have an `api` of its own.
+        if not hasattr(sys.modules.get(name.partition(".")[0]), "_HAS_OLD_NAMES"):
             return None
         from ledger.old_names import spec_for
 

@@ -40,10 +40,9 @@ async def get_tile(request: AnyRequest, path: FromPath[str]) -> Response[bytes]:
     tile = Tile.from_path("tile" + path)
     if tile is None:
         raise NotFound("UNKNOWN_TILE", "tile" + path[:80], "is not a tile's path, such as tile/0/x001/234.p/5")
+    headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding", **_PUBLIC}
     data = await service_of(request).read(lambda reader: reader.log.tile(tile, reader.size))
-    return Response(
-        data, media_type=_BINARY, headers={"Cache-Control": "public, max-age=31536000, immutable", **_PUBLIC}
-    )
+    return Response(data, media_type=_BINARY, headers=headers)
 
 
 @get("/v1/hashes", operation_id="listHashes", summary="The stored tree hashes that proofs are built from")

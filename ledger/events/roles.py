@@ -20,7 +20,7 @@ _COMMUNITY_TYPES: Final = frozenset(
 
 
 def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:
-    """Whether a key with no role may sign it, as any key may revoke itself. Such events have tighter bounds."""
+    """Whether strangers can send it, so that tighter bounds apply. This grants nothing: the policy does."""
     return event_type in _COMMUNITY_TYPES or (event_type == p.KeyRevoked.TYPE and signer == subject)
 
 

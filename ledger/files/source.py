@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Final
 
@@ -60,24 +61,22 @@ class InputFile:
     def start(self) -> bytes:
         """The first characters that are not white space, to tell formats apart."""
         with self._decoded(limits.COMPRESSION_RATIO) as text:
-            pieces = (_as_utf8(piece).lstrip() for piece in iter(partial(text.read, _START_CHARACTERS), ""))
-            return next(filter(None, pieces), b"")
+            pieces = islice(iter(partial(text.read, _START_CHARACTERS), ""), limits.DOCUMENT_BYTES // _START_CHARACTERS)
+            return next(filter(None, (_as_utf8(piece).lstrip() for piece in pieces)), b"")
 
     def lines(self, limit: int | None, ratio: int = limits.COMPRESSION_RATIO) -> Iterator[tuple[int, bytes]]:
         """Numbered lines, without the empty ones."""
         total = 0
         with self._decoded(ratio) as text:
             for number, characters in enumerate(iter(partial(text.readline, limits.LINE_BYTES + 1), ""), 1):
-                total += len(characters)
+                line = b"" if characters == "\n" else _as_utf8(characters.removesuffix("\n"))
+                total += len(line) + 1
                 if limit is not None and total > limit:
                     raise self._too_large(limit)
-                if characters == "\n":
-                    continue
-                line = _as_utf8(characters.removesuffix("\n"))
                 if len(line) > limits.LINE_BYTES:
                     why = f"line {number} is longer than {limits.describe_bytes(limits.LINE_BYTES)}"
                     raise TooLarge("LINE_TOO_LONG", self.name, why)
-                if not line.isspace():
+                if line and not line.isspace():
                     yield number, line
 
     @contextmanager

@@ -31,6 +31,7 @@ _POSTGRES_SETTINGS: Final = (
     "SET enable_hashjoin = off",
     "SET enable_mergejoin = off",
     "SET jit = off",
+    "SET extra_float_digits = 3",  # or a value read as text could lose its last digits
     # A receipt promises durability, whatever the server's default is.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
 )
@@ -48,7 +49,7 @@ _POSTGRES_WRITE: Final = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{idle_s}s'"
 )
 
-_MISSING_TABLE: Final = re.compile(r'(?:no such table: |relation ")(\w+)')
+_MISSING: Final = re.compile(r'(?:no such (?:table|column): |(?:relation|column) "?(?=\S+ does not exist))([\w.]+)')
 _NO_PRIVILEGE: Final = "42501"
 
 sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
@@ -151,9 +152,15 @@ class Database:
         except (self._driver.Error, sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = getattr(error, "orig", error)
             where, reason = f"database {self.name}", str(cause).strip().partition("\n")[0]
-            if (missing := _MISSING_TABLE.match(reason)) and missing[1] in metadata.tables:
-                why = f"has lost the table {missing[1]}; `kiledger rebuild` makes a projection's table again"
+            if (missing := _MISSING.match(reason)) and _is_ours(missing[1]):
+                why = (
+                    f"has lost {missing[1]}; `kiledger rebuild` makes a projection's table again once it is wholly gone"
+                )
                 raise Tampering("PROJECTION_DAMAGED", "database", why) from error
+            if reason.endswith("already exists"):
+                raise Unavailable(
+                    "DATABASE_IN_USE", where, f"{reason}; give the ledger a database of its own"
+                ) from error
             if self._is_our_mistake(cause):
                 raise
             raise Unavailable("DATABASE_UNAVAILABLE", where, reason) from error
@@ -166,6 +173,12 @@ class Database:
         is_bad_sql = getattr(cause, "sqlite_errorname", None) == "SQLITE_ERROR"
         driver = self._driver
         return is_bad_sql or isinstance(cause, driver.ProgrammingError | driver.IntegrityError | driver.DataError)
+
+
+def _is_ours(name: str) -> bool:
+    """Whether the schema has this table, or this `table.column`. A name that it lacks is a slip in our SQL."""
+    table, _, column = name.partition(".")
+    return table in metadata.tables and (not column or column in metadata.tables[table].columns)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def among(column: sa.ColumnElement[Any], name: str) -> sa.ColumnElement[bool]:
     return _Among(column, sa.bindparam(name, type_=sa.types.NullType()))
 
 
-def is_among(column: sa.ColumnElement[int], indexes: Collection[int]) -> sa.ColumnElement[bool]:
+def among_literals(column: sa.ColumnElement[int], indexes: Collection[int]) -> sa.ColumnElement[bool]:
     """For plain statements. The numbers are spelt out, since a cohort can have more than a statement may bind."""
     return column.in_(sa.bindparam(None, list(indexes), expanding=True, literal_execute=True))
 

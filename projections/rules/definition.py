@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ledger.events.roles import is_open_to_anyone
+from ledger.events.predicates import KeyRevoked
 from projections.rows import Row
 from projections.rules.step import Step
 
@@ -25,5 +25,5 @@ class Policy(msgspec.Struct, frozen=True):
         return {event_type: role for event_type, (role, _) in self.events.items()}
 
     def required_role(self, event_type: str, *, signer: str, subject: str) -> str | None:
-        """None where any key will do."""
-        return None if is_open_to_anyone(event_type, signer=signer, subject=subject) else self.events[event_type][0]
+        """None where any key will do, which includes revoking itself."""
+        return None if event_type == KeyRevoked.TYPE and signer == subject else self.events[event_type][0]

@@ -1,12 +1,8 @@
 """Checks entries on several cores, and hands them back in order with bounded memory."""
 
-import gc
 import os
-import signal
-import sys
-import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Final
 
 from ledger.errors import LedgerError
@@ -42,26 +38,13 @@ def check_entries(
 def _checked_chunks(
     chunks: Iterator[tuple[int, list[Unchecked]]], origin: str, workers: int
 ) -> Iterator[tuple[list[Unchecked], tuple[list[Checked], LedgerError | None]]]:
+    check = partial(_check_chunk, origin=origin)
     if workers < 2:
-        yield from ((chunk, _check_chunk(start, chunk, origin)) for start, chunk in chunks)
+        yield from ((chunk, check(start, chunk)) for start, chunk in chunks)
         return
-    # Threads will not do: each would queue for the GIL after every signature.
-    from concurrent.futures import Future, ProcessPoolExecutor
-    from multiprocessing import get_context
+    from projections.verify.pool import map_in_order  # only a large log needs it
 
-    pending: deque[tuple[list[Unchecked], Future[tuple[list[Checked], LedgerError | None]]]] = deque()
-    # Forking spares each worker its imports, but is safe only with no other thread running.
-    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
-    pool = ProcessPoolExecutor(workers, get_context(method), initializer=_start_worker)
-    try:
-        for start, chunk in chunks:
-            pending.append((chunk, pool.submit(_check_chunk, start, chunk, origin)))
-            if len(pending) > 3 * workers:
-                done, result = pending.popleft()
-                yield done, result.result()
-        yield from ((done, result.result()) for done, result in pending)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    yield from ((chunk, outcome) for (_, chunk), outcome in map_in_order(check, chunks, workers))
 
 
 def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
@@ -87,11 +70,3 @@ def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[
     except LedgerError as fault:
         return checked, fault
     return checked, None
-
-
-def _start_worker() -> None:
-    from ledger.processes import exit_with_parent
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
-    exit_with_parent()
-    gc.set_threshold(100_000)  # parsed JSON has no cycles, so frequent collections only cost time

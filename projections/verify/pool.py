@@ -1,0 +1,39 @@
+"""Work on several cores, handed back in order with bounded memory. Threads would each queue for the GIL."""
+
+import gc
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any, TypeVar
+
+from ledger.processes import exit_with_parent
+
+A = TypeVar("A", bound=tuple[Any, ...])
+R = TypeVar("R")
+
+
+def map_in_order(work: Callable[..., R], jobs: Iterable[A], workers: int) -> Iterator[tuple[A, R]]:
+    """Each job's arguments with its result."""
+    pending: deque[tuple[A, Future[R]]] = deque()
+    # Forking spares each worker its imports, but is safe only with no other thread running.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(workers, get_context(method), initializer=_start_worker)
+    try:
+        for job in jobs:
+            pending.append((job, pool.submit(work, *job)))
+            if len(pending) > 3 * workers:
+                done, result = pending.popleft()
+                yield done, result.result()
+        yield from ((done, result.result()) for done, result in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to report
+    exit_with_parent()
+    gc.set_threshold(100_000)  # parsed JSON has no cycles, so frequent collections only cost time
