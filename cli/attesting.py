@@ -39,7 +39,11 @@ def finding_of(
     elsewhere = bool(others) or reading.other_variant
     libraries = (f"{name} {version}" for name, version in sorted(reading.libraries.items()))
     summary = ", ".join([*reading.hardware, *libraries])[:200] or None
-    source = f"Read from {reading.format} ({reading.entry[:500]})."
+    source = (
+        f"Read from {reading.format} ({reading.entry[:500]})"
+        + f", of {reading.solution}" * bool(reading.solution)
+        + "."
+    )
     measured, reported = measured_figure(reading, original.spec), reported_figure(original.spec)
     if measured is None:
         # A failure that the run reports too contradicts nothing.
@@ -53,7 +57,7 @@ def finding_of(
             kind or fitting, body, None, summary, None, None, [*warnings, f"{reading.status}: {reading.cause}"]
         )
     statistic, observed = measured
-    body = f"Measured a {statistic} of {format_quantity(observed, 'ns')}"
+    body = f"Measured a {'time' if statistic == 'unspecified' else statistic} of {format_quantity(observed, 'ns')}"
     if reported is None or reported[0] != statistic:
         warnings.append(f"the file gives a {statistic}, which is not what the run reports, so they are not compared")
         return Finding(kind or "environment_note", f"{body}. {source}", observed, summary, None, None, warnings)

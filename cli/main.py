@@ -39,7 +39,8 @@ SECTIONS: Final = {
     },
     "Maintain": {
         "ingest": ("ingest", "Sign manifests into the ledger"),
-        "rerun": ("reruns", "Request, run and list controlled reruns"),
+        "rerun": ("reruns", "Request, run, check and list controlled reruns"),
+        "derive": ("deriving", "Write a measurement under another protocol as a new run"),
         "retract": ("maintenance", "Take a run out of the rankings"),
         "supersede": ("maintenance", "Replace a run with another"),
         "reinstate": ("maintenance", "Undo a retraction or supersession"),

@@ -1,7 +1,7 @@
 """What the commands that read harness files share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
+from cli import output
 from cli.inputs import manifests_in, only_manifest
 from cli.naming import only_run, run_digest
 from cli.options import typed_among
@@ -16,6 +17,7 @@ from kiledger.credentials import is_file
 from kiledger.harness import kernelbench
 from kiledger.harness.formats import read_result
 from kiledger.harness.reading import Choice, Original, Reading
+from kiledger.harness.sources import Figure, spell
 from ledger.errors import NotFound, Unreadable
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import Manifest, named_digests
@@ -84,6 +86,11 @@ def reading_of(file: InputFile, original: Original, choice: Choice) -> Reading:
             caveat = f"the run is from {cited}.json, and {given}.json may time another variant"
             return replace(reading, caveats=[*reading.caveats, caveat], other_variant=True)
     return reading
+
+
+def figure_table(figures: Iterable[Figure], stated: str, recomputed: str) -> None:
+    rows = ((each.name, spell(each.run), spell(each.source), "same" if each.same else "DIFFERS") for each in figures)
+    output.table(["Figure", stated, recomputed, "Outcome"], rows)
 
 
 def _baseline_name(path: str) -> str | None:

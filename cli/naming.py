@@ -15,6 +15,7 @@ from keys.ed25519 import key_id
 from kiledger.credentials import is_file
 from kiledger.readers.found import FoundManifest
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
+from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.files.source import STDIN
 from ledger.manifests.manifest import RUN_KINDS
 
@@ -110,6 +111,23 @@ def request_of(names: Sequence[str], runner: str, client: "LedgerClient | None")
         why = f"has {len(waiting)} open requests for this key ({', '.join(map(short, waiting))}); give one of them"
         raise Conflict("AMBIGUOUS_REQUEST", name, why)
     return run, waiting[0]
+
+
+def answered_request(name: str, client: "LedgerClient") -> tuple[str, str]:
+    """The run's digest and the request's id, from a request, its result, or a run with exactly one result."""
+    if not is_file(name) and (_DIGEST.fullmatch(name) or name.isdecimal()):
+        with suppress(NotFound):
+            run, event_id = event_of_run([name], client, RerunRequested.TYPE, RerunCompleted.TYPE)
+            predicate = client.event(event_id)[0].predicate
+            return run, predicate.request if isinstance(predicate, RerunCompleted) else event_id
+    run = run_digest(name, client)
+    answered = [each.request for each in client.run_reruns(run) if each.state == "completed"]
+    if not answered:
+        raise NotFound("NO_RESULT", name, "has no answered rerun request; see `kiledger rerun list`")
+    if answered[1:]:
+        why = f"has {len(answered)} results ({', '.join(map(short, answered))}); give the request of one"
+        raise Conflict("AMBIGUOUS_REQUEST", name, why)
+    return run, answered[0]
 
 
 def key_id_of(name: str, client: "LedgerClient | None") -> str:

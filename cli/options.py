@@ -105,7 +105,7 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
         typed = typed_among(*LEDGER_PARAMETERS)
         # A flag beats the environment. Between equals, the server wins.
         local = bool(data or database_url) and (not url or (bool(typed) and "url" not in typed))
-        home = home_of(data, database_url) if local else None
+        home = data_folder(data, database_url) if local else None
         command(target=Target(url or DEFAULT_URL, home, parse_log_key(log_key) if log_key else None, retry_for), **rest)
 
     for option in (json_option, _patience_option, database_option, data_option, log_key_option, url_option):
@@ -124,7 +124,7 @@ def one_from_stdin(names: Iterable[str | None]) -> None:
         raise click.UsageError("Only one file can come from standard input.")
 
 
-def home_of(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "DataFolder":
+def data_folder(data: Path | None, database_url: str | None, *, needs_folder: bool = False) -> "DataFolder":
     from projections.node.folder import DataFolder
 
     if data is None and (needs_folder or not database_url):

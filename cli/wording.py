@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from cli import output
 from ledger.durations import format_quantity
 from projections import views
+from projections.explaining import BLOCKS
+from projections.replications import describe_differences, describe_environment
 
 
 def describe_level(level: str, contested: bool) -> str:
@@ -55,6 +57,7 @@ def describe_deviation(deviation: float | None) -> str | None:
 
 def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> None:
     """With a unit, the reruns of one run and their values; without, of many runs."""
+    reruns = list(reruns)
     rows = (
         (
             output.short(each.request),
@@ -71,9 +74,17 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
         rows,
         empty="No rerun requests.",
     )
+    for each in reruns:
+        request = output.short(each.request)
+        if unit and each.environment:
+            output.say(f"{request} ran on {describe_environment(each.environment)}")
+        if each.software_differences:
+            output.say(f"{request} used other software: {describe_differences(each.software_differences)}")
 
 
 def _outcome(rerun: views.RerunView) -> str:
+    if rerun.blocked:
+        return f"open, but cannot be answered: {BLOCKS.get(rerun.blocked, rerun.blocked)}"
     if rerun.verdict is None:
         return f"{'open until' if rerun.state == 'open' else 'expired'} {rerun.expires_at[:16].replace('T', ' ')} UTC"
     if rerun.voided:

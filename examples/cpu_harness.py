@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 SYMBOL = "dot_product"
+NOT_MEASURED = 75  # the request stays open
 
 
 def dot_product(left: Sequence[float], right: Sequence[float]) -> float:
@@ -38,7 +39,8 @@ def main(job_file: str) -> None:
     implementation, workload = job["implementation"], job["workload"]
     # A harness must never answer for a kernel that it did not run.
     if not implementation or not workload or implementation["spec"]["callable"].get("symbol") != SYMBOL:
-        sys.exit(f"this harness can only time {SYMBOL}")
+        print(f"this harness can only time {SYMBOL}", file=sys.stderr)
+        sys.exit(NOT_MEASURED)
     method = job["protocol"]["spec"]["measurement"]
     result = measure(workload["spec"]["axes"]["length"], warmups=method["warmupIterations"], samples=method["samples"])
     Path(job["resultPath"]).write_text(json.dumps(result), encoding="utf-8")

@@ -19,6 +19,10 @@ CAUSES: Final = {
     "OUTSIDE_TOLERANCE": "the value is outside the tolerance",
     "WITHIN_TOLERANCE": "the value is within the tolerance",
 }
+BLOCKS: Final = {
+    "RUNNER_REVOKED": "its runner's key is revoked",
+    "RUN_NOT_STANDING": "its run is retracted or superseded",
+}
 _GAPS: Final = {
     "NO_WORKLOAD": "Its workload manifest was not in the ledger when it was ingested.",
     "NO_IMPLEMENTATION": "Its implementation manifest was not in the ledger when it was ingested.",

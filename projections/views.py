@@ -76,6 +76,19 @@ class Counts(View, frozen=True):
     events: int
 
 
+class Sibling(View, frozen=True):
+    """A run of the same implementation and workload under another protocol. Its level is its own."""
+
+    digest: str
+    title: str
+    protocol: str
+    hardware: str
+    primary: Primary | None
+    level: str
+    contested: bool
+    standing: Standing
+
+
 class RunView(View, frozen=True):
     digest: str
     index: int
@@ -90,6 +103,7 @@ class RunView(View, frozen=True):
     ineligible: list[str]
     cohort: CohortView | None
     counts: Counts
+    siblings: list[Sibling] = []
 
 
 class HistoryItem(View, frozen=True):
@@ -104,6 +118,22 @@ class HistoryItem(View, frozen=True):
     redacted: bool
     # The predicate without its common members and embedded manifests. Empty once redacted.
     details: dict[str, Any]
+
+
+class RerunEnvironment(View, frozen=True):
+    digest: str
+    hardware: str
+    software: dict[str, str]
+
+    def __hash__(self) -> int:  # so that a `RerunView` can be in a set
+        return hash(self.digest)
+
+
+class SoftwareDifference(View, frozen=True):
+    name: str
+    reported: str
+    # None if the rerun does not say.
+    rerun: str | None
 
 
 class RerunView(View, frozen=True):
@@ -126,6 +156,10 @@ class RerunView(View, frozen=True):
     cause: str | None
     voided: bool
     counts: bool
+    # Why an open request can no longer change anything: a key of `explaining.BLOCKS`.
+    blocked: str | None = None
+    environment: RerunEnvironment | None = None
+    software_differences: tuple[SoftwareDifference, ...] = ()
 
 
 class AttestationView(View, frozen=True):

@@ -10,7 +10,8 @@ from litestar import Response
 
 from api.pages import formats
 from api.pages.assets import asset_path
-from projections.explaining import CAUSES
+from projections.explaining import BLOCKS, CAUSES
+from projections.replications import describe_differences, describe_environment
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
 
@@ -33,10 +34,12 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(asset=asset_path, LEVELS=LEVELS, CAUSES=CAUSES)
+_templates.globals.update(asset=asset_path, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS)
 _templates.filters.update(
     bare=formats.bare,
     counted=formats.count,
+    differences=describe_differences,
+    environment=describe_environment,
     fingerprint=formats.fingerprint,
     minute=formats.minute,
     percent=formats.percent,

@@ -27,6 +27,7 @@ from ledger.errors import LedgerError, Unreadable
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import Primary
+from ledger.shapes import convert
 from projections.views import AttestationView, ReportView
 from projections.wire import problem_of
 
@@ -58,6 +59,7 @@ _evidence_option = click.option("--evidence-url", metavar="URL", help="An https 
     show_default=True,
     help="With --from and no --kind: how far off still counts as reproduced.",
 )
+@click.option("--dry-run", is_flag=True, help="Show what would be filed, and send nothing.")
 @_evidence_option
 @choice_options
 @signing_options
@@ -67,12 +69,13 @@ def attest(
     harness_file: str | None,
     observed: int | None,
     tolerance: float,
+    dry_run: bool,
     choice: Choice,
     **said: Any,
 ) -> None:
     """Sign a reproduction or a note on a run. It never changes the evidence level.
 
-    Give --kind and --body, or a KernelBench, SOL-ExecBench, FlashInfer or plain samples file as --from.
+    Give --kind and --body, or a KernelBench, SOL-ExecBench, FlashInfer, GPU Mode or plain samples file as --from.
     """
     finding = None
     if harness_file is None:
@@ -94,6 +97,9 @@ def attest(
         said |= {name: getattr(finding, name) for name in _FOUND if said.get(name) is None}
         digest, said["artifact_digest"] = original.run.digest, file.digest
     predicate = p.AttestationFiled(nonce=new_nonce(), **said)
+    if dry_run:
+        _show_draft(predicate, digest, finding)
+        return
     own = signer.client.attestations(digest, signer=signer.key.id) if signer.client else ()
     if submitted := _file_once(signer, predicate, digest, (each for each in own if not each.withdrawn)):
         _show_attestation(signer, submitted, predicate, finding)
@@ -181,31 +187,44 @@ def _show_attestation(signer: Signer, submitted: Submitted, said: p.AttestationF
     headline = "Attestation recorded. It changes no level or rank."
     if finding is None:
         signer.show(submitted, headline)
-        return
-    rows = [
-        ("kind", said.kind),
-        ("measured", said.observed_ns and f"{said.observed_ns:,} ns"),
-        ("reported", finding.reported_ns and f"{finding.reported_ns:,} ns"),
-        ("deviation", describe_deviation(finding.deviation)),
-        ("environment", said.environment_summary),
-        ("file", said.artifact_digest),
-    ]
+    else:
+        signer.show(submitted, headline, lambda: _print_figures(said, finding), **_figures(said, finding))
 
-    def figures() -> None:
-        output.say()
-        output.fields(rows)
 
-    signer.show(
-        submitted,
-        headline,
-        figures,
-        kind=said.kind,
-        observedNs=said.observed_ns,
-        reportedNs=finding.reported_ns,
-        deviation=finding.deviation,
-        environmentSummary=said.environment_summary,
-        artifactDigest=said.artifact_digest,
-        warnings=finding.warnings,
+def _show_draft(said: p.AttestationFiled, run: str, finding: Finding | None) -> None:
+    convert(msgspec.to_builtins(said), p.AttestationFiled, "predicate")  # refuse what the ledger would
+
+    def for_people() -> None:
+        output.say(f"Dry run: nothing was sent. This would be filed on {run}:")
+        _print_figures(said, finding, ("note", said.body), ("author", said.author), ("evidence", said.evidence_url))
+
+    output.result({"dryRun": True, "run": run, "body": said.body, **_figures(said, finding)}, for_people)
+
+
+def _figures(said: p.AttestationFiled, finding: Finding | None) -> dict[str, Any]:
+    return {
+        "kind": said.kind,
+        "observedNs": said.observed_ns,
+        "reportedNs": finding.reported_ns if finding else None,
+        "deviation": finding.deviation if finding else None,
+        "environmentSummary": said.environment_summary,
+        "artifactDigest": said.artifact_digest,
+        "warnings": finding.warnings if finding else [],
+    }
+
+
+def _print_figures(said: p.AttestationFiled, finding: Finding | None, *more: tuple[str, object]) -> None:
+    output.say()
+    output.fields(
+        [
+            ("kind", said.kind),
+            ("measured", said.observed_ns and f"{said.observed_ns:,} ns"),
+            ("reported", finding and finding.reported_ns and f"{finding.reported_ns:,} ns"),
+            ("deviation", describe_deviation(finding.deviation) if finding else None),
+            ("environment", said.environment_summary),
+            ("file", said.artifact_digest),
+            *more,
+        ]
     )
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 import migrations
 from cli import output
-from cli.options import data_option, database_option, home_of, log_key_option, parse_log_key
+from cli.options import data_folder, data_option, database_option, log_key_option, parse_log_key
 from cli.output import counted
 from keys.note import VerifierKey
 from kiledger.credentials import is_file
@@ -38,7 +38,7 @@ _LISTED = 200
 @output.json_option
 def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool) -> None:
     """Create a ledger: log.key, admin.key, the database and event 0. Prints the verifier key for readers to pin."""
-    home = home_of(data, database_url, needs_folder=True)
+    home = data_folder(data, database_url, needs_folder=True)
     created = not (exist_ok and home.holds_ledger())
     log_key = setup.initialise(home, origin) if created else setup.reopen(home, origin)
 
@@ -61,7 +61,7 @@ def init(data: Path | None, database_url: str | None, origin: str, exist_ok: boo
 @output.json_option
 def migrate(data: Path | None, database_url: str | None, service_role: str | None) -> None:
     """Bring the database schema up to date, in one transaction. Signed bytes are never rewritten."""
-    home = home_of(data, database_url)
+    home = data_folder(data, database_url)
     if not database_url:
         home.require_ledger()
     with home.database() as database:
@@ -88,7 +88,7 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
 
     The server may keep running. Readers see the old rows until the repair commits, and writers wait for it.
     """
-    home = home_of(data, database_url)
+    home = data_folder(data, database_url)
     with Node(home, read_only=True) as node, output.progress("Replaying") as advance:
         trusted = parse_log_key(log_key) if log_key else node.log_key
         if not log_key and home.has_log_key():
@@ -133,7 +133,7 @@ def restore(file: str, data: Path | None, database_url: str | None, log_key: str
     This is also how to move between SQLite and PostgreSQL. Restore only the newest export of a log that has
     stopped: appending to an older one forks it.
     """
-    home, source = home_of(data, database_url, needs_folder=True), InputFile(file)
+    home, source = data_folder(data, database_url, needs_folder=True), InputFile(file)
     private = Path(log_key) if log_key and is_file(log_key) and "PRIVATE KEY" in InputFile(log_key).text() else None
     verifier = parse_log_key(log_key) if log_key and not private else None
     try:

@@ -62,6 +62,10 @@ def show(target: Target, run: str, at: str | None) -> None:
         if view.counts.reruns:
             output.say()
             rerun_table(client.run_reruns(view.digest, view.at if at else None), primary.unit if primary else None)
+        if view.siblings:
+            output.say()
+            output.say("The same implementation and workload under other protocols, each with its own level:")
+            output.table(["Run", ">Value", "Level", "Title"], map(_sibling_row, view.siblings))
 
     output.result(view, for_people)
 
@@ -125,6 +129,12 @@ def rank(target: Target, run: str, at: str | None, limit: int | None, records: b
 
     cohort = msgspec.to_builtins(msgspec.structs.replace(page, items=items))
     output.result({"run": view.digest, "rank": view.rank, "ineligible": view.ineligible, **cohort}, for_people)
+
+
+def _sibling_row(sibling: views.Sibling) -> tuple[str | None, ...]:
+    value = format_quantity(sibling.primary.value, sibling.primary.unit) if sibling.primary else None
+    level = filter(None, (describe_level(sibling.level, sibling.contested), describe_standing(sibling.standing)))
+    return short(sibling.digest), value, ", ".join(level), sibling.title
 
 
 def _ranking_table(items: Sequence[views.RankedRun], marked: str, unit: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 
 from cli import output
+from cli.commands.rechecking import check
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
 from cli.measuring import choice_options, environment_in, original_of, reading_of, refuse_without_from
@@ -116,6 +117,7 @@ def submit(
 
 
 rerun.add_command(work)
+rerun.add_command(check)
 
 
 @rerun.command("list")
@@ -149,7 +151,7 @@ def _from_harness(
 ) -> p.RerunCompleted:
     reading = reading_of(file, original, choice)
     require_same_hardware(reading, environment, file.name)
-    output.note(f"Read {reading.format}: {reading.entry}")
+    output.note(f"Read {reading.provenance}")
     for remark in reading.remarks:
         output.note(f"warning: {remark}")
     return completed_rerun(

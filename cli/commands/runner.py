@@ -25,6 +25,7 @@ from kiledger.runner.spool import Spool
 from kiledger.runner.worker import Delivery, Harness, Worker
 from ledger.errors import LedgerError, Unavailable
 from projections.explaining import CAUSES
+from projections.replications import describe_differences
 
 
 @click.command()
@@ -37,11 +38,27 @@ from projections.explaining import CAUSES
 )
 @click.option(
     "--environment",
+    "environments",
+    multiple=True,
+    type=click.Path(allow_dash=True),
     envvar="KILEDGER_ENVIRONMENT",
     show_envvar=True,
     required=True,
     metavar="FILE",
-    help="This machine's ExecutionEnvironment.",
+    help="This machine's ExecutionEnvironment. If repeated, the one that fits each run is used.",
+)
+@click.option(
+    "--check",
+    metavar="COMMAND",
+    help="Tests the machine before each job, and again after a result that speaks against the run.",
+)
+@click.option(
+    "--max-failures",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Stop after this many unusable results in a row.",
 )
 @click.option("--once", is_flag=True, help="Answer the requests that are open now, then exit.")
 @click.option("--timeout", type=SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one job.")
@@ -58,7 +75,9 @@ def work(
     target: Target,
     key_name: str | None,
     command: str,
-    environment: str,
+    environments: tuple[str, ...],
+    check: str | None,
+    max_failures: int,
     once: bool,
     timeout: float,
     interval: float,
@@ -66,11 +85,14 @@ def work(
 ) -> None:
     """Answer this key's rerun requests with your harness. Needs the role runner.
 
-    Each request is first proved against the log. Every outcome is signed, saved and submitted.
+    Each request is first proved against the log. Every outcome is signed, saved and submitted. A harness that exits
+    with 75 did not measure, and its request stays open.
     """
-    one_from_stdin([key_name, environment])
+    one_from_stdin([key_name, *environments])
     key = private_key(key_name, target)
-    harness = Harness(_split(command), _variables(key_name), timeout, environment_in(environment))
+    first, *others = map(environment_in, environments)
+    checker = () if check is None else _split(check, "--check")
+    harness = Harness(_split(command, "--exec"), _variables(key_name), timeout, first, others, checker, max_failures)
     client = target.connect()
     kept = Spool((spool or state_folder() / "runner") / file_name(f"{client.log_key} {key.id}"))
     worker = Worker(client, key, harness, kept, output.note)
@@ -88,12 +110,18 @@ def _work_once(worker: Worker, kept: Spool) -> None:
     except LedgerError as error:
         if isinstance(error, Unavailable) and kept.unsent():
             error.why += f"; the signed result is kept in {kept.folder}, and running this again sends it"
-        output.fail(error, items=list(map(_as_json, deliveries)))
-    output.result(
-        {"items": list(map(_as_json, deliveries))}, lambda: None if deliveries else output.say("No open requests.")
-    )
+        output.fail(error, **_summary(deliveries, worker))
+    left = list(worker.backlog.left.values())
+
+    def for_people() -> None:
+        if left or not deliveries:
+            output.say(f"Left {output.counted(len(left), 'request')} open." if left else "No open requests.")
+
+    output.result(_summary(deliveries, worker), for_people)
     if any(each.problem for each in deliveries):
         sys.exit(1)
+    if any(each.code != "NO_FIT" for each in left):  # the machine is at fault, and a scheduler should hear of it
+        sys.exit(3)
 
 
 def _keep_working(worker: Worker, interval: float) -> NoReturn:
@@ -121,19 +149,26 @@ def _announced(worker: Worker) -> Iterator[Delivery]:
         elif rerun and not output.wants_json():
             reasons = filter(None, (CAUSES.get(rerun.cause or ""), describe_deviation(rerun.deviation)))
             output.say(f"Request {request}, run {output.short(rerun.run)}: {rerun.verdict} ({', '.join(reasons)})")
+            if rerun.software_differences:
+                output.note(f"warning: it used other software: {describe_differences(rerun.software_differences)}")
         yield delivery
+
+
+def _summary(deliveries: list[Delivery], worker: Worker) -> dict[str, Any]:
+    left = list(worker.backlog.left.values())
+    return {"items": list(map(_as_json, deliveries)), **({"leftOpen": left} if left else {})}
 
 
 def _as_json(delivery: Delivery) -> Any:
     return delivery.rerun or {"request": delivery.request, "problem": delivery.problem}
 
 
-def _split(command: str) -> list[str]:
+def _split(command: str, flag: str) -> list[str]:
     try:
         return split_command(command)
     except ValueError as cause:
         reason = str(cause)
-        raise click.BadParameter(reason[0].lower() + reason[1:], param_hint="--exec") from None
+        raise click.BadParameter(reason[0].lower() + reason[1:], param_hint=flag) from None
 
 
 def _variables(key_name: str | None) -> dict[str, str]:

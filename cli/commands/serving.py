@@ -11,9 +11,10 @@ from api.logs import configure_logging, log
 from api.settings import Settings
 from cli import output
 from cli.demo import fill_demo
-from cli.options import data_option, database_option, home_of
+from cli.options import data_folder, data_option, database_option
 from kiledger.client.trust import state_folder
 from ledger.store.quotas import RateLimits
+from ledger.store.revisions import migrate
 from projections.node.node import Node
 from projections.node.setup import initialise
 
@@ -62,10 +63,13 @@ def serve(
         trusted = tuple(ip_network(each, strict=False) for given in proxies for each in given.split(",") if each)
     except ValueError as cause:
         raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
-    home = home_of(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
+    home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
     address, port = server.claim_port(host, port)
     if not read_only and not home.holds_ledger():
         initialise(home, DEFAULT_ORIGIN)
+    elif demo and not read_only:
+        with home.database() as database:
+            migrate(database)
     with Node(home, read_only=read_only) as node:  # a bad set-up fails here, once, and not in every worker
         demo_runs = fill_demo(node) if demo else []
     url = f"http://{f'[{address}]' if ':' in address else address}:{port}"

@@ -5,7 +5,7 @@ import sys
 import click
 
 from cli import output
-from cli.measuring import choice_options, names_file, original_of
+from cli.measuring import choice_options, figure_table, names_file, original_of
 from cli.options import LEDGER_PARAMETERS, Target, key_option, ledger_options, one_from_stdin, typed_among
 from cli.signing import private_key
 from keys.ed25519 import PrivateKey
@@ -26,8 +26,8 @@ from ledger.files.source import InputFile
 def check_source(target: Target, run: str, file: str, record: bool, choice: Choice, key_name: str | None) -> None:
     """Recompute a run's figures from the source file that it cites. Exits with 1 if any differs.
 
-    FILE is a KernelBench timing file, a SOL-ExecBench leaderboard reply, or traces. If RUN is a file too, this
-    works offline unless you give --record, --url or --data.
+    FILE is a KernelBench timing file, a SOL-ExecBench leaderboard reply, traces, or GPU Mode's output or dataset
+    rows. If RUN is a file too, this works offline unless you give --record, --url or --data.
     """
     one_from_stdin([run, file, key_name])
     key = private_key(key_name, target) if record else None
@@ -44,11 +44,7 @@ def check_source(target: Target, run: str, file: str, record: bool, choice: Choi
 
     def for_people() -> None:
         output.say(f"{check.format}: {check.entry}")
-        rows = (
-            (each.name, sources.spell(each.run), sources.spell(each.source), "same" if each.same else "DIFFERS")
-            for each in check.figures
-        )
-        output.table(["Figure", "Run", "Source", "Outcome"], rows)
+        figure_table(check.figures, "Run", "Source")
         count = output.counted(len(check.figures), "figure")
         output.say(
             f"The source differs in {len(differences)} of {count}."

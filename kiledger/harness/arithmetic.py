@@ -41,6 +41,12 @@ def geometric_mean(values: Sequence[Fraction]) -> Fraction:
     return Fraction(_PRECISE.power(product, _PRECISE.divide(1, len(values))))
 
 
+def percentile(ordered: Sequence[Fraction], percent: Fraction) -> Fraction:
+    """Interpolated between the two nearest samples, as NumPy does by default."""
+    below, part = divmod(percent / 100 * (len(ordered) - 1), 1)
+    return ordered[below] + part * (ordered[min(below + 1, len(ordered) - 1)] - ordered[below])
+
+
 def interval_of_mean(mean: Fraction, deviation: Fraction, count: int) -> tuple[int, int]:
     """mean ± 1.96·deviation/√count, which stops at zero."""
     margin = Fraction("1.96") * deviation / Fraction(_PRECISE.sqrt(count))

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kiledger.harness import kernelbench, samples, traces
+from kiledger.harness import gpumode, kernelbench, kernelbot, samples, traces
 from kiledger.harness.reading import Choice, Original, Reading, listed
 from kiledger.harness.results import reported_figure
 from kiledger.readers.json_values import is_one_value, json_values
@@ -14,7 +14,7 @@ from ledger.errors import Invalid, LedgerError, Unreadable
 
 _EXPECTED = (
     "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
-    "or plain samples (a bare array must be the whole text)"
+    "GPU Mode's eval.py output or dataset rows, or plain samples (a bare array must be the whole text)"
 )
 
 
@@ -22,15 +22,27 @@ def read_result(text: str, name: str, original: Original, choice: Choice) -> Rea
     """What the file called `name` says about the run. Raises unless one entry is that run's."""
     with reading_file(name):
         reading = _read(text, original, choice)
+    caveats = []
     if reading.samples_ns and original.workload and original.workload.kind == "WorkloadSuite":
-        return replace(reading, caveats=["each sample is taken as a figure for the whole suite, not for one case"])
-    return reading
+        caveats.append("each sample is taken as a figure for the whole suite, not for one case")
+    own = (traces.own_solution(original), f"submission {kernelbot.own_submission(original)}")
+    if reading.solution and not choice.solution and reading.solution not in own:
+        caveats.append(f"the file times {reading.solution}, which may not be this run's kernel")
+    # Plain samples are the user's own figures, and the GPU Mode reader has said so already.
+    if not reading.hardware and reading.format not in (samples.SAMPLES, gpumode.EVAL_OUTPUT):
+        caveats.append("the file names no hardware, so that was not checked")
+    reading, reported = replace(reading, caveats=[*reading.caveats, *caveats]), reported_figure(original.spec)
+    return samples.with_statistic(reading, reported[0]) if reported else reading
 
 
 def _read(text: str, original: Original, choice: Choice) -> Reading:
+    if gpumode.is_eval_output(text):
+        return gpumode.read_eval_output(text, original, choice)
     values = result_values(text)
     if found := traces_among(values):
         return traces.read_traces(found, original, choice)
+    if rows := kernelbot.rows_among(values):
+        return kernelbot.read_row(kernelbot.choose_row(rows, original, choice), original)
     reported = reported_figure(original.spec)
     reported_ns = reported[1] if reported else None
     if not values and samples.is_sample_text(text):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kiledger.harness.arithmetic import interval_of_mean, latency_ns
+from kiledger.harness.blame import failure, machine_fault
 from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, ambiguous, distinct, listed, no_entry
 from ledger.durations import to_ns
 from ledger.errors import Unreadable
@@ -80,8 +81,8 @@ def read_evaluation(document: dict[str, Any], original: Original, choice: Choice
     entry = f"problem {number}, sample {sample.sample_id}"
     details, stats = sample.metadata or {}, sample.runtime_stats or {}
     hardware = distinct(each["hardware"] for each in (stats, details) if isinstance(each.get("hardware"), str))
-    if failure := _failure(sample):
-        return Reading(EVALUATION, entry, failure[0], cause=failure[1], hardware=hardware)
+    if not (sample.compiled and sample.correctness) or sample.runtime in (None, _NOT_TIMED):
+        return failure(Reading(EVALUATION, entry, INCOMPLETE, hardware=hardware), *_failure(sample))
     timings = convert(stats | {"mean": stats.get("mean", sample.runtime)}, Timings, f"{entry}: runtime_stats")
     if timings.mean != sample.runtime:
         why = f"has the runtime {sample.runtime}, but runtime_stats.mean is {timings.mean}; both are in milliseconds"
@@ -143,15 +144,17 @@ def _sample(entry: Any, number: str, choice: Choice) -> _Sample:
     return chosen[(choice.repeat or 1) - 1]
 
 
-def _failure(sample: _Sample) -> tuple[RunStatus, str] | None:
-    details = sample.metadata or {}
-    if not sample.compiled:
-        return "compile_error", "the kernel did not compile"
-    if not sample.correctness and "runtime_error" in details:
-        return "runtime_error", "the kernel raised an error"
-    if not sample.correctness:
-        wrong_shape = "shape" in str(details.get("correctness_issue", "")).lower()
-        return "incorrect_shape" if wrong_shape else "incorrect_numerical", "the kernel's output was wrong"
-    if sample.runtime in (None, _NOT_TIMED):
-        return INCOMPLETE, "the kernel was correct, but was not timed"
-    return None
+def _failure(sample: _Sample) -> tuple[RunStatus, str, str]:
+    """The status, its cause, and the harness's message. Only the keys of `metadata` show that the kernel failed."""
+    details = {name: str(value) for name, value in (sample.metadata or {}).items()}
+    if sample.compiled and sample.correctness:
+        return INCOMPLETE, "the kernel was correct, but was not timed", ""
+    if "compilation_error" in details:
+        return "compile_error", "the kernel did not compile", details["compilation_error"]
+    if "runtime_error" in details:
+        return "runtime_error", "the kernel raised an error", details["runtime_error"]
+    if "correctness_issue" in details:
+        wrong_shape = "shape" in details["correctness_issue"].lower()
+        return "incorrect_shape" if wrong_shape else "incorrect_numerical", "the kernel's output was wrong", ""
+    why = machine_fault(" ".join(details.values())) or "the file shows no fault of the kernel's"
+    return INCOMPLETE, f"the harness did not finish its evaluation, and {why}", ""

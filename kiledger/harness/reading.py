@@ -1,6 +1,6 @@
 """What every reader is given and what it answers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Final, Self, TypeVar
 
@@ -11,6 +11,8 @@ from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment, RunS
 from ledger.manifests.manifest import Manifest
 
 T = TypeVar("T")
+# What tells a workload's cases apart: sizes by their lower-case names.
+Axes = frozenset[tuple[str, int]]
 
 INCOMPLETE: Final = "incomplete_evidence"
 _LISTED: Final = 8
@@ -37,8 +39,8 @@ class Original(msgspec.Struct, frozen=True):
 
     @property
     def native(self) -> SourceNative:
-        """What the run says about its source, which may be nothing."""
-        return self.spec.source_native or SourceNative(source="")
+        """Which source's problem the run is of. It may say nothing."""
+        return self.spec.source_native or _problem_in_labels(self.run.metadata.labels or {})
 
     @property
     def platform(self) -> ExecutionEnvironment | None:
@@ -60,7 +62,7 @@ class Reading(msgspec.Struct, frozen=True):
     format: str
     entry: str
     status: RunStatus
-    # Exact nanoseconds under `mean`, `median`, `geomean`, `minimum` and `maximum`. Empty unless it passed.
+    # Exact nanoseconds by statistic, such as `mean`, `median` or `geomean`. Empty unless it passed.
     statistics: dict[str, Fraction] = {}
     confidence95: tuple[int, int] | None = None
     count: int | None = None
@@ -75,14 +77,52 @@ class Reading(msgspec.Struct, frozen=True):
     cause: str | None = None
     # What the reader could not check.
     caveats: list[str] = []
+    # The file's own status, where a fault of the machine or the harness made this one `incomplete_evidence`.
+    stated_status: RunStatus | None = None
+    # The file's name for the kernel that it timed.
+    solution: str | None = None
+
+    @property
+    def provenance(self) -> str:
+        return f"{self.format}: {self.entry}" + f", of {self.solution}" * bool(self.solution)
 
     @property
     def remarks(self) -> list[str]:
         return [self.cause, *self.caveats] if self.cause else self.caveats
 
 
+def problem_as_labels(native: SourceNative) -> dict[str, str]:
+    """A derived run is no figure of the source's, so it has no `sourceNative`. Its labels name the problem."""
+    cases = (native.metrics or {}).get("fast_1_total")
+    members = {"source": native.source, "benchmark": native.benchmark, "id": native.external_id, "cases": cases}
+    return {f"problem_{name}": str(value)[:200] for name, value in members.items() if value}
+
+
+def _problem_in_labels(labels: Mapping[str, str]) -> SourceNative:
+    cases = labels.get("problem_cases", "")
+    return SourceNative(
+        source=labels.get("problem_source", ""),
+        benchmark=labels.get("problem_benchmark"),
+        external_id=labels.get("problem_id"),
+        metrics={"fast_1_total": int(cases)} if cases.isdecimal() else None,
+    )
+
+
 def no_entry(why: str) -> Invalid:
     return Invalid("NO_ENTRY", "", why)
+
+
+def no_workload() -> Invalid:
+    return no_entry("cannot be matched to the run, whose workload manifest is missing; ingest the workload first")
+
+
+def one_of(repeats: Sequence[T], chosen: int | None, what: str) -> T:
+    """The only one, or the one that --repeat names."""
+    if repeats[1:] and chosen is None:
+        raise ambiguous(f"holds {len(repeats)} {what}", range(1, len(repeats) + 1), "--repeat")
+    if (chosen or 1) > len(repeats):
+        raise no_entry(f"has no repeat {chosen}; the last is {len(repeats)}")
+    return repeats[(chosen or 1) - 1]
 
 
 def ambiguous(what: str, candidates: Iterable[object], flag: str) -> Unreadable:
@@ -96,3 +136,7 @@ def listed(candidates: Iterable[object]) -> str:
 
 def distinct(values: Iterable[T | None]) -> list[T]:
     return [value for value in dict.fromkeys(values) if value]
+
+
+def describe_axes(axes: Axes) -> str:
+    return " ".join(f"{name}={size}" for name, size in sorted(axes))

@@ -13,11 +13,26 @@ from ledger.events.predicates import RerunCompleted
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.comparison import primary_measurement
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
+from ledger.manifests.versions import software_labels
 from ledger.times import format_time
 
 # More might not fit in an envelope. The statistics are of all samples either way.
 PUBLISHED_SAMPLES: Final = 50_000
-_SYNONYMS: Final = {"min": "minimum", "max": "maximum", "p50": "median", "geometric_mean": "geomean"}
+_SYNONYMS: Final = {
+    "min": "minimum",
+    "max": "maximum",
+    "p50": "median",
+    "geometric_mean": "geomean",
+    "p100": "maximum",
+    "best": "minimum",
+    "worst": "maximum",
+}
+_LATENCY_MEMBERS: Final = ("mean", "median", "minimum", "maximum")
+
+
+def statistic_named(name: str) -> str:
+    """The name that readings use for a statistic."""
+    return _SYNONYMS.get(name, name)
 
 
 def reported_figure(run: BenchmarkRun) -> tuple[str, Fraction] | None:
@@ -25,7 +40,7 @@ def reported_figure(run: BenchmarkRun) -> tuple[str, Fraction] | None:
     primary = primary_measurement(run)
     if primary is None or primary.unit not in NS_PER_UNIT:
         return None
-    statistic = _SYNONYMS.get(primary.statistic, primary.statistic)
+    statistic = statistic_named(primary.statistic)
     if run.timing:
         latency = run.timing.latency_ns
         is_mean = latency.median is None or (statistic == "mean" and latency.mean is not None)
@@ -52,12 +67,16 @@ def require_same_hardware(reading: Reading, environment: Manifest, where: str) -
 def completed_rerun(
     reading: Reading, original: Original, *, request: str, environment: Manifest, file_digest: str, moment: datetime
 ) -> RerunCompleted:
-    spec = original.spec
-    description = "; ".join([f"{reading.format}: {reading.entry}", *reading.remarks])
+    spec, labels = original.spec, software_labels(reading.libraries)
+    description = "; ".join([reading.provenance, *reading.remarks])
     run = {
         "apiVersion": API_VERSION,
         "kind": "BenchmarkRun",
-        "metadata": {"name": f"rerun-{request.removeprefix('sha256:')[:12]}", "description": description[:2000]},
+        "metadata": {
+            "name": f"rerun-{request.removeprefix('sha256:')[:12]}",
+            "description": description[:2000],
+            **({"labels": labels} if labels else {}),
+        },
         "spec": {
             "implementationDigest": spec.implementation_digest,
             "workloadDigest": spec.workload_digest,
@@ -66,7 +85,7 @@ def completed_rerun(
             "status": reading.status,
             "observedAt": format_time(moment),
             "evidence": {"logs": {"uri": f"kiledger:rerun/{request}", "digest": file_digest}},
-            **(_figures(reading, spec) if reading.statistics else {}),
+            **figures_of(reading, spec),
         },
     }
     samples = [_number(each) for each in reading.samples_ns] if len(reading.samples_ns) <= PUBLISHED_SAMPLES else []
@@ -75,24 +94,31 @@ def completed_rerun(
     )
 
 
-def _figures(reading: Reading, original: BenchmarkRun) -> dict[str, Any]:
+def figures_of(reading: Reading, original: BenchmarkRun) -> dict[str, Any]:
     """Under the original's metric if the reading has that statistic. A mean is never passed off as a median."""
+    if not reading.statistics:
+        return {}
     reported, primary = reported_figure(original), primary_measurement(original)
-    latency: dict[str, Any] = {name: whole_ns(value) for name, value in reading.statistics.items() if name != "geomean"}
-    label = "mean"
+    timing = timing_of(reading, "mean")
     if reported and primary and reported[0] in reading.statistics:
         if original.timing is None:
             value = _number(reading.statistics[reported[0]] / NS_PER_UNIT[primary.unit])
             names = {"metric": primary.metric, "statistic": primary.statistic, "unit": primary.unit}
             return {"measurements": [{**names, "value": value}]}
-        label = primary.statistic
-        preferred = "mean" if label == "mean" else "median"
+        timing["primaryStatistic"] = primary.statistic
+        preferred = "mean" if primary.statistic == "mean" else "median"
         if preferred != reported[0]:  # the original fell back on its other average, so this must too
-            latency.pop(preferred, None)
+            timing["latencyNs"].pop(preferred, None)
+    return {"timing": timing}
+
+
+def timing_of(reading: Reading, statistic: str) -> dict[str, Any]:
+    """A run's `timing`, for a reading that passed."""
+    figures, count = reading.statistics, {"samples": reading.count} if reading.count else {}
+    latency: dict[str, Any] = {name: whole_ns(figures[name]) for name in _LATENCY_MEMBERS if name in figures}
     if reading.confidence95:
         latency["confidence95"] = list(reading.confidence95)
-    count = {"samples": reading.count} if reading.count else {}
-    return {"timing": {"primaryStatistic": label, "latencyNs": latency, **count}}
+    return {"primaryStatistic": statistic, "latencyNs": latency, **count}
 
 
 def _number(value: Fraction) -> int | float:

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable
 from fractions import Fraction
-from statistics import median
+from statistics import median, stdev
 from typing import Any, Final, cast, get_args
 
-from kiledger.harness.arithmetic import UNIT_SLIP, geometric_mean, latency_ns, suggests_wrong_unit
-from kiledger.harness.reading import Reading, distinct
+from msgspec.structs import replace
+
+from kiledger.harness.arithmetic import UNIT_SLIP, geometric_mean, latency_ns, percentile, suggests_wrong_unit
+from kiledger.harness.blame import failure
+from kiledger.harness.reading import INCOMPLETE, Reading, distinct
 from ledger.durations import NS_PER_UNIT, format_quantity
 from ledger.errors import Unreadable
 from ledger.manifests import fields as f
@@ -47,7 +50,8 @@ def read_report(document: dict[str, Any]) -> Reading:
     if status in _FAILURES:  # stands whatever else the report holds
         cause = _excerpt(document.get("note"), 1000) or f"the harness reported {status}"
         hardware = distinct([_excerpt(document.get("hardware"), 200)])
-        return Reading(SAMPLES, "its status", cast(RunStatus, status), hardware=hardware, cause=cause)
+        reading = Reading(SAMPLES, "its status", INCOMPLETE, hardware=hardware)
+        return failure(reading, cast(RunStatus, status), cause, cause)
     report = convert(document | {"status": status}, _Report, "")
     hardware = distinct([report.hardware])
     lists = {"ns": report.samples_ns, "us": report.samples_us, "ms": report.samples_ms}
@@ -65,6 +69,23 @@ def read_array(values: list[Any], reported_ns: Fraction | None) -> Reading:
 
 def read_text(text: str, reported_ns: Fraction | None) -> Reading:
     return _read_written([(f"line {number}", line) for number, line in _lines(text)], reported_ns)
+
+
+def with_statistic(reading: Reading, name: str) -> Reading:
+    """Samples can give any statistic of a duration. One that names no formula, such as `unspecified`, is their mean."""
+    if not reading.samples_ns or name in reading.statistics:
+        return reading
+    samples, caveats = sorted(reading.samples_ns), reading.caveats
+    if percent := re.fullmatch(r"p([0-9]{1,2})(?:_?([0-9]{1,3}))?", name):
+        value = percentile(samples, Fraction(f"{percent[1]}.{percent[2] or 0}"))
+    elif name == "mad":
+        value = median(abs(sample - reading.statistics["median"]) for sample in samples)
+    elif name in ("std", "stddev"):
+        value = Fraction(stdev(samples)) if samples[1:] else Fraction()
+    else:
+        value = reading.statistics["mean"]
+        caveats = [*caveats, f"the statistic `{name}` names no formula, so the samples' mean is taken"]
+    return replace(reading, statistics={**reading.statistics, name: value}, caveats=caveats)
 
 
 def _read_written(written: list[tuple[str, str]], reported_ns: Fraction | None) -> Reading:

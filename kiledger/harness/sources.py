@@ -1,21 +1,24 @@
 """Recomputes a run's figures from the file that it was imported from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from math import isclose
 from typing import Any, Final
 
 import msgspec
+from msgspec.structs import replace
 
-from kiledger.harness import kernelbench, traces
+from kiledger.harness import gpumode, kernelbench, kernelbot, traces
 from kiledger.harness.arithmetic import latency_ns, whole_ns
 from kiledger.harness.formats import only_document, reading_file, result_values, traces_among, unknown_format
 from kiledger.harness.hardware import describe_hardware, other_hardware
 from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, listed, no_entry
+from kiledger.harness.results import reported_figure
 from ledger.durations import to_ns
-from ledger.errors import Unreadable
+from ledger.errors import Invalid, Unreadable
 from ledger.shapes import convert
 
 LEADERBOARD: Final = "SOL-ExecBench leaderboard reply"
-_EXPECTED: Final = "KernelBench baseline timings, a SOL-ExecBench leaderboard reply, or traces"
+_EXPECTED: Final = "KernelBench baseline timings, a SOL-ExecBench leaderboard reply, traces, or GPU Mode results"
 
 
 class Figure(msgspec.Struct, frozen=True):
@@ -53,7 +56,11 @@ class _Submission(msgspec.Struct):
 
 def check_source(text: str, name: str, original: Original, choice: Choice) -> SourceCheck:
     with reading_file(name):
+        if gpumode.is_eval_output(text):
+            return _against_gpumode(gpumode.read_eval_output(text, original, choice), original)
         values = result_values(text)
+        if rows := kernelbot.rows_among(values):
+            return _against_dataset(rows, original, choice)
         if found := traces_among(values):
             return _against_traces(traces.read_traces(found, original, choice), original)
         document = only_document(values, _EXPECTED)
@@ -64,6 +71,8 @@ def check_source(text: str, name: str, original: Original, choice: Choice) -> So
             return _against_leaderboard(
                 convert(data["submissions"], list[dict[str, Any]], "data.submissions"), original
             )
+        if isinstance(data, dict) and "rankings" in data:
+            return _against_leaderboard(_ranked_submissions(data), original)
         raise unknown_format(_EXPECTED)
 
 
@@ -89,12 +98,55 @@ def _against_baseline(document: dict[str, Any], original: Original, choice: Choi
     reading = kernelbench.read_baseline(key, timings)
     figures = list(_common_figures(original, reading))
     if timings:
-        for stated in original.spec.measurements or ():
-            if (stated.metric, stated.statistic, stated.unit) == ("latency", "std", "ns"):
-                deviation = None if timings.std is None else whole_ns(to_ns(timings.std, "ms"))
-                figures.append(_compare("std (ns)", stated.value, deviation))
+        deviation = None if timings.std is None else whole_ns(to_ns(timings.std, "ms"))
+        figures += (_compare("std (ns)", stated, deviation) for stated in _deviations(original))
         figures += _metrics(original, {f"{name}_ms": getattr(timings, name) for name in ("mean", "std", "min", "max")})
     return SourceCheck(reading.format, reading.entry, figures, reading.remarks)
+
+
+def _against_dataset(rows: list[kernelbot.Row], original: Original, choice: Choice) -> SourceCheck:
+    own = kernelbot.own_submission(original)
+    if not any(str(row.submission_id) == own or row.submission_id is None for row in rows):
+        raise _not_on_page(own, dict.fromkeys(row.submission_id for row in rows))
+    row = kernelbot.choose_row(rows, original, choice)
+    reading, reported = kernelbot.read_row(row, original), reported_figure(original.spec)
+    if original.spec.timing is None and reported and not reading.statistics and row.run_passed and row.run_score:
+        # A score is imported from its own column, so a row whose cases were cut still speaks for it.
+        score = {reported[0]: latency_ns(row.run_score, "s", "run_score")}
+        caveat = f"the score is the row's own, and was not recomputed: {reading.cause}"
+        reading = replace(reading, status="passed", statistics=score, cause=None, caveats=[*reading.caveats, caveat])
+    return _against_gpumode(reading, original)
+
+
+def _against_gpumode(reading: Reading, original: Original) -> SourceCheck:
+    figures, reported = list(_common_figures(original, reading)), reported_figure(original.spec)
+    if original.spec.timing is None and reported:
+        stated, score = float(reported[1]), reading.statistics.get(reported[0])
+        same = score is not None and isclose(stated, score, rel_tol=1e-9)  # KernelBot computes in floating point
+        figures.append(Figure(f"score, {reported[0]} (ns)", stated, None if score is None else float(score), same))
+    figures += (_compare("std (ns)", stated, reading.metrics.get("std_ns")) for stated in _deviations(original))
+    metrics = _metrics(original, reading.metrics)
+    absent = [each.name for each in metrics if each.source is None]
+    remarks = [*reading.remarks, *[f"the file lacks these, so they are unchecked: {listed(absent)}"] * bool(absent)]
+    figures += (each for each in metrics if each.source is not None)
+    return SourceCheck(reading.format, ", ".join(filter(None, (reading.solution, reading.entry))), figures, remarks)
+
+
+def _ranked_submissions(data: dict[str, Any]) -> list[dict[str, Any]]:
+    """The public reply states the problem and the GPU once, and ranks only what is correct and not disqualified."""
+    if data.get("latency_unit", "ms") != "ms":
+        raise Unreadable("BAD_TIMING", "data.latency_unit", "must be ms, the unit of `latency_ms`")
+    shared = {name: data.get(name) for name in ("kernel_name", "gpu_type", "evaluation_stack_version")}
+    rankings = convert(data["rankings"], list[dict[str, Any]], "data.rankings")
+    return [
+        {"is_correct": True, "is_disqualified": False, **shared, **each, "id": each.get("submission_id")}
+        for each in rankings
+    ]
+
+
+def _not_on_page(submission: str, present: Iterable[object]) -> Invalid:
+    others = listed(present) or "none"
+    return no_entry(f"has no submission {submission} (it has {others}); replies are paged, so fetch the one with it")
 
 
 def _against_leaderboard(submissions: list[dict[str, Any]], original: Original) -> SourceCheck:
@@ -104,8 +156,7 @@ def _against_leaderboard(submissions: list[dict[str, Any]], original: Original) 
     number = native.external_id.removeprefix("submission/")
     matching, entry = [each for each in submissions if str(each.get("id")) == number], f"submission {number}"
     if not matching:
-        present = listed(each.get("id") for each in submissions) or "none"
-        raise no_entry(f"has no {entry} (it has {present}); replies are paged, so fetch the page that holds it")
+        raise _not_on_page(number, (each.get("id") for each in submissions))
     if any(each != matching[0] for each in matching):
         raise Unreadable("AMBIGUOUS_ENTRY", "", f"has {entry} {len(matching)} times, with different figures; keep one")
     found = convert(matching[0], _Submission, entry)
@@ -130,7 +181,7 @@ def _against_leaderboard(submissions: list[dict[str, Any]], original: Original) 
 
 def _common_figures(original: Original, reading: Reading) -> Iterator[Figure]:
     spec = original.spec
-    yield _compare("status", spec.status, reading.status)
+    yield _compare("status", spec.status, reading.stated_status or reading.status)
     latencies: dict[str, Any] = {name: whole_ns(value) for name, value in reading.statistics.items()}
     yield from _latencies(original, latencies | {"confidence95": reading.confidence95})
     if spec.timing and spec.timing.samples:
@@ -144,6 +195,11 @@ def _latencies(original: Original, recomputed: dict[str, Any]) -> Iterator[Figur
     for name, stated in msgspec.structs.asdict(timing.latency_ns).items() if timing else ():
         if stated is not None:
             yield _compare(f"{name} (ns)", stated, recomputed.get(name))
+
+
+def _deviations(original: Original) -> list[float]:
+    stated = original.spec.measurements or ()
+    return [each.value for each in stated if (each.metric, each.statistic, each.unit) == ("latency", "std", "ns")]
 
 
 def _hardware(original: Original, names: list[str]) -> Iterator[Figure]:

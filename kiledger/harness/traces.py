@@ -10,15 +10,26 @@ import msgspec
 from msgspec.structs import replace
 
 from kiledger.harness.arithmetic import geometric_mean, latency_ns
-from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, ambiguous, distinct, listed, no_entry
+from kiledger.harness.blame import excuse_for, failure
+from kiledger.harness.reading import (
+    INCOMPLETE,
+    Axes,
+    Choice,
+    Original,
+    Reading,
+    ambiguous,
+    describe_axes,
+    distinct,
+    listed,
+    no_entry,
+    no_workload,
+)
 from ledger.errors import LedgerError, Unreadable
 from ledger.manifests.benchmarks import RunStatus
 from ledger.manifests.operations import WorkloadCase, WorkloadSuite
 from ledger.shapes import convert
 
 TRACES: Final = "SOL-ExecBench or FlashInfer traces"
-
-Axes = frozenset[tuple[str, int]]
 
 _FLASHINFER: Final = "flashinfer-bench"
 
@@ -30,6 +41,7 @@ class _Workload(msgspec.Struct):
 
 class _Environment(msgspec.Struct):
     hardware: str | None = None
+    device: str | None = None  # where older FlashInfer traces name the GPU
     libs: dict[str, str | float | None] | None = None
 
 
@@ -42,6 +54,7 @@ class _Evaluation(msgspec.Struct):
     environment: _Environment | None = None
     # Parsed only for a case that passed: a failed one may hold anything here.
     performance: Any = None
+    log: Any = None
 
 
 class _Trace(msgspec.Struct):
@@ -104,12 +117,15 @@ def _of_problem(cases: list[_Case], original: Original, choice: Choice) -> list[
     return [case for case in cases if case.definition == wanted]
 
 
+def own_solution(original: Original) -> str | None:
+    """Only FlashInfer's runs name their solution, and only in the title."""
+    title = original.run.metadata.title if original.native.source == _FLASHINFER else None
+    return (title or "").partition(" · ")[0] or None
+
+
 def _of_solution(cases: list[_Case], original: Original, choice: Choice) -> list[_Case]:
     present = list(dict.fromkeys(case.solution for case in cases))
-    wanted = choice.solution
-    if wanted is None and original.native.source == _FLASHINFER:
-        # Only these runs name their solution, and only in the title.
-        wanted = (original.run.metadata.title or "").partition(" · ")[0] or None
+    wanted = own_solution(original) if choice.solution is None else choice.solution
     if wanted is None and present[1:]:
         raise ambiguous(f"holds {len(present)} solutions", present, "--solution")
     if wanted is not None and wanted not in present:
@@ -137,10 +153,10 @@ def _match_axes(cases: list[_Case], expected: Counter[Axes], choice: Choice) -> 
         if len(fitting) == 1 and (case.axes or not fitting[0]):  # no axes would fit anything
             groups[fitting[0]].append(case)
     if not groups:
-        found = listed(dict.fromkeys(f"({_describe(case.axes)})" for case in cases))
-        raise no_entry(f"has no trace of the run's case ({_describe(next(iter(expected)))}), only of {found}")
+        found = listed(dict.fromkeys(f"({describe_axes(case.axes)})" for case in cases))
+        raise no_entry(f"has no trace of the run's case ({describe_axes(next(iter(expected)))}), only of {found}")
     chosen = _one_repeat([(groups[axes], count) for axes, count in expected.items()], choice)
-    missing = [f"({_describe(axes)})" for axes, count in expected.items() for _ in range(count - len(groups[axes]))]
+    missing = [f"({describe_axes(axes)})" for axes, count in expected.items() for _ in range(count - len(groups[axes]))]
     gap = f"lacks {len(missing)} of {expected.total()} cases: {listed(missing)}" if missing else None
     strays = len(cases) - sum(map(len, groups.values()))
     caveats = (
@@ -152,7 +168,7 @@ def _match_axes(cases: list[_Case], expected: Counter[Axes], choice: Choice) -> 
 def _match_count(cases: list[_Case], original: Original, choice: Choice) -> Reading:
     total = (original.native.metrics or {}).get("fast_1_total")
     if not isinstance(total, int) or total < 1:
-        raise no_entry("cannot be matched to the run, whose workload manifest is missing; ingest the workload first")
+        raise no_workload()
     # Suites repeat axes, so only a uuid tells a second case from a second measurement. Without one, order must.
     by_order = not all(case.uuid for case in cases) and len({case.axes for case in cases}) > 1
     groups: dict[object, list[_Case]] = defaultdict(list)
@@ -190,17 +206,20 @@ def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: li
         TRACES,
         f"{definition}, {len(cases)} case{'s' * (len(cases) != 1)}",
         INCOMPLETE,
-        hardware=distinct(each.hardware for each in environments),
+        hardware=distinct(map(_hardware, environments)),
         libraries={
             name: str(version) for each in environments for name, version in (each.libs or {}).items() if version
         },
         caveats=caveats,
+        solution=cases[0].solution[:200] if cases else None,
     )
-    # A failure stands even if the harness then stopped short of the other cases.
+    # A failure stands even if the harness then stopped short of the other cases, or lost the device over it.
     if failed := [case for case in cases if _status(case) != "passed"]:
-        first = failed[0]
-        cause = f"{len(failed)} of {len(cases)} cases did not pass, first ({_describe(first.axes)}) at {first.place}"
-        return replace(reading, status=_status(first), cause=cause)
+        first = next((case for case in failed if not excuse_for(_status(case), _log(case))), failed[0])
+        cause = (
+            f"{len(failed)} of {len(cases)} cases did not pass, first ({describe_axes(first.axes)}) at {first.place}"
+        )
+        return failure(reading, _status(first), cause, _log(first))
     if gap:
         return replace(reading, cause=f"the file {gap}")
     latencies = []
@@ -216,6 +235,15 @@ def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: li
     return replace(reading, status="passed", statistics=statistics, metrics=metrics)
 
 
+def _hardware(environment: _Environment) -> str | None:
+    is_slot = re.fullmatch(r"(?:cuda|gpu|hip)(?::[0-9]+)?|[0-9]+", environment.device or "")
+    return environment.hardware or (None if is_slot else environment.device)
+
+
+def _log(case: _Case) -> str:
+    return str(case.evaluation.log or "")
+
+
 def _status(case: _Case) -> RunStatus:
     name = case.evaluation.status.lower()
     status = "suspected_reward_hack" if name == "reward_hack" else name
@@ -223,7 +251,3 @@ def _status(case: _Case) -> RunStatus:
         why = f"{case.evaluation.status[:40]!r} is not a status that these harnesses write"
         raise Unreadable("UNKNOWN_STATUS", f"{case.place}: evaluation.status", why)
     return cast(RunStatus, status)
-
-
-def _describe(axes: Axes) -> str:
-    return " ".join(f"{name}={size}" for name, size in sorted(axes))

@@ -37,7 +37,10 @@ def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) ->
 def run_harness(
     command: Sequence[str], environment: Mapping[str, str], *, stdout: Path, stderr: Path, limit_s: float
 ) -> Ending:
-    with stdout.open("wb") as out, stderr.open("wb") as err, _process_group(environment) as group:
+    """`stdout` and `stderr` may be one file."""
+    for file in (stdout, stderr):
+        file.write_bytes(b"")
+    with stdout.open("ab") as out, stderr.open("ab") as err, _process_group(environment) as group:
         try:
             harness = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=group

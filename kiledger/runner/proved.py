@@ -8,13 +8,15 @@ import msgspec
 from keys.dsse import Envelope
 from kiledger.client.client import LedgerClient
 from kiledger.harness.reading import Original
-from ledger.errors import Tampering
+from ledger.errors import NotFound, Tampering
 from ledger.events.statement import open_event
-from ledger.manifests.benchmarks import ExecutionEnvironment
+from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest
+from ledger.times import now
 from projections import views
+from projections.replications import with_environment
 from projections.rows import HistoryRow, RerunRow
-from projections.rules import policy, verdicts
+from projections.rules import evidence, policy, verdicts
 
 
 class Forecast(msgspec.Struct, frozen=True):
@@ -29,6 +31,7 @@ class ProvedRun:
     def __init__(self, client: LedgerClient, digest: str) -> None:
         replayed = client.dossier(digest)
         self.original: Final = Original.among(replayed.manifests, digest)
+        self._replayed = replayed
         self._run, self._state = replayed.run, replayed.state
         self._size, self._origin = replayed.cover.size, client.log_key.name
 
@@ -48,6 +51,18 @@ class ProvedRun:
             for name in verdicts.platform_differences(stated, own)
         ]
 
+    def speaks_against(self, result: BenchmarkRun, request: RerunRow) -> bool:
+        """Whether the result, from an environment that fits, would take confirmations away."""
+        verdict, _ = verdicts.judge(self._run, result, stands=True, same_platform=True, tolerance=request.tolerance)
+        return verdict in evidence.AGAINST
+
+    def result(self, request_id: str) -> tuple[views.RerunView, Manifest]:
+        """An answered request, and the run that its runner signed."""
+        for view in self._replayed.replications(now()):
+            if view.request == request_id and view.result_index is not None:
+                return view, self._replayed.carried[view.result_index][0]
+        raise NotFound("NO_RESULT", f"request {request_id}", "has no result yet")
+
     def forecast(self, result: Envelope, moment: datetime) -> Forecast:
         """What the ledger's own rules make of a signed result if it comes next, or their refusal."""
         event = open_event(result.payload, signature=result.signature, origin=self._origin)
@@ -56,4 +71,5 @@ class ProvedRun:
         after = next(row for row in rows if isinstance(row, HistoryRow))
         reruns = [answered if row.request == answered.request else row for row in self._state.reruns[answered.run]]
         view = views.rerun_views(self._run, reruns, moment)[reruns.index(answered)]
-        return Forecast(view, after.level, after.contested)
+        carried = self._replayed.carried | {self._size: event.manifests}
+        return Forecast(with_environment(view, self._state, carried.__getitem__), after.level, after.contested)

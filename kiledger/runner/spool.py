@@ -21,11 +21,14 @@ from ledger.tlog.receipt import Receipt
 
 T = TypeVar("T")
 
+_TAIL_BYTES: Final = 1200
+
 
 class Slot:
     def __init__(self, folder: Path) -> None:
         self.folder: Final = folder
         self.job, self.result = folder / "job.json", folder / "result"
+        self.notes, self.check_log = folder / "notes", folder / "check"
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         self._ending, self._unsent = folder / "ending.json", folder / "unsent.json"
         self._sent, self._refused = folder / "sent.json", folder / "refused.json"
@@ -42,7 +45,8 @@ class Slot:
 
     def begin(self, job: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.result.unlink(missing_ok=True)  # half-written by an attempt that was cut short
+        for file in (self.result, self.notes):  # left by an attempt that was cut short
+            file.unlink(missing_ok=True)
         _save(self.job, job)
 
     def finish(self, ending: Ending, environment: Manifest) -> tuple[Ending, Manifest]:
@@ -55,6 +59,10 @@ class Slot:
         _save(self._environment, environment.document)
         _save(self._ending, ending)
         return ending, environment
+
+    def remarks(self) -> list[str]:
+        """What the harness wants published with its result."""
+        return [line for line in map(str.strip, tail(self.notes).split("\n")) if line]
 
     def finished(self) -> tuple[Ending, Manifest] | None:
         """How the harness ended, and the environment that was stated then, which a restart must not change."""
@@ -101,6 +109,15 @@ class Spool:
             except BlockingIOError:
                 raise Conflict("RUNNER_BUSY", str(self.folder), "another `rerun work` is using this spool") from None
             yield
+
+
+def tail(file: Path) -> str:
+    """The end of what a process wrote, which may be anything or nothing."""
+    if not file.is_file():
+        return ""
+    with file.open("rb") as stream:
+        stream.seek(max(0, file.stat().st_size - _TAIL_BYTES))
+        return stream.read().decode(errors="replace").strip()
 
 
 def _save(file: Path, value: Any) -> None:

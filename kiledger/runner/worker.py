@@ -2,23 +2,29 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
-from kiledger.harness.reading import INCOMPLETE
+from kiledger.harness.reading import INCOMPLETE, Reading
 from kiledger.harness.results import completed_rerun
-from kiledger.runner.job import job_document, outcome_of
+from kiledger.runner.backlog import Backlog, LeftOpen
+from kiledger.runner.job import NOT_MEASURED, incomplete, job_document, outcome_of
 from kiledger.runner.process import Ending, run_harness
 from kiledger.runner.proved import ProvedRun
-from kiledger.runner.spool import Slot, Spool
-from ledger.errors import Forbidden, NotFound, RateLimited, Refusal, Unavailable
+from kiledger.runner.spool import Slot, Spool, tail
+from ledger.errors import Conflict, Forbidden, NotFound, RateLimited, Refusal, Unavailable
+from ledger.events.predicates import RerunCompleted
 from ledger.events.roles import require_role
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
-from ledger.manifests.manifest import Manifest
+from ledger.manifests.benchmarks import BenchmarkRun
+from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.times import now
 from projections import views
 from projections.rows import RerunRow
@@ -26,6 +32,7 @@ from projections.wire import Problem, problem_of
 
 # Of the time until a request expires. The rest is for reporting a harness that hung.
 _USABLE_SHARE: Final = 0.9
+_CHECK_LIMIT_S: Final = 300
 
 
 class Harness(msgspec.Struct, frozen=True):
@@ -34,6 +41,12 @@ class Harness(msgspec.Struct, frozen=True):
     limit_s: float
     # The ExecutionEnvironment that the operator states for this machine.
     environment: Manifest
+    # More of them, for a machine with several kinds of GPU or software.
+    other_environments: Sequence[Manifest] = ()
+    # A command that exits with 0 if the machine is fit to measure.
+    check: Sequence[str] = ()
+    # The runner stops after this many unusable results in a row.
+    max_failures: int | None = None
 
 
 class Delivery(msgspec.Struct, frozen=True):
@@ -49,19 +62,44 @@ class Worker:
         self, client: LedgerClient, key: PrivateKey, harness: Harness, spool: Spool, tell: Callable[[str], None]
     ) -> None:
         self._client, self._key, self._harness, self._spool, self._tell = client, key, harness, spool, tell
+        self.backlog: Final = Backlog()
+        self._failures = 0
 
     def work(self) -> Iterator[Delivery]:
         """Deliver what an earlier pass left unsent, then answer the requests that are open now."""
         for slot in self._spool.unsent():
             yield from self._deliver(slot)
+        self._require_few_failures()
         self._require_runner()
-        for queued in list(self._client.reruns(runner=self._key.id, state="open")):
+        queue = list(self._client.reruns(runner=self._key.id, state="open"))
+        self.backlog.keep_only({queued.request for queued in queue})
+        for queued in (each for each in queue if self.backlog.is_due(each.request)):
             proved = ProvedRun(self._client, queued.run)
             request = proved.request(queued.request, self._key.id)
             slot = self._spool.slot(request.request)
-            if not slot.signed and views.rerun_state(request, now()) == "open":
-                self._answer(request, proved, slot)
-                yield from self._deliver(slot)
+            if slot.signed or views.rerun_state(request, now()) != "open":
+                continue
+            resumed = slot.finished()
+            measured = resumed or self._measure(request, proved, slot)
+            if isinstance(measured, LeftOpen):
+                machine_is_unfit = measured.code == "CHECK_FAILED"
+                if self.backlog.leave(measured, wait=not machine_is_unfit):
+                    self._tell(f"Request {slot.folder.name[:12]} stays open: {measured.reason}")
+                if machine_is_unfit:
+                    return
+                continue
+            self.backlog.left.pop(request.request, None)
+            self._sign(request, proved, slot, *measured, resumed=resumed is not None)
+            yield from self._deliver(slot)
+            self._require_few_failures()
+
+    def _require_few_failures(self) -> None:
+        if self._harness.max_failures and self._failures >= self._harness.max_failures:
+            why = (
+                f"gave no usable result {self._failures} times in a row, so any other request is left open; "
+                f"its output is in {self._spool.folder}"
+            )
+            raise Conflict("TOO_MANY_FAILURES", "the harness", why)
 
     def _require_runner(self) -> None:
         try:
@@ -72,13 +110,23 @@ class Worker:
             raise Forbidden("KEY_REVOKED", "--key", f"this key was revoked at event {granted.revoked_at}")
         require_role(granted.role if granted else None, "runner", action="answering reruns")
 
-    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> tuple[Ending, Manifest]:
-        harness = self._harness
-        for obstacle in proved.obstacles(harness.environment):
-            self._tell(f"warning: the verdict will be inconclusive: {obstacle}")
+    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> tuple[Ending, Manifest] | LeftOpen:
+        harness, leave = self._harness, partial(LeftOpen, request.request, request.run)
+        stated = (harness.environment, *harness.other_environments)
+        fitting = [each for each in stated if not proved.obstacles(each)]
+        if not fitting:
+            nearest = min(map(proved.obstacles, stated), key=len)
+            return leave("NO_FIT", "; ".join(nearest))
+        environment = min(fitting, key=lambda each: each.digest != proved.original.spec.environment_digest)
+        if fault := self._check_machine(slot):
+            return leave("CHECK_FAILED", _with_last_line(f"the machine's check {fault}", slot.check_log))
         left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
         limit_s = min(harness.limit_s, round(left_s * _USABLE_SHARE, 1))
-        slot.begin(job_document(request, proved.original, result=slot.result, limit_s=limit_s))
+        slot.begin(
+            job_document(
+                request, proved.original, result=slot.result, limit_s=limit_s, notes=slot.notes, environment=environment
+            )
+        )
         self._tell(f"Measuring {proved.original.run.metadata.name} in {slot.folder}")
         ending = run_harness(
             [*harness.command, str(slot.job)],
@@ -87,19 +135,43 @@ class Worker:
             stderr=slot.stderr,
             limit_s=limit_s,
         )
-        return slot.finish(ending, harness.environment)
+        if ending.code == NOT_MEASURED:
+            return leave("NOT_MEASURED", _with_last_line("the harness did not measure", slot.stderr))
+        return slot.finish(ending, environment)
 
-    def _answer(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> None:
-        ending, environment = slot.finished() or self._measure(request, proved, slot)
-        original, output = proved.original, InputFile(slot.output)
+    def _check_machine(self, slot: Slot) -> str | None:
+        """How the check failed, if there is one and it did."""
+        harness, log = self._harness, slot.check_log
+        if not harness.check:
+            return None
+        slot.folder.mkdir(parents=True, exist_ok=True)
+        limit_s = min(harness.limit_s, _CHECK_LIMIT_S)
+        ending = run_harness(harness.check, harness.variables, stdout=log, stderr=log, limit_s=limit_s)
+        return None if ending.code == 0 else ending.account.removeprefix("the harness ")
+
+    def _sign(
+        self, request: RerunRow, proved: ProvedRun, slot: Slot, ending: Ending, environment: Manifest, *, resumed: bool
+    ) -> None:
+        original, output, notes, moment = proved.original, InputFile(slot.output), slot.remarks(), now()
+
+        def result_of(reading: Reading) -> RerunCompleted:
+            noted = replace(reading, caveats=[*notes, *reading.caveats])
+            terms = {"request": request.request, "file_digest": output.digest}
+            return completed_rerun(noted, original, environment=environment, moment=moment, **terms)
+
         reading = outcome_of(ending, output, original, environment)
-        result = completed_rerun(
-            reading, original, request=request.request, environment=environment, file_digest=output.digest, moment=now()
-        )
+        result = result_of(reading)
+        if self._harness.check and proved.speaks_against(parse_manifest(result.run).spec_as(BenchmarkRun), request):
+            # A check after a restart would say nothing about the machine as it was.
+            fault = "was cut short by a restart" if resumed else self._check_machine(slot)
+            if fault:
+                reading = incomplete(f"the result speaks against the run, but the machine's check after it {fault}")
+                result = result_of(reading)
         slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
-        for remark in reading.remarks:
-            self._tell(f"warning: {remark}")
-        if reading.status == INCOMPLETE and slot.stderr.exists() and slot.stderr.stat().st_size:
+        self._failures = self._failures + 1 if reading.status == INCOMPLETE else 0
+        for line in [*notes, *(f"warning: {remark}" for remark in reading.remarks)]:
+            self._tell(line)
+        if reading.status == INCOMPLETE and tail(slot.stderr):
             self._tell(f"The harness's own messages are in {slot.stderr}")
 
     def _deliver(self, slot: Slot) -> Iterator[Delivery]:
@@ -119,3 +191,7 @@ class Worker:
         rerun = next((each for each in self._client.run_reruns(run) if each.request == request), None)
         slot.mark_sent(receipt)
         yield Delivery(request, rerun)
+
+
+def _with_last_line(reason: str, log: Path) -> str:
+    return ": ".join(filter(None, (reason, tail(log).rpartition("\n")[2])))

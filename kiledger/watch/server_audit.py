@@ -122,7 +122,10 @@ class ServerAudit:
             view = client.run(run.digest, size)
         yield from self._compare_run(view, run, latest, rank, replay)
         wanted = views.rerun_views(run, replay.state.reruns[run.digest], datetime.fromisoformat(replay.recorded_at))
-        served = list(client.run_reruns(run.digest, size))
+        served = [
+            msgspec.structs.replace(each, blocked=None, environment=None, software_differences=())
+            for each in client.run_reruns(run.digest, size)
+        ]
         if served != wanted:
             index = min(each.result_index or each.index for each in set(served) ^ set(wanted) or wanted)
             yield Mismatch(

@@ -24,7 +24,7 @@ T = TypeVar("T", bound=Sized)
 _LARGE: Final = 32
 
 _r, _h = t.runs.c, t.history.c
-_with_latest = t.runs.join(t.history, t.in_force(t.history, "run", _r.digest))
+_with_latest = t.runs.join(t.history, t.newest_row(t.history, "run", _r.digest))
 _stands = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None))
 _rankable = sa.and_(_r.cohort == sa.bindparam("cohort"), _r.unrankable == "", _r.log_index < t.SIZE)
 
@@ -70,7 +70,7 @@ def ranks_of(reader: LedgerReader, eligible: Mapping[CohortRow, Collection[RunRo
     for cohort, runs in eligible.items():
         if cohort.id not in small:
             up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
-            known = _remembered_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
+            known = _cached_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
             ranks |= {run.digest: known[run.digest] for run in runs if run.digest in known}
     return ranks
 
@@ -142,7 +142,7 @@ def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
         rows = reader.session.rows(_ELIGIBLE, cohort=cohort.id, size=reader.size)
         return [run.digest for run in ranking.records(ranking.Entrant(*row) for row in rows)]
 
-    progression = _remembered_if_large(reader, cohort, "records", record_holders)
+    progression = _cached_if_large(reader, cohort, "records", record_holders)
     shown = progression[start : start + limit]
     entrants, cards = _entrants_of(reader, shown), _cards(reader, shown)
     items = [
@@ -152,7 +152,7 @@ def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
 
 
-def _remembered_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
+def _cached_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
     """For what depends only on which runs are eligible, since the cohort gets a new row whenever that changes."""
     if cohort.size <= _LARGE:
         return compute()

@@ -1,6 +1,7 @@
 """What happened to a run, and the queues of reruns and reports. Text is read from the events themselves."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, Final
 
 import msgspec
@@ -10,7 +11,9 @@ from ledger.events import predicates as p
 from ledger.events.statement import read_predicate
 from ledger.tlog.leaf import Leaf, decode_leaf
 from projections import views
+from projections.queries import lookups
 from projections.queries.reader import LedgerReader, damaged, paged, start_of
+from projections.replications import replications, with_environment
 from projections.rows import HistoryRow, RerunRow
 from projections.store import tables as t
 
@@ -90,17 +93,14 @@ def report_page(
 
 def run_rerun_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.RerunView]:
     run, start = reader.run(name), start_of(cursor)
-    reruns = reader.state.reruns[run.digest]
-    history = {view.index: view for view in views.rerun_views(run, reruns, reader.moment)} if reruns else {}
-    return paged(
-        [index for index in history if index >= start], limit, lambda shown: [history[index] for index in shown]
-    )
+    history = {view.index: view for view in replications(reader.state, run, reader.moment) if view.index >= start}
+    return paged(list(history), limit, lambda shown: _with_environments(reader, [history[index] for index in shown]))
 
 
 def rerun_page(
     reader: LedgerReader, limit: int, cursor: str | None, *, runner: str | None = None, state: str | None = None
 ) -> views.Page[views.RerunView]:
-    query, start = sa.select(t.reruns).where(t.is_in_force(t.reruns, "requested_at")), start_of(cursor)
+    query, start = sa.select(t.reruns).where(t.is_newest(t.reruns, "requested_at")), start_of(cursor)
     if runner is not None:
         query = query.where(_q.runner == runner)
     if state in ("open", "expired"):
@@ -117,14 +117,20 @@ def rerun_page(
         digests = {matching[index].run for index in indexes}
         reader.state.runs.prefetch(digests)
         reader.state.reruns.prefetch(digests)
+        reader.state.latest.prefetch(digests)
         found: dict[int, views.RerunView] = {}
         for digest in digests:
             if (run := reader.state.runs[digest]) is None:
                 raise damaged(f"run {digest}")
-            found |= {view.index: view for view in views.rerun_views(run, reader.state.reruns[digest], reader.moment)}
-        return [found[index] for index in indexes]
+            found |= {view.index: view for view in replications(reader.state, run, reader.moment)}
+        return _with_environments(reader, [found[index] for index in indexes])
 
     return paged(list(matching), limit, build)
+
+
+def _with_environments(reader: LedgerReader, reruns: Sequence[views.RerunView]) -> list[views.RerunView]:
+    manifests_at = lru_cache(maxsize=64)(partial(lookups.manifests_at, reader))
+    return [with_environment(view, reader.state, manifests_at) for view in reruns]
 
 
 def _events(reader: LedgerReader, indexes: Sequence[int]) -> list[tuple[Leaf, dict[str, Any] | None]]:

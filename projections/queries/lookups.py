@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from ledger.events.predicates import ManifestIngested
+from ledger.events.predicates import ManifestIngested, RerunCompleted
 from ledger.events.statement import read_predicate
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.store.sql import has_prefix
@@ -18,7 +18,7 @@ from projections.store import tables as t
 from projections.store.projector import stored_state
 
 _k = t.keys.c
-_KEYS = sa.select(t.keys).where(t.is_in_force(t.keys, "id"))
+_KEYS = sa.select(t.keys).where(t.is_newest(t.keys, "id"))
 
 
 def event_view(entry: Entry) -> views.EventView:
@@ -41,12 +41,18 @@ def events_at(reader: LedgerReader, indexes: Sequence[int]) -> list[views.EventV
 
 
 def manifest(reader: LedgerReader, name: str) -> Manifest:
-    index = reader.manifest_index(name)
+    return manifests_at(reader, reader.manifest_index(name))[0]
+
+
+def manifests_at(reader: LedgerReader, index: int) -> list[Manifest]:
+    """An ingestion's manifest, or a result's run and environment."""
     payload = reader.log.entries([index])[index].payload
-    ingested = read_predicate(payload) if payload else None
-    if not isinstance(ingested, ManifestIngested):
-        raise damaged(f"manifest {name}")
-    return parse_manifest(ingested.manifest)
+    predicate = read_predicate(payload) if payload else None
+    if isinstance(predicate, RerunCompleted):
+        return [parse_manifest(predicate.run), parse_manifest(predicate.environment)]
+    if isinstance(predicate, ManifestIngested):
+        return [parse_manifest(predicate.manifest)]
+    raise damaged(f"the manifest at event {index}")
 
 
 def manifest_statuses(reader: LedgerReader, digests: Sequence[str]) -> list[views.ManifestStatus]:

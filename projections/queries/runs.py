@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Final
 
 import msgspec
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules import ranking
+from projections.rules.evidence import LEVELS
 from projections.store import tables as t
 
 _WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
@@ -22,14 +24,30 @@ _WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _r, _l = t.runs.c, t.listings.c
 _listed = t.runs.join(t.listings, _l.log_index == _r.log_index)
 _views = sa.select(t.runs, t.history, t.cohorts, _l.card).select_from(
-    _listed.join(t.history, t.in_force(t.history, "run", _r.digest)).outerjoin(
-        t.cohorts, t.in_force(t.cohorts, "id", _r.cohort)
+    _listed.join(t.history, t.newest_row(t.history, "run", _r.digest)).outerjoin(
+        t.cohorts, t.newest_row(t.cohorts, "id", _r.cohort)
     )
 )
 _VIEW = Query(_views.where(_r.digest == sa.bindparam("digest")))
 _VIEWS_BY_DIGEST = Query(_views.where(among(_r.digest, "digests")))
 _VIEWS = Query(_views.where(among(_r.log_index, "indexes")).order_by(_r.log_index))
 _HISTORY_FROM, _COHORT_FROM = len(t.runs.c), len(t.runs.c) + len(t.history.c)
+_MAX_SIBLINGS: Final = 20
+_own = t.runs.alias("own")
+_same_kernel = sa.and_(_r.implementation == _own.c.implementation, _r.workload == _own.c.workload)
+# In two halves, so that the index passes over the runs under the same protocol, however many they are.
+_SIBLINGS = Query(
+    sa.union_all(
+        *(
+            sa.select(_own.c.log_index, _r.protocol, _l.card, t.history)
+            .join_from(_own, t.runs, sa.and_(_same_kernel, other_protocol))
+            .join(t.listings, _l.log_index == _r.log_index)
+            .join(t.history, t.newest_row(t.history, "run", _r.digest))
+            .where(among(_own.c.log_index, "indexes"))
+            for other_protocol in (_r.protocol < _own.c.protocol, _r.protocol > _own.c.protocol)
+        )
+    )
+)
 _decode_card = msgspec.json.Decoder(Card).decode
 
 
@@ -77,6 +95,7 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
     ranks = ranks_of(reader, eligible)
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reader.state.reruns.prefetch(rerun)
+    siblings = _siblings(reader, [run.log_index for run, _, _, _ in found])
     return [
         views.RunView(
             digest=run.digest,
@@ -91,6 +110,20 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
             ineligible=ranking.ineligible(run, latest),
             cohort=views.cohort_view(cohort) if cohort else None,
             counts=views.counts_view(latest),
+            siblings=siblings.get(run.log_index, []),
         )
         for run, latest, cohort, card in found
     ]
+
+
+def _siblings(reader: LedgerReader, indexes: list[int]) -> dict[int, list[views.Sibling]]:
+    """By the index of each run. Those that stand come first, then the higher levels."""
+    found = defaultdict(list)
+    for index, protocol, stored, *history in reader.session.rows(_SIBLINGS, indexes=indexes, size=reader.size):
+        latest, card = HistoryRow(*history), _decode_card(stored)
+        title, standing = card.identity.title or card.identity.name, views.standing_view(latest)
+        sibling = views.Sibling(
+            latest.run, title, protocol, card.identity.hardware, card.primary, latest.level, latest.contested, standing
+        )
+        found[index].append(((not latest.stands, -LEVELS.index(latest.level), latest.run), sibling))
+    return {index: [sibling for _, sibling in sorted(pairs)[:_MAX_SIBLINGS]] for index, pairs in found.items()}

@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger.errors import Refusal
-from ledger.store.sql import has_prefix, is_among
+from ledger.store.sql import among_literals, has_prefix
 from projections import views
 from projections.queries.cohorts import find_cohort
 from projections.queries.indexer import storable, words_of
@@ -25,7 +25,7 @@ _MAX_WORDS: Final = 12
 _RARE: Final = 2000
 
 _r, _l = t.runs.c, t.listings.c
-_latest = t.in_force(t.history, "run", _r.digest)
+_latest = t.newest_row(t.history, "run", _r.digest)
 # Only a run that was rerun can have left its starting level.
 _RERUN = (
     sa.select(_r.log_index, _r.starting_level, t.history.c.level)
@@ -53,7 +53,7 @@ def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | 
     words = [] if named else words
     query, order = sa.select(_l.log_index).where(*(_l.words.like(f"% {word}%") for word in words)), _l.log_index
     if narrowed := [named] * bool(named) + _narrowing(reader, wanted, words):
-        query = query.where(is_among(_l.log_index, set.intersection(*narrowed)))
+        query = query.where(among_literals(_l.log_index, set.intersection(*narrowed)))
     if wanted.source:
         query = query.where(_l.source == storable(wanted.source))
     if wanted.hardware:

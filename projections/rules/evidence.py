@@ -10,7 +10,7 @@ from projections.rows import RerunRow
 Level = Literal["reported", "reproducible", "verified", "replicated"]
 LEVELS: Final[tuple[str, ...]] = get_args(Level)
 
-_AGAINST: Final = ("failed", "diverged")
+AGAINST: Final = ("failed", "diverged")
 
 
 def starting_gaps(run: BenchmarkRun, *, has_workload: bool, has_source: bool | None) -> list[str]:
@@ -29,7 +29,7 @@ def confirmations(reruns: Sequence[RerunRow]) -> list[RerunRow]:
     """The confirmations that count. One that was withdrawn stays so, even if what withdrew it is voided."""
     standing: list[RerunRow] = []
     for row in results(reruns):
-        if row.verdict in _AGAINST:
+        if row.verdict in AGAINST:
             standing = [earlier for earlier in standing if earlier.operator != row.operator]
         elif row.verdict == "confirmed" and row.voided_at is None:
             standing.append(row)
@@ -39,7 +39,7 @@ def confirmations(reruns: Sequence[RerunRow]) -> list[RerunRow]:
 def disputes(reruns: Sequence[RerunRow]) -> list[RerunRow]:
     """Each operator's latest unvoided, conclusive result, where that speaks against the run."""
     latest = {row.operator: row for row in results(reruns) if row.voided_at is None and row.verdict != "inconclusive"}
-    return [row for row in latest.values() if row.verdict in _AGAINST]
+    return [row for row in latest.values() if row.verdict in AGAINST]
 
 
 def level(starting_level: str, reruns: Sequence[RerunRow]) -> str:

@@ -28,7 +28,7 @@ Indexer = Callable[[State, Event, int], list[r.Row]]
 
 def _latest(table: sa.Table, key: str) -> Query:
     wanted = each_of("keys")
-    return Query(sa.select(table).select_from(wanted).join(table, t.in_force(table, key, wanted.c.value)))
+    return Query(sa.select(table).select_from(wanted).join(table, t.newest_row(table, key, wanted.c.value)))
 
 
 def _so_far(table: sa.Table) -> sa.ColumnElement[bool]:
@@ -46,10 +46,10 @@ _MANIFESTS = Query(sa.select(t.manifests).where(among(t.manifests.c.digest, "key
 _RUNS = Query(sa.select(t.runs).where(among(t.runs.c.digest, "keys"), _so_far(t.runs)))
 _RERUNS = Query(
     sa.select(t.reruns)
-    .where(among(t.reruns.c.run, "keys"), t.is_in_force(t.reruns, "requested_at"))
+    .where(among(t.reruns.c.run, "keys"), t.is_newest(t.reruns, "requested_at"))
     .order_by(t.reruns.c.requested_at)
 )
-_HOLDERS = _pairs(t.keys.c.role, t.keys.c.id, t.is_in_force(t.keys, "id"), t.keys.c.revoked_at.is_(None))
+_HOLDERS = _pairs(t.keys.c.role, t.keys.c.id, t.is_newest(t.keys, "id"), t.keys.c.revoked_at.is_(None))
 _AWAITING = _pairs(t.cohorts.c.workload, t.cohorts.c.id, t.cohorts.c.comparison_key.is_(None))
 _ANSWERED = _pairs(t.reruns.c.runner, t.reruns.c.run, t.reruns.c.result.is_not(None))
 _RESULTS = _pairs(t.reruns.c.result, t.reruns.c.run)

@@ -43,6 +43,7 @@ runs = _table(
     # Covers the walk that ranks a cohort.
     by_value=("cohort", "unrankable", "value", "digest", "low", "high", "log_index"),
     by_level=("starting_level", "log_index"),
+    by_implementation=("implementation", "workload", "protocol"),
 )
 history = _table(r.HistoryRow, ("run", "log_index"))
 cohorts = _table(r.CohortRow, ("id", "log_index"), by_key=("comparison_key", "workload"))
@@ -84,11 +85,11 @@ def newest_index(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.
     )
 
 
-def in_force(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+def newest_row(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
     """Selects or joins that row. Costs two index probes, however many versions there are."""
     return sa.and_(table.c[key] == value, table.c.log_index == newest_index(table, key, value))
 
 
-def is_in_force(table: sa.Table, key: str) -> sa.ColumnElement[bool]:
+def is_newest(table: sa.Table, key: str) -> sa.ColumnElement[bool]:
     """Filters rows found some other way. For tables where a key has only a few versions."""
     return table.c.log_index == newest_index(table, key, table.c[key])

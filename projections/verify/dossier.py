@@ -18,6 +18,7 @@ from ledger.tlog.export import Entry, require_format
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import require_included
 from projections import views
+from projections.replications import replications, with_environment
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
 from projections.verify.cover import Cover, require_complete, verify_cover
@@ -48,6 +49,12 @@ class ReplayedDossier(msgspec.Struct, frozen=True):
     latest: HistoryRow
     manifests: dict[str, Manifest]
     erased: int
+    # By log index: an ingestion's manifest, or a result's run and environment.
+    carried: dict[int, tuple[Manifest, ...]] = {}
+
+    def replications(self, moment: datetime) -> list[views.RerunView]:
+        history = replications(self.state, self.run, moment)
+        return [with_environment(view, self.state, self.carried.__getitem__) for view in history]
 
 
 class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
@@ -68,7 +75,7 @@ def parse_dossier(document: Any) -> Dossier:
     require_format(document, DOSSIER_FORMAT, "")
     try:
         return msgspec.convert(document, Dossier)
-    except msgspec.ValidationError as cause:
+    except (msgspec.ValidationError, UnicodeEncodeError) as cause:
         raise Tampering("MALFORMED_DOSSIER", "dossier", str(cause)) from None
 
 
@@ -84,18 +91,19 @@ def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
     require_complete(cover.indexes, indexes, "is on the signed cover, but not in the dossier")
     if indexes != sorted(set(cover.indexes)) or indexes[:1] != [0]:
         raise Tampering("MALFORMED_DOSSIER", "events", "must be those on the cover, in log order, from event 0")
-    replay, manifests = Replay(_OneRunState(cover.run, log_key)), {}
+    replay, manifests, carried = Replay(_OneRunState(cover.run, log_key)), {}, {}
     for index, entry in zip(indexes, dossier.events, strict=True):
         require_included(entry.leaf, index, entry.proof, checkpoint)
         checked = check_entry(Entry(entry.leaf, entry.payload), log_key.name, index)
         replay.apply(checked)
+        carried[index] = checked.event.manifests
         if checked.event.type == ManifestIngested.TYPE:
             manifests[checked.event.subject] = checked.event.manifests[0]
     replay.require_erasures_explained()
     run, latest = replay.state.runs[cover.run], replay.state.latest[cover.run]
     if run is None or latest is None:
         raise Tampering("INCOMPLETE_DOSSIER", "events", f"do not include the ingestion of the run {cover.run}")
-    return ReplayedDossier(cover, checkpoint, replay.state, run, latest, manifests, replay.erased)
+    return ReplayedDossier(cover, checkpoint, replay.state, run, latest, manifests, replay.erased, carried)
 
 
 def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
@@ -110,7 +118,7 @@ def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
         contested=evidence.contested,
         reasons=evidence.reasons,
         standing=views.standing_view(replayed.latest),
-        reruns=views.rerun_views(run, reruns, datetime.fromisoformat(cover.issued_at)),
+        reruns=replayed.replications(datetime.fromisoformat(cover.issued_at)),
         size=cover.size,
         issued_at=cover.issued_at,
         events=len(cover.indexes),

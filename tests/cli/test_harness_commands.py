@@ -45,7 +45,8 @@ def submit(*arguments, file="traces.jsonl", **options):
 
 def test_attest_fills_in_the_figures_and_a_repeat_appends_nothing(ledger, run):
     shown = kiledger("attest", run, "--from", "traces.jsonl")
-    assert "+2.00%" in shown.out and not shown.err
+    assert "+2.00%" in shown.out
+    assert shown.err == "warning: the file times fast, which may not be this run's kernel\n"
     size, again = ledger.size, kiledger("attest", run, "--from", "-", "--json", stdin=Path("traces.jsonl").read_text())
     assert (again.json["new"], ledger.size, ledger.level(run)) == (False, size, "reported")
     said = ledger.history(run)[-1].details

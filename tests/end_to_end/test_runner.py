@@ -370,4 +370,4 @@ def test_the_example_harness_times_its_kernel_and_answers_for_no_other(ledger, r
     # Which of the two depends on what else this machine is doing.
     assert rerun.verdict in ("confirmed", "diverged") and rerun.value > 10_000
     assert len(set(json.loads(spooled("result")[0].read_text())["samplesNs"])) > 1
-    assert ledger.reruns(run)[0].status == "incomplete_evidence"
+    assert ledger.reruns(run)[0].state == "open"

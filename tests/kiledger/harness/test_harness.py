@@ -208,8 +208,8 @@ def test_eval_results():
 @pytest.mark.parametrize(
     ("members", "status"),
     [
-        ({"compiled": False, "correctness": False}, "compile_error"),
-        ({"correctness": False}, "incorrect_numerical"),
+        ({"compiled": False, "correctness": False, "metadata": {"compilation_error": "bad"}}, "compile_error"),
+        ({"correctness": False, "metadata": {"correctness_issue": "Output mismatch"}}, "incorrect_numerical"),
         ({"correctness": False, "metadata": {"runtime_error": "illegal access"}}, "runtime_error"),
         ({}, "incomplete_evidence"),
     ],
@@ -320,7 +320,10 @@ def real_runs(real, benchmark):
 def test_the_real_suite_trace_measures_48043_ns_and_fits_no_other_problem(real):
     text = (DATA / "sol-execbench" / "suite-004-trace.jsonl").read_text()
     run = real_runs(real, "004_attention_output_projection")[0]
-    assert (measured(text, run), read(text, run).caveats) == (48_043, [])
+    assert (measured(text, run), read(text, run).caveats) == (
+        48_043,
+        ["the file times example, which may not be this run's kernel"],
+    )
     assert read(text.split("\n", 1)[1], run).status == "incomplete_evidence"
     assert refusal(text, real_runs(real, "007_multimodal")[0]).code == "NO_ENTRY"
 
