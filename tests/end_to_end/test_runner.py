@@ -1,6 +1,7 @@
 """`kiledger rerun work` against a real server, with real harness processes."""
 
 import base64
+import configparser
 import fcntl
 import json
 import os
@@ -269,11 +270,113 @@ def test_an_outage_reports_what_was_delivered_and_what_is_kept(ledger, run, runn
     assert done.json["error"]["code"] == "UNREACHABLE" and "the signed result is kept" in done.err
 
 
-def test_a_verdict_that_can_only_be_inconclusive_is_foretold(ledger, run):
+def test_a_request_that_cannot_count_is_left_open_with_the_reason(ledger, run):
+    Path("other.json").write_text(json.dumps(m.environment(architecture="sm_103").document))
+    size, elsewhere = ledger.size, [*working(GOOD)[:-1], "other.json", "--once", "--json"]
+    (left,) = kiledger(*elsewhere).json["leftOpen"]
+    assert (left["code"], left["run"]) == ("NO_FIT", run) and "architecture is sm_100" in left["reason"]
     ledger.retract(run)
-    Path("environment.json").write_text(json.dumps(m.environment(architecture="sm_103").document))
-    before_measuring = work_once(GOOD).err.partition("Measuring")[0]
-    assert "retracted" in before_measuring and "architecture is sm_100" in before_measuring
+    assert "stays open: the run is retracted" in work_once(GOOD).err
+    assert (measurements(), ledger.size, ledger.reruns(run)[0].state) == (0, size + 1, "open")
+
+
+def test_of_several_environments_the_one_that_fits_is_used(ledger, runner, run):
+    other = m.environment(product="NVIDIA H200")
+    Path("h 200.json").write_text(json.dumps(other.document))
+    second = ledger.run(environmentDigest=ledger.ingest(other))
+    ledger.request(second, runner)
+    script = (
+        "print(json.dumps({'samplesNs': [1000], 'hardware': job['runnerEnvironment']['spec']['hardware']['product']}))"
+    )
+    work_once(script, "--environment", "h 200.json")
+    results = [ledger.reruns(each)[0] for each in (run, second)]
+    assert [(each.verdict, each.environment.hardware) for each in results] == [
+        ("confirmed", "NVIDIA B200"),
+        ("confirmed", "NVIDIA H200"),
+    ]
+
+
+def test_a_harness_that_exits_75_leaves_the_request_open_and_is_tried_again(ledger, run):
+    script = f"if not os.path.exists('gpu'): print('no GPU here', file=sys.stderr); sys.exit(75)\n{GOOD}"
+    size = ledger.size
+    (left,) = work_once(script, "--json", code=3).json["leftOpen"]
+    assert (left["code"], left["reason"], ledger.size) == (
+        "NOT_MEASURED",
+        "the harness did not measure: no GPU here",
+        size,
+    )
+    with in_background(*working(script), "--interval", "0.02") as process:
+        wait_for(lambda: measurements() > 5)  # more than --max-failures
+        assert (process.poll(), ledger.size) == (None, size)
+        Path("gpu").touch()
+        wait_for(lambda: ledger.level(run) == "verified")
+
+
+def test_a_failed_check_runs_nothing(ledger, run, runner):
+    ledger.request(ledger.run(), runner)
+    size = ledger.size
+    done = work_once(GOOD, "--check", "sh -c 'echo once >> checks; echo the fan is off; exit 9'", code=3)
+    assert "check exited with status 9: the fan is off" in done.err
+    assert (measurements(), ledger.size, Path("checks").read_text()) == (0, size, "once\n")
+
+
+@pytest.mark.parametrize(
+    ("printed", "breaks", "verdict", "checks"),
+    [
+        ("1000", True, "confirmed", 1),
+        ("2000", True, "inconclusive", 2),
+        ('{"status": "runtime_error"}', True, "inconclusive", 2),
+        ("2000", False, "diverged", 2),
+        ('{"status": "runtime_error"}', False, "failed", 2),
+    ],
+)
+def test_a_result_against_the_run_counts_only_if_the_machine_is_still_sound(
+    ledger, runner, printed, breaks, verdict, checks
+):
+    run = ledger.run()
+    ledger.rerun(run, runner), ledger.request(run, runner)
+    script = f"print({printed!r})" + "; open('broken', 'w')" * breaks
+    work_once(script, "--check", "sh -c 'echo once >> checks; test ! -e broken'")
+    assert (ledger.reruns(run)[-1].verdict, len(Path("checks").read_text().split())) == (verdict, checks)
+    assert ledger.level(run) == ("verified" if breaks else "reported")
+
+
+def test_a_restart_before_the_second_check_does_not_blame_the_kernel(ledger, run):
+    kills_the_runner = "sh -c 'test ! -e calls || kill -9 $PPID'"
+    with in_background(*working("print(2000)"), "--check", kills_the_runner) as process:
+        assert process.wait(30) == -signal.SIGKILL
+    assert "cut short by a restart" in work_once("print(2000)", "--check", "true").err
+    assert (ledger.reruns(run)[0].verdict, measurements()) == ("inconclusive", 1)
+
+
+@pytest.mark.parametrize("flags", [["--once"], ["--interval", "0.05"]])
+def test_the_runner_stops_after_three_unusable_results_in_a_row(ledger, runner, flags):
+    runs = [ledger.run() for _ in range(8)]
+    for run in runs:
+        ledger.request(run, runner)
+    third_is_good = f"if len(open('calls').read().split()) == 3: {GOOD}"
+    assert "TOO_MANY_FAILURES" in kiledger(*working(third_is_good), *flags, code=1, process=True).err
+    verdicts = [ledger.reruns(run)[0].verdict for run in runs]
+    assert verdicts == ["inconclusive"] * 2 + ["confirmed"] + ["inconclusive"] * 3 + [None] * 2
+
+
+def test_the_harnesss_notes_are_published_and_its_output_can_be_checked(ledger, run):
+    work_once(f"print('the code matches', file=open(job['notesPath'], 'w')); {GOOD}")
+    assert b"the code matches" in ledger.entries()[-1].payload
+    assert "follows from this file" in kiledger("rerun", "check", run, spooled("stdout")[0]).out
+
+
+def test_the_systemd_unit_starts_a_runner_as_a_user_of_its_own(ledger, run, runner):
+    unit = configparser.ConfigParser(strict=False, interpolation=None)
+    unit.read(ROOT / "deploy" / "kiledger-runner.service")
+    assert unit["Service"]["User"] == "kiledger-runner"
+    Path("runner.key").write_bytes(ledger.key_file(runner).read_bytes())
+    line = unit["Service"]["ExecStart"].replace("\\\n", " ").replace("%d", ".").replace("/etc/kiledger/", "")
+    settings = {"${HARNESS}": working(GOOD)[3], "${CHECK}": "true"}
+    with in_background(*[settings.get(word, word) for word in shlex.split(line)[1:]]) as process:
+        wait_for(lambda: ledger.level(run) == "verified")
+        process.terminate()
+        assert process.wait(10) == 0
 
 
 @pytest.mark.parametrize(

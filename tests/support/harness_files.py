@@ -48,3 +48,12 @@ def kernelbench_run():
 
 def lines(documents):
     return "".join(json.dumps(each) + "\n" for each in documents)
+
+
+def eval_lines(*cases, check="pass", count=None):
+    """What GPU Mode's eval.py writes. A case is its spec and its mean, or its spec and the error it failed with."""
+    written = [f"benchmark-count: {len(cases) if count is None else count}"]
+    for place, (spec, outcome) in enumerate(cases):
+        members = {"status": "fail", "error": outcome} if isinstance(outcome, str) else {"runs": 9, "mean": outcome}
+        written += [f"benchmark.{place}.{name}: {value}" for name, value in {"spec": spec, **members}.items()]
+    return "\n".join([*written, *[f"check: {check}"] * bool(check)]) + "\n"

@@ -5,13 +5,12 @@ from fractions import Fraction
 
 import pytest
 
-from kiledger.harness.formats import read_result
 from kiledger.harness.hardware import other_hardware
 from kiledger.harness.reading import Choice, Original
-from kiledger.harness.results import completed_rerun, measured_figure
+from kiledger.harness.results import completed_rerun
 from kiledger.harness.sources import check_source
 from kiledger.readers.reader import read_manifests
-from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.errors import Invalid, Unreadable
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import metric_key, primary_measurement
 from ledger.manifests.manifest import parse_manifest
@@ -19,29 +18,10 @@ from ledger.times import now
 from projections.rules.verdicts import require_samples_agree
 from tests.support import manifests as m
 from tests.support.harness_files import PROBLEM, kernelbench_run, lines, suite_run, suite_traces, timings, trace
+from tests.support.readings import measured, original, read, refusal
 from tests.support.shared import DATA, catalogue, needs_data, page
 
-
-def original(*manifests):
-    return Original.among({each.digest: each for each in (*manifests, m.ENVIRONMENT)}, manifests[0].digest)
-
-
 SUITE, PLAIN, KERNELBENCH = original(*suite_run()), original(m.run()), original(kernelbench_run())
-
-
-def read(content, run, **choice):
-    return read_result(content if isinstance(content, str) else json.dumps(content), "out", run, Choice(**choice))
-
-
-def measured(content, run, **choice):
-    return measured_figure(read(content, run, **choice), run.spec)[1]
-
-
-def refusal(content, run, **choice):
-    with pytest.raises(LedgerError) as caught:
-        read(content, run, **choice)
-    assert caught.value.where.startswith("out")
-    return caught.value
 
 
 def sample(sample_id=0, runtime=3.71, **members):
