@@ -34,7 +34,7 @@ SECTIONS: Final = {
         "dossier": ("fetching", "Fetch a run's offline proof"),
         "verify": ("verifying", "Check a dossier or a receipt, offline"),
         "export": ("fetching", "Fetch the whole log"),
-        "audit": ("verifying", "Replay the whole log, and hold a server to it"),
+        "audit": ("auditing", "Replay the whole log, and hold a server to it"),
         "monitor": ("monitoring", "Follow a log, and report changes and forks"),
     },
     "Maintain": {

@@ -13,7 +13,7 @@ from cli import output
 from cli.inputs import manifests_in, only_manifest
 from cli.naming import only_run, run_digest
 from cli.options import typed_among
-from kiledger.credentials import is_file
+from kiledger.arguments import is_file
 from kiledger.harness import kernelbench
 from kiledger.harness.formats import read_result
 from kiledger.harness.reading import Choice, Original, Reading

@@ -12,7 +12,7 @@ from cli.inputs import manifests_in
 from cli.output import short
 from cli.signing import public_key
 from keys.ed25519 import key_id
-from kiledger.credentials import is_file
+from kiledger.arguments import is_file
 from kiledger.readers.found import FoundManifest
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable
 from ledger.events.predicates import RerunCompleted, RerunRequested

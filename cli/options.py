@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from cli.output import json_option
 from cli.values import SECONDS_OR_NONE
 from keys.note import VerifierKey
-from kiledger.credentials import load_log_key
+from kiledger.arguments import load_log_key
 from ledger.files.source import STDIN
 
 if TYPE_CHECKING:
@@ -134,3 +134,11 @@ def data_folder(data: Path | None, database_url: str | None, *, needs_folder: bo
 
 def parse_log_key(given: str) -> VerifierKey:
     return load_log_key(given, "--log-key")
+
+
+def required_log_key(log_key: str | None) -> VerifierKey:
+    if not log_key:
+        raise click.UsageError(
+            "Give the log's verifier key as --log-key KEY, from a source that you trust, or set KILEDGER_LOG_KEY."
+        )
+    return parse_log_key(log_key)

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from keys.ed25519 import PrivateKey
     from keys.note import VerifierKey
+    from kiledger.auditing import audit
     from kiledger.client.client import LedgerClient, Submitted
     from kiledger.credentials import load_key
     from kiledger.digests import digest, load_manifests
-    from kiledger.offline import VerifiedReceipt, audit, verify
+    from kiledger.verifying import VerifiedReceipt, verify
     from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Tampering, Unavailable, Unreadable
     from ledger.events import predicates
     from ledger.manifests.manifest import Manifest
@@ -53,7 +54,8 @@ _NAMES_BY_MODULE = {
     "kiledger.client.client": ["LedgerClient", "Submitted"],
     "kiledger.credentials": ["load_key"],
     "kiledger.digests": ["digest", "load_manifests"],
-    "kiledger.offline": ["VerifiedReceipt", "audit", "verify"],
+    "kiledger.auditing": ["audit"],
+    "kiledger.verifying": ["VerifiedReceipt", "verify"],
     "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],
     "ledger.manifests.manifest": ["Manifest"],
     "ledger.tlog.checkpoint": ["Checkpoint"],

@@ -24,6 +24,8 @@ CATALOGUE_BYTES: Final = 1024 * MIB
 DOSSIER_BYTES: Final = 512 * MIB
 # Real catalogues shrink about 16 times and exports about 5 times.
 COMPRESSION_RATIO: Final = 200
+# An export is read in constant memory, and strangers can fill a log with text that compresses very well.
+EXPORT_COMPRESSION_RATIO: Final = 5000
 
 EVENTS_PER_KEY_PER_DAY: Final = 1000
 EVENTS_PER_ADDRESS_PER_MINUTE: Final = 600

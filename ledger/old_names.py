@@ -42,7 +42,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     "ledger.events.leaf": ["ledger.tlog.leaf", "ledger.events.entries"],
     "ledger.files.found": ["kiledger.readers.found", "Found=kiledger.readers.found:FoundManifest"],
     "ledger.harness": [],
-    "projections.audit": ["projections.verify.audit", "export_lines=projections.verify.files:export_lines"],
+    "projections.audit": ["projections.verify.audit", "export_lines=ledger.files.source:export_lines"],
     "projections.dossier": ["projections.verify.cover", "projections.verify.dossier"],
     "projections.kept": [
         "Kept=projections.verify.earlier:EarlierProof",

@@ -11,7 +11,7 @@ from cli import output
 from cli.options import data_folder, data_option, database_option, log_key_option, parse_log_key
 from cli.output import counted
 from keys.note import VerifierKey
-from kiledger.credentials import is_file
+from kiledger.arguments import is_file
 from ledger.errors import LedgerError
 from ledger.files.source import InputFile
 from ledger.store import revisions

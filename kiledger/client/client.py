@@ -19,13 +19,14 @@ from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name
 from keys.errors import FormatError
 from keys.note import VerifierKey
+from kiledger.arguments import PathLike, load_log_key
 from kiledger.client.connection import Connection
 from kiledger.client.copies import copy_export, saving
 from kiledger.client.trust import Trust
-from kiledger.credentials import PathLike, load_key, load_log_key
-from ledger.errors import LedgerError, NotFound, Tampering, at_event
+from kiledger.credentials import load_key
+from ledger.errors import LedgerError, NotFound, Tampering, Unreadable, at_event
 from ledger.events.entries import open_entry
-from ledger.events.predicates import AttestationFiled, AttestationKind, Predicate
+from ledger.events.predicates import ERASABLE, AttestationFiled, AttestationKind, Predicate
 from ledger.events.statement import Event, sign_event
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.manifest import Manifest, parse_manifest
@@ -37,6 +38,8 @@ from ledger.tlog.receipt import Receipt, verify_receipt
 from projections import views
 from projections.verify.dossier import ReplayedDossier, parse_dossier, replay_dossier
 from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
+
+_RUN_FILTERS: Final = ("q", "source", "externalId", "level", "hardware", "cohort", "at", "limit")
 
 
 class NoteDetails(TypedDict, total=False):
@@ -78,6 +81,9 @@ class LedgerClient:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.http.close()
 
     @cached_property
@@ -125,6 +131,8 @@ class LedgerClient:
             self._keep(lambda trust: trust.remember(self.log_key, checkpoint))
 
     def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Envelope:
+        if predicate.TYPE in ERASABLE and predicate.nonce is None:
+            predicate = msgspec.structs.replace(predicate, nonce=new_nonce())
         return sign_event(predicate, subject=subject, origin=self.log_key.name, key=load_key(key), issued_at=now())
 
     def record(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Submitted:
@@ -135,7 +143,7 @@ class LedgerClient:
         self, run: str, *, key: PrivateKey | PathLike, kind: AttestationKind, body: str, **more: Unpack[NoteDetails]
     ) -> Submitted:
         """Sign an attestation on a run, named by its digest or a prefix, and submit it."""
-        note = AttestationFiled(kind=kind, body=body, nonce=new_nonce(), **more)
+        note = AttestationFiled(kind=kind, body=body, **more)
         return self.record(note, subject=self.run(run).digest, key=key)
 
     def submit(self, envelope: Envelope) -> Submitted:
@@ -167,21 +175,21 @@ class LedgerClient:
                 raise Tampering("BAD_RECEIPT", "batch", "has an answer with neither receipt nor problem")
         return outcomes
 
-    def event(self, name: str) -> tuple[Event, Receipt]:
+    def event(self, name: str | int) -> tuple[Event, Receipt]:
         """An event by id, id prefix or index, with its signature and its inclusion checked."""
         _ = self.log_key, self.newest
+        name = str(name)
         found = self.http.get(f"/v1/events/{name}", ProvedEvent)
         leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
         self.require_consistent(checkpoint)
-        by_id = len(name) >= 8 and leaf.event.removeprefix("sha256:").startswith(name.lower().removeprefix("sha256:"))
-        if not by_id and not (name.isdigit() and int(name) == leaf.index):
+        if not _is_named(leaf.event, name) and not (name.isdigit() and int(name) == leaf.index):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
         return open_entry(leaf, found.payload, self.log_key.name), found.receipt
 
     def manifest(self, digest: str) -> Manifest:
         """A manifest, checked against the digest asked for."""
         manifest = parse_manifest(self.http.get(f"/v1/manifests/{digest}", dict[str, Any]))
-        if not manifest.digest.removeprefix("sha256:").startswith(digest.removeprefix("sha256:")):
+        if not _is_named(manifest.digest, digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
 
@@ -191,7 +199,7 @@ class LedgerClient:
         data = self.http.request("GET", f"/v1/runs/{digest}/dossier").content
         keep(data)
         replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
-        if replayed.cover.run != digest:
+        if not _is_named(replayed.cover.run, digest):
             raise Tampering("BAD_COVER", "cover", f"is for the run {replayed.cover.run}, not the one asked for")
         self.require_consistent(replayed.checkpoint)
         return replayed
@@ -200,14 +208,14 @@ class LedgerClient:
         """The file is written even if its check then fails, since a bad dossier is evidence."""
 
         def keep(data: bytes) -> None:
-            with saving(Path(file)) as sink:
+            with saving(Path(file).expanduser()) as sink:
                 sink.write(data)
 
-        return self.dossier(self.run(run).digest, keep)
+        return self.dossier(run, keep)
 
     def save_export(self, file: PathLike) -> Checkpoint:
         _ = self.log_key, self.newest
-        with saving(Path(file)) as sink:
+        with saving(Path(file).expanduser()) as sink:
             checkpoint = copy_export(self.http.download("/v1/export"), sink, self.log_key)
         self.require_consistent(checkpoint)
         return checkpoint
@@ -231,6 +239,11 @@ class LedgerClient:
         return self.http.get(f"/v1/runs/{digest}", views.RunView, at=at)
 
     def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
+        """Takes the filters of `GET /v1/runs`. `externalId` may be spelt `external_id`."""
+        if "external_id" in filters:
+            filters["externalId"] = filters.pop("external_id")
+        if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run
+            raise Unreadable("UNKNOWN_FILTER", min(unknown), f"is not one of {', '.join(_RUN_FILTERS)}")
         return self.http.items("/v1/runs", views.RunView, cursor=None, **filters)
 
     def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
@@ -309,3 +322,9 @@ class LedgerClient:
                 save(self._trust)
         except OSError as cause:
             warnings.warn(f"cannot remember this ledger for next time ({cause}); set KILEDGER_STATE", stacklevel=1)
+
+
+def _is_named(digest: str, name: str) -> bool:
+    """Whether `name` is the digest or its prefix, in any spelling that the server takes."""
+    digits = name.lower().removeprefix("sha256:")
+    return len(digits) >= 8 and digest.removeprefix("sha256:").startswith(digits)

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kiledger.auditing import replay_export
 from kiledger.client.client import LedgerClient
-from kiledger.offline import replay_export
 from kiledger.watch.server_audit import Mismatch, ServerAudit
 from ledger.files.source import InputFile
 from projections.verify.audit import AuditSummary, summarise

@@ -115,6 +115,10 @@ class InputFile:
         return TooLarge("FILE_TOO_LARGE", self.name, f"holds more than {limits.describe_bytes(limit)}")
 
 
+def export_lines(file: InputFile) -> Iterator[bytes]:
+    return (line for _, line in file.lines(None, limits.EXPORT_COMPRESSION_RATIO))
+
+
 def _as_utf8(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 

@@ -10,7 +10,7 @@ from keys.errors import FormatError
 from keys.files import write_private_key
 from keys.note import VerifierKey
 from ledger.errors import Conflict, Tampering, Unreadable
-from ledger.files.source import InputFile
+from ledger.files.source import InputFile, export_lines
 from ledger.store.revisions import migrate
 from ledger.times import now
 from ledger.tlog.checkpoint import open_checkpoint
@@ -20,7 +20,7 @@ from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
 from projections.node.rebuild import Progress
 from projections.verify.earlier import EarlierProof
-from projections.verify.files import export_lines, read_earlier
+from projections.verify.files import read_earlier
 from projections.verify.replay import LogReplay
 
 _MAX_ORIGIN: Final = 255

@@ -1,7 +1,6 @@
-"""Reading exports, dossiers, receipts and checkpoints from files, for the checks that take them parsed."""
+"""Reading dossiers, receipts and checkpoints from files, for the checks that take them parsed."""
 
-from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 
@@ -16,13 +15,6 @@ from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import Receipt, parse_proof, require_included, verify_receipt
 from projections.verify.dossier import Dossier, open_cover, parse_dossier
 from projections.verify.earlier import EarlierProof
-
-# An export is read in constant memory, and strangers can fill a log with text that compresses very well.
-_EXPORT_RATIO: Final = 5000
-
-
-def export_lines(file: InputFile) -> Iterator[bytes]:
-    return (line for _, line in file.lines(None, _EXPORT_RATIO))
 
 
 def read_proof(file: InputFile) -> Dossier | Receipt | str:

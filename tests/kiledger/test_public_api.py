@@ -73,3 +73,31 @@ def test_audit_gives_the_summary_or_names_the_event_at_fault(tmp_path):
     with pytest.raises(kiledger.Tampering) as fault:
         kiledger.audit(cut, EXPECTED["logKey"])
     assert (fault.value.code, fault.value.where) == ("TRUNCATED", f"{cut}: event 44")
+
+
+def test_an_audit_of_a_file_loads_no_view_and_no_reader_of_keys():
+    loaded = loaded_by(f"import kiledger; kiledger.audit({str(FROZEN / 'export.jsonl')!r}, {EXPECTED['logKey']!r})")
+    assert "projections.rules.v1" in loaded
+    assert not loaded & {"projections.views", "projections.verify.dossier", "ledger.shape_errors", "keys.files"}
+
+
+def test_the_client_takes_any_spelling_of_a_digest_and_no_misspelt_filter(served):
+    run = served.run(sourceNative={"source": "board", "externalId": "7"})
+    served.run()
+    with kiledger.LedgerClient(served.url) as client:
+        for name in (run, run[7:], run[7:15].upper()):
+            assert client.dossier(name).run.digest == client.manifest(name).digest == run
+        assert [view.digest for view in client.runs(external_id="7")] == [run]
+        with pytest.raises(kiledger.Unreadable, match="levle: is not one of"):
+            client.runs(levle="verified")
+        report = kiledger.predicates.ReportFiled(reason="other", detail="d")
+        sent = client.record(report, subject=run, key=kiledger.PrivateKey.generate())
+        assert b'"nonce"' in client.event(sent.receipt.index)[0].payload
+
+
+def test_a_project_with_its_own_api_gets_none_of_our_old_names_in_it(tmp_path):
+    (tmp_path / "api").mkdir()
+    (tmp_path / "api" / "__init__.py").touch()
+    script = "from kiledger import LedgerClient; import api.client"
+    failed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert "No module named 'api.client'" in failed.stderr
