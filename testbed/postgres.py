@@ -12,6 +12,7 @@ from typing import Self
 import psycopg
 import sqlalchemy as sa
 
+from testbed.processes import Freezer
 from testbed.serving import free_port
 
 
@@ -45,6 +46,15 @@ class Cluster:
         if self._user:
             shutil.chown(self._folder, self._user)
         self.data = self._folder / "data"
+        self._freezer = Freezer()
+        try:
+            self._create(settings, standby_of)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def _create(self, settings: tuple[str, ...], standby_of: "Cluster | None") -> None:
         if standby_of:
             self.run("pg_basebackup", "-d", standby_of.url, "-D", str(self.data), "-R", "-c", "fast", "--no-sync")
         else:
@@ -64,7 +74,6 @@ class Cluster:
         own = (f"port = {self.port}", "listen_addresses = '127.0.0.1'", "unix_socket_directories = ''", *settings)
         with (self.data / "postgresql.conf").open("a") as configuration:
             configuration.write("\n".join(own) + "\n")
-        self.start()
 
     def run(self, program: str, *arguments: str) -> str:
         command = [str((binaries() or Path()) / program), *arguments]
@@ -78,8 +87,16 @@ class Cluster:
 
     def stop(self) -> None:
         """As a crash would: no checkpoint, so the next start replays the write-ahead log."""
+        self.thaw()
         with suppress(RuntimeError):  # it may have stopped already
             self.run("pg_ctl", "stop", "-w", "-m", "immediate", "-D", str(self.data))
+
+    def freeze(self) -> None:
+        """SIGSTOP to the postmaster and all its children. Connections stay open, and nothing answers."""
+        self._freezer.freeze(int((self.data / "postmaster.pid").read_text().split()[0]))
+
+    def thaw(self) -> None:
+        self._freezer.thaw()
 
     def promote(self) -> None:
         self.run("pg_ctl", "promote", "-w", "-D", str(self.data))

@@ -14,6 +14,10 @@ from typing import Self
 
 import httpx
 
+from testbed.processes import Freezer, process_tree
+
+__all__ = ["KILEDGER", "Server", "clean_environment", "free_port", "peak_memory", "process_tree"]
+
 KILEDGER = (sys.executable, "-m", "cli")
 
 
@@ -43,7 +47,12 @@ class Server:
         self._command = [*launcher, "serve", "--port", str(self.port), *place, *flags]
         self._environment = clean_environment(**(environment or {}))
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (lives as long as the server)
-        self.start()
+        self._freezer = Freezer()
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def start(self) -> None:
         self.process = subprocess.Popen(
@@ -70,6 +79,7 @@ class Server:
 
     def stop(self) -> int:
         self.process.terminate()
+        self.thaw()
         return self.process.wait(30)
 
     def kill(self) -> None:
@@ -77,25 +87,22 @@ class Server:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+        self.thaw()  # a frozen worker whose server died first sees that now, and exits
+
+    def freeze(self) -> None:
+        """SIGSTOP to the server and its workers. Connections stay open, and nothing answers."""
+        self._freezer.freeze(self.process.pid)
+
+    def thaw(self) -> None:
+        self._freezer.thaw()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill()
+        if hasattr(self, "process"):
+            self.kill()
         self._output.close()
-
-
-def process_tree(pid: int) -> list[int]:
-    """A process and all its descendants. Linux only."""
-    parents = {}
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            parents[int(file.parent.name)] = int(file.read_text().rpartition(")")[2].split()[1])
-    tree = [pid]
-    for member in tree:
-        tree += [child for child, parent in parents.items() if parent == member]
-    return tree
 
 
 def peak_memory(pid: int) -> int:

@@ -1,0 +1,54 @@
+"""Finding a process's descendants, and hanging them all with SIGSTOP. Linux only."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+class Freezer:
+    """Remembers what it stopped, so that `thaw` reaches even the children of a parent that has died since."""
+
+    def __init__(self) -> None:
+        self._stopped: list[int] = []
+
+    def freeze(self, root: int) -> None:
+        """Returns once all have stopped. One may fork before its signal arrives, so the tree is read again."""
+        while running := [pid for pid in process_tree(root) if _is_running(pid)]:
+            for pid in running:
+                if pid not in self._stopped:
+                    self._stopped.append(pid)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGSTOP)
+            time.sleep(0.002)
+
+    def thaw(self) -> None:
+        while self._stopped:
+            with suppress(ProcessLookupError):
+                os.kill(self._stopped[-1], signal.SIGCONT)
+            self._stopped.pop()
+
+
+def process_tree(pid: int) -> list[int]:
+    """A process and all its descendants, parents first."""
+    parents = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            parents[int(folder.name)] = int(_status(folder)[1])
+    tree = [pid]
+    for member in tree:
+        tree += [child for child, parent in parents.items() if parent == member]
+    return tree
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return _status(Path(f"/proc/{pid}"))[0] not in "TtZX"  # stopped, traced, or dead
+    except OSError:
+        return False
+
+
+def _status(folder: Path) -> list[str]:
+    """The fields of proc_pid_stat(5) from the state on."""
+    return (folder / "stat").read_text(errors="replace").rpartition(")")[2].split()
