@@ -9,9 +9,10 @@ from typing import Any, Final, Self
 
 import sqlalchemy as sa
 
-from ledger.errors import Tampering, Unavailable, Unreadable
+from ledger.errors import Tampering, Unavailable
 from ledger.store.schema import metadata
 from ledger.store.sql import Session
+from ledger.store.urls import parse_url
 
 LOCK_WAIT_S: Final = 10
 _SCRUB_WAIT_MS: Final = 100
@@ -58,7 +59,7 @@ sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
 class Database:
     def __init__(self, place: str | Path) -> None:
         """`place` is a database URL, or the path of a SQLite file."""
-        parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else _parse_url(place)
+        parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else parse_url(place)
         self.postgres: Final = parsed.get_backend_name() == "postgresql"
         self.file: Final = None if self.postgres else Path(parsed.database or "")
         self.name: Final = str(self.file or parsed.set(drivername="postgresql", query={}).render_as_string())
@@ -191,16 +192,3 @@ def _transaction(session: Session, begin: str) -> Iterator[None]:
         with suppress(Exception):  # on a lost connection there is nothing left to roll back
             session.run_sql("ROLLBACK")
         raise
-
-
-def _parse_url(url: str) -> sa.URL:
-    advice = "must be postgresql://USER@HOST/NAME or sqlite:///PATH"
-    try:
-        parsed = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
-        raise Unreadable("BAD_DATABASE_URL", "--database-url", advice) from None
-    if parsed.get_backend_name() in ("postgres", "postgresql"):
-        return parsed.set(drivername="postgresql+psycopg")
-    if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
-        raise Unreadable("BAD_DATABASE_URL", "--database-url", advice)
-    return parsed.set(drivername="sqlite")
