@@ -13,6 +13,8 @@ from api.shortcuts import answer_directly, shortcut_for
 
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
+# An old answer from a cache would look like a rollback, or bring back erased text.
+_ALWAYS_ASK: Final = (b"cache-control", b"no-cache")
 
 
 class Edge:
@@ -38,7 +40,9 @@ class Edge:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
+                headers = message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
+                if not any(name.lower() == b"cache-control" for name, _ in headers):
+                    headers.append(_ALWAYS_ASK)
             elif method == "HEAD":
                 if message.get("more_body"):
                     return

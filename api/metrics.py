@@ -1,9 +1,23 @@
-"""Prometheus metrics. With PROMETHEUS_MULTIPROC_DIR set, as `serve` does, they are summed over all workers."""
+"""Prometheus metrics. Each worker counts in its own memory, and shares a copy with the others through a folder.
+
+The library's own way of sharing maps files into memory, which kills a worker when their disk is full.
+"""
 
 import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from typing import Final
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+
+SHARE_EVERY_S: Final = 0.25
+# A copy this old is of a worker that has died or frozen. Its counts stay, but its gauges no longer hold.
+_STALE_S: Final = 2
 
 _registry = CollectorRegistry()
 
@@ -14,8 +28,20 @@ repeated = Counter("kiledger_events_repeated", "Events that were in the log alre
 refused = Counter("kiledger_events_refused", "Events refused", ["code"], registry=_registry)
 commit_seconds = Histogram("kiledger_commit_seconds", "Time to sequence and commit a group", registry=_registry)
 commit_failures = Counter("kiledger_commit_failures", "Groups that did not commit", ["code"], registry=_registry)
-queued = Gauge("kiledger_queued_events", "Events waiting to commit", registry=_registry, multiprocess_mode="livesum")
-log_size = Gauge("kiledger_log_size", "Events in the log", registry=_registry, multiprocess_mode="mostrecent")
+_queued = Gauge("kiledger_queued_events", "Events waiting to commit", registry=_registry)
+
+# What the worker that answers has just seen, so not summed.
+_seen = CollectorRegistry()
+database_up = Gauge("kiledger_database_up", "Whether the database answered just now", registry=_seen)
+log_size = Gauge("kiledger_log_size", "Events in the log", registry=_seen)
+time_ahead = Gauge("kiledger_time_ahead_seconds", "How far the log's time is ahead of the clock", registry=_seen)
+
+
+class _Family(msgspec.Struct):
+    name: str
+    documentation: str
+    type: str
+    samples: list[tuple[str, dict[str, str], float]]
 
 
 @cache
@@ -29,9 +55,54 @@ def observe_request(method: str, route: str, status: int, seconds: float) -> Non
     latency.observe(seconds)
 
 
-def render() -> bytes:
-    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-        return generate_latest(_registry)
-    summed = CollectorRegistry()
-    multiprocess.MultiProcessCollector(summed)  # type: ignore[no-untyped-call]
-    return generate_latest(summed)
+def share(folder: Path, *, queued: int) -> None:
+    draft = folder / f"{os.getpid()}.tmp"
+    draft.write_bytes(msgspec.json.encode(_own(queued)))
+    draft.replace(draft.with_suffix(".json"))
+
+
+def render(folder: Path | None, *, queued: int) -> bytes:
+    """Summed over the workers that share `folder`."""
+    return generate_latest(_Sum([*_own(queued), *(_of_others(folder) if folder else ())])) + generate_latest(_seen)
+
+
+def _own(queued: int) -> list[_Family]:
+    _queued.set(queued)
+    return [
+        _Family(
+            metric.name,
+            metric.documentation,
+            metric.type,
+            [(each.name, each.labels, each.value) for each in metric.samples if not each.name.endswith("_created")],
+        )
+        for metric in _registry.collect()
+    ]
+
+
+def _of_others(folder: Path) -> Iterator[_Family]:
+    for file in folder.glob("*.json"):
+        with suppress(OSError, msgspec.DecodeError):
+            is_live = time.time() - file.stat().st_mtime < _STALE_S
+            families = (
+                [] if file.stem == str(os.getpid()) else msgspec.json.decode(file.read_bytes(), type=list[_Family])
+            )
+            yield from (family for family in families if is_live or family.type != "gauge")
+
+
+class _Sum:
+    """A collector, as the library's `generate_latest` takes one."""
+
+    def __init__(self, families: list[_Family]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator[Metric]:
+        for name, family in {family.name: family for family in self._families}.items():
+            totals: dict[tuple[str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
+            for sample, labels, value in (
+                sample for each in self._families if each.name == name for sample in each.samples
+            ):
+                totals[sample, tuple(labels.items())] += value
+            metric = Metric(name, family.documentation, family.type)
+            for (sample, pairs), value in totals.items():
+                metric.add_sample(sample, dict(pairs), value)
+            yield metric

@@ -1,14 +1,17 @@
 """Serving the app with Granian."""
 
 import gc
-import os
+import resource
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final
 
+import msgspec
 from granian import Granian
 from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
 from granian.http import HTTP1Settings
@@ -20,6 +23,7 @@ from ledger.errors import Unreadable
 from ledger.processes import exit_with_parent
 
 DRAIN_S: Final = 20
+_CONNECTIONS: Final = 8192  # for each worker
 
 
 def claim_port(host: str, port: int) -> tuple[str, int]:
@@ -36,10 +40,18 @@ def claim_port(host: str, port: int) -> tuple[str, int]:
 def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in hand."""
     configure_logging()
-    with TemporaryDirectory(prefix="kiledger-metrics-") as shared:
-        # prometheus_client reads this when it is imported, which happens in each worker.
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+    _allow_many_connections()
+    with TemporaryDirectory(prefix="kiledger-metrics-") if workers > 1 else nullcontext() as shared:
+        settings = msgspec.structs.replace(settings, metrics_folder=Path(shared) if shared else None)
         run_granian(partial(_load_worker, settings), address=address, port=port, workers=workers)
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files would let that many idle sockets shut everybody out."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * _CONNECTIONS
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
 
 
 def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers: int) -> None:
@@ -53,6 +65,7 @@ def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers
         runtime_mode=RuntimeModes.st,
         http=HTTPModes.http1,
         http1_settings=HTTP1Settings(header_read_timeout=10_000),
+        backpressure=_CONNECTIONS,
         websockets=False,
         respawn_failed_workers=True,
         workers_kill_timeout=DRAIN_S,

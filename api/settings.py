@@ -1,6 +1,7 @@
 """How one node is run."""
 
 from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
 
 import msgspec
 
@@ -21,3 +22,5 @@ class Settings(msgspec.Struct, frozen=True):
     queued_events: int = 4000
     buffered_bytes: int = 64 * 1024 * 1024
     log_requests: bool = True
+    # Where the workers of one server share their metrics.
+    metrics_folder: Path | None = None

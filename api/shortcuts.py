@@ -46,4 +46,4 @@ async def answer_directly(shortcut: Shortcut, service: Service, scope: Any, rece
 
 
 async def _view_run(service: Service, scope: Any, _: Any) -> tuple[int, object]:
-    return 200, await service.readers.run_views.submit(scope["path"].rpartition("/")[2])
+    return 200, await service.readers.run_view(scope["path"].rpartition("/")[2])

@@ -54,6 +54,7 @@ SECTIONS: Final = {
         "rebuild": ("operating", "Check or repair the projections against the log"),
         "restore": ("operating", "Build a ledger from an export"),
         "migrate": ("operating", "Bring the database schema up to date"),
+        "confirm-time": ("timekeeping", "Confirm a leap of this node's clock"),
         "publish": ("fetching", "Write the tree as static files"),
     },
 }

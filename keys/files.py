@@ -11,6 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from keys.durable import flush_to_disk
 from keys.ed25519 import PrivateKey, parse_public_key
 from keys.errors import FormatError, PassphraseError
 
@@ -30,7 +31,7 @@ def write_private_key(path: Path, key: PrivateKey) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(pem)
         file.flush()
-        os.fsync(file.fileno())
+        flush_to_disk(file.fileno())
 
 
 def parse_private_key(text: str, passphrase: str | None = None) -> PrivateKey:

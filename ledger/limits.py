@@ -7,7 +7,10 @@ MIB: Final = 1024 * KIB
 
 MANIFEST_BYTES: Final = 1 * MIB
 COMMUNITY_PAYLOAD_BYTES: Final = 32 * KIB
+PERMANENT_PAYLOAD_BYTES: Final = 2 * KIB
 ENVELOPE_BYTES: Final = 2 * MIB
+# Its commas and opening brackets. An honest envelope has about ten.
+ENVELOPE_VALUES: Final = 5000
 BATCH_BYTES: Final = 32 * MIB
 BATCH_EVENTS: Final = 1000
 NESTING: Final = 64

@@ -59,8 +59,9 @@ class LogSize(View, frozen=True):
     size: int
 
 
-class Health(View, frozen=True):
+class Health(View, frozen=True, omit_defaults=True):
     status: str
+    warnings: list[str] = msgspec.field(default_factory=list)
 
 
 def problem(status: int, code: str, where: str, why: str, retry_after: int | None = None) -> Problem:

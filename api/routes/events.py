@@ -1,10 +1,11 @@
 """Writing events, and reading them back."""
 
+from collections.abc import Generator
 from typing import Any
 
 import msgspec
 from litestar import Response, get, post
-from litestar.response import Stream
+from litestar.response.base import ASGIResponse
 
 from api import metrics
 from api.problems import AnyRequest
@@ -81,12 +82,14 @@ async def get_level_changes(request: AnyRequest, id: Name) -> Page[LevelChange]:
 
 
 @get("/v1/export", operation_id="getExport", media_type="application/jsonl", summary="The whole log, from one snapshot")
-async def get_export(request: AnyRequest) -> Stream:
+async def get_export(request: AnyRequest) -> ASGIResponse:
     service = service_of(request)
-    return await service.downloads.prepare(
-        lambda reader: export_chunks(service.node.checkpoint_of(reader), reader.log.pages(reader.size)),
-        "application/jsonl",
-    )
+
+    def produce() -> Generator[bytes, None, None]:
+        with service.node.reading(snapshot=True) as reader:
+            yield from export_chunks(service.node.checkpoint_of(reader), reader.log.pages(reader.size))
+
+    return await service.exports.prepare(produce, "application/jsonl", request.scope)
 
 
 def _item(outcome: Outcome) -> BatchItem:

@@ -1,15 +1,23 @@
 """For load balancers and monitoring."""
 
-from contextlib import suppress
+import asyncio
+import time
+from datetime import datetime
 
 from litestar import Response, get
 
 from api import metrics
 from api.problems import AnyRequest
 from api.worker.service import service_of
-from ledger.errors import LedgerError, Unavailable
+from api.worker.threads import in_time
+from ledger.clocks import describe_lead
+from ledger.errors import LedgerError
+from ledger.store import quotas
+from ledger.times import now
 from projections.queries.reader import LedgerReader
 from projections.wire import Health
+
+_HEAD_WITHIN_S = 3
 
 
 @get("/healthz", operation_id="getHealth", summary="The process is alive")
@@ -19,23 +27,34 @@ async def get_health() -> Health:
 
 @get("/readyz", operation_id="getReadiness", summary="The node can serve")
 async def get_readiness(request: AnyRequest) -> Health:
-    """The database answers and extends all that this node gave out, and takes writes unless the node is read-only."""
+    """The database answers and extends all that this node gave out. Unless the node is read-only, it can append."""
     service = service_of(request)
 
-    def check(reader: LedgerReader) -> None:
-        service.node.guard.checked_head(reader.log)
-        if not service.node.read_only and not reader.session.accepts_writes():
-            raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
+    def check(reader: LedgerReader) -> str | None:
+        service.node.require_ready(reader)
+        if service.appends.last_commit_failed:  # and a balancer now sends no append that could show otherwise
+            quotas.probe(reader.session, int(time.time()))
+        return describe_lead(reader.head.recorded_at, now())
 
-    await service.read(check)
-    return Health("ready")
+    lead = await service.read(check)
+    return Health("ready", [lead] if lead else [])
 
 
 @get("/metrics", operation_id="getMetrics", media_type="text/plain", summary="Prometheus metrics")
 async def get_metrics(request: AnyRequest) -> Response[bytes]:
-    with suppress(LedgerError):  # metrics matter most during an outage
-        metrics.log_size.set(await service_of(request).read(lambda reader: reader.size))
-    return Response(metrics.render(), media_type="text/plain; version=0.0.4")
+    """Answers during an outage too, when they matter most. `kiledger_database_up` is then 0."""
+    service, folder = service_of(request), service_of(request).settings.metrics_folder
+    try:
+        async with in_time(_HEAD_WITHIN_S):
+            head = await service.read(lambda reader: reader.head)
+        metrics.database_up.set(1)
+        metrics.log_size.set(head.size)
+        metrics.time_ahead.set(max(0, (datetime.fromisoformat(head.recorded_at) - now()).total_seconds()))
+    except LedgerError:
+        metrics.database_up.set(0)
+    if folder:
+        await asyncio.sleep(2 * metrics.SHARE_EVERY_S)  # so that the other workers' copies hold all up to this request
+    return Response(metrics.render(folder, queued=service.appends.queued), media_type="text/plain; version=0.0.4")
 
 
 ROUTES = [get_health, get_readiness, get_metrics]

@@ -1,20 +1,19 @@
 """Runs, their histories, and their cohorts."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Annotated
 
 from litestar import get
 from litestar.params import FromQuery, QueryParameter
-from litestar.response import Stream
+from litestar.response.base import ASGIResponse
 
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
-from ledger.tlog.checkpoint import open_checkpoint
 from projections import views
 from projections.queries import cohorts, histories, runs, search
 from projections.queries.dossiers import dossier_chunks
-from projections.queries.reader import LedgerReader, digest_prefix
+from projections.queries.reader import digest_prefix
 from projections.rules.evidence import Level
 from projections.views import Page
 
@@ -41,7 +40,7 @@ async def list_runs(
 async def get_run(request: AnyRequest, digest: Name, at: At = None) -> views.RunView:
     service = service_of(request)
     if at is None:
-        return await service.readers.run_views.submit(digest)
+        return await service.readers.run_view(digest)
     return await service.read(lambda reader: runs.run_view(reader, digest), at)
 
 
@@ -76,14 +75,14 @@ async def get_attestations(
 
 
 @get("/v1/runs/{digest:str}/dossier", operation_id="getDossier", summary="A run's offline proof")
-async def get_dossier(request: AnyRequest, digest: Name) -> Stream:
+async def get_dossier(request: AnyRequest, digest: Name) -> ASGIResponse:
     service = service_of(request)
-    node, key = service.node, service.node.signing_key
 
-    def produce(reader: LedgerReader) -> Iterator[bytes]:
-        return dossier_chunks(reader, digest, open_checkpoint(node.checkpoint_of(reader), node.log_key), key)
+    def produce() -> Generator[bytes, None, None]:
+        with service.node.signing() as (reader, permit):
+            yield from dossier_chunks(reader, digest, permit)
 
-    return await service.downloads.prepare(produce, "application/json")
+    return await service.dossiers.prepare(produce, "application/json", request.scope)
 
 
 @get("/v1/cohorts/{id:str}", operation_id="getCohort", summary="A cohort's eligible runs, ranked")

@@ -1,73 +1,157 @@
-"""From a request's body to a committed event: the checks that need no state, then a place in the writer's queue."""
+"""From a request's body to a committed event: the checks that need no state, then a place in the writer's queue.
+
+New events of granted keys have threads and a queue of their own. All that they share with strangers is the screening,
+whose cost is bounded.
+"""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, TypeVar
+
+import msgspec
 
 from api.settings import Settings
 from api.worker.addresses import client_address
-from api.worker.batches import open_each, split_batch
+from api.worker.batches import each_apart, split_batch
 from api.worker.readers import read_now
-from api.worker.threads import Threads
+from api.worker.screening import SMALL_BYTES, Claim, claim_of, refusal_for_a_stranger
+from api.worker.threads import Threads, in_time
 from api.worker.writer import Outcome, Writer
+from ledger.errors import Refusal
+from ledger.events.predicates import KeyGranted
 from ledger.events.statement import Event, open_envelope
-from ledger.limits import KIB
+from ledger.store.guard import refused_as_read_only
 from ledger.store.sequencer import Submission
-from projections.node.node import Node, refused_as_read_only
+from projections.node.node import Node
 from projections.queries.reader import LedgerReader
 
+T = TypeVar("T")
+
 _PART_EVENTS: Final = 250
-# An envelope below this size is checked sooner than a thread could be woken for it.
-_INLINE_BYTES: Final = 64 * KIB
+
+
+class _Standing(msgspec.Struct, frozen=True):
+    """What the ledger knows of some events' signers. Authority is still decided under the head lock."""
+
+    granted: set[str]
+    # All are new events of granted keys that are not revoked. Anyone can replay old ones.
+    deserves_priority: bool
 
 
 class Appends:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._node, self._settings = node, settings
         self._writer = None if node.read_only else Writer(node.sequencer, settings.queued_events)
-        self._checkers, self._triage = Threads(2, "checker"), Threads(1, "triage")
+        self._open = partial(open_envelope, origin=node.origin)
+        self._screeners = {"single": Threads(1, "screener"), "batch": Threads(1, "batch-screener")}
+        self._checkers = {True: Threads(2, "granted-checker"), False: Threads(2, "checker")}
+        self._triage = Threads(1, "triage")
 
     @property
     def queued(self) -> int:
         return self._writer.queued if self._writer else 0
 
+    @property
+    def last_commit_failed(self) -> bool:
+        return bool(self._writer and self._writer.last_commit_failed)
+
     async def append_one(self, body: bytes, scope: Any) -> Outcome:
-        check = partial(open_envelope, body, self._node.origin)
-        event = check() if len(body) < _INLINE_BYTES else await self._checkers.run(check)
-        (outcome,) = await self._append([event], scope)
+        async with in_time():
+            if len(body) < SMALL_BYTES:
+                event = self._open(body)
+            else:
+                claim = await self._screeners["single"].run(partial(claim_of, body))
+                standing = await self._standing([claim])
+                if claim.signer not in standing.granted and (refusal := refusal_for_a_stranger(claim)):
+                    return refusal
+                event = await self._checkers[standing.deserves_priority].run(partial(self._open, body))
+            (outcome,) = await self._append([event], scope)
         return outcome
 
     async def append_batch(self, body: bytes, scope: Any) -> list[Outcome]:
-        envelopes = await self._checkers.run(partial(split_batch, body))
-        # Checking a signature frees the GIL, so the parts of a large batch overlap.
-        parts = (envelopes[start : start + _PART_EVENTS] for start in range(0, len(envelopes), _PART_EVENTS))
-        checks = (self._checkers.run(partial(open_each, part, self._node.origin)) for part in parts)
-        opened = [each for part in await asyncio.gather(*checks) for each in part]
+        opened = await self._open_batch(body)
         events = [each for each in opened if isinstance(each, Event)]
-        outcomes = iter(await self._append(events, scope) if events else ())
+        async with in_time():
+            outcomes = iter(await self._append(events, scope) if events else ())
         return [next(outcomes) if isinstance(each, Event) else each for each in opened]
 
     async def close(self) -> None:
         if self._writer:
             await self._writer.close()
-        self._checkers.close()
-        self._triage.close()
+        for threads in (*self._screeners.values(), *self._checkers.values(), self._triage):
+            threads.close()
+
+    async def _open_batch(self, body: bytes) -> list[Event | Refusal]:
+        """The first envelope chooses the threads. Large ones wait for the small, which may grant their keys."""
+        screener = self._screeners["batch"]
+        envelopes = dict(enumerate(await screener.run(partial(split_batch, body))))
+        large = {place: envelopes.pop(place) for place in list(envelopes) if len(envelopes[place]) >= SMALL_BYTES}
+        first = await _apart(screener, claim_of, {0: large.get(0) or envelopes[0]} if large or envelopes else {})
+        checkers = self._checkers[
+            await self._deserves_priority([each for each in first.values() if isinstance(each, Claim)])
+        ]
+        opened: dict[int, Event | Refusal] = await _apart(checkers, self._open, envelopes)
+        if large:
+            claims = await _apart(checkers, claim_of, large)
+            opened |= await self._refused_unread(claims, opened.values())
+            opened |= await _apart(
+                checkers, self._open, {place: large[place] for place in large.keys() - opened.keys()}
+            )
+        return [opened[place] for place in sorted(opened)]
+
+    async def _refused_unread(
+        self, claims: dict[int, Claim | Refusal], others: Collection[Event | Refusal]
+    ) -> dict[int, Refusal]:
+        grants = [each for each in others if isinstance(each, Event) and each.type == KeyGranted.TYPE]
+        async with in_time():
+            standing = await self._standing([*grants, *(each for each in claims.values() if isinstance(each, Claim))])
+        granted = set(standing.granted)
+        for grant in grants:
+            granted |= {grant.subject} if grant.signer in granted else set()
+        refusals = {
+            place: claim
+            if isinstance(claim, Refusal)
+            else None
+            if claim.signer in granted
+            else refusal_for_a_stranger(claim)
+            for place, claim in claims.items()
+        }
+        return {place: refusal for place, refusal in refusals.items() if refusal}
 
     async def _append(self, events: Sequence[Event], scope: Any) -> list[Outcome]:
         if self._writer is None:
             raise refused_as_read_only()
-        granted = not any(event.open_to_anyone for event in events) and await self._deserves_priority(events)
+        granted = await self._deserves_priority(events)
         address = client_address(scope, self._settings.trusted_proxies) if self._settings.rates else None
         return await self._writer.submit([Submission(event, address) for event in events], granted=granted)
 
-    async def _deserves_priority(self, events: Sequence[Event]) -> bool:
-        """New events of live, granted keys. Anyone can replay old ones. Authority is decided under the lock."""
+    async def _deserves_priority(self, events: Sequence[Event | Claim]) -> bool:
+        """Notes never do, which spares most requests the look-up."""
+        if not events or any(each.open_to_anyone for each in events):
+            return False
+        async with in_time():
+            return (await self._standing(events)).deserves_priority
+
+    def _standing(self, events: Sequence[Event | Claim]) -> Awaitable[_Standing]:
         signers = {event.signer for event in events}
 
-        def look_up(reader: LedgerReader) -> bool:
+        def look_up(reader: LedgerReader) -> _Standing:
             reader.state.keys.prefetch(signers)
-            live = all((key := reader.state.keys[signer]) and key.revoked_at is None for signer in signers)
-            return live and not reader.log.leaves_by_id([event.id for event in events])
+            keys = [key for signer in signers if (key := reader.state.keys[signer]) and key.role]
+            live = sum(key.revoked_at is None for key in keys) == len(signers)
+            return _Standing(
+                {key.id for key in keys}, live and not reader.log.leaves_by_id([each.id for each in events])
+            )
 
-        return await self._triage.run(lambda: read_now(self._node, look_up))
+        return self._triage.run(lambda: read_now(self._node, look_up))
+
+
+async def _apart(
+    threads: Threads, check: Callable[[bytes], T], envelopes: dict[int, msgspec.Raw]
+) -> dict[int, T | Refusal]:
+    """Checking a signature frees the GIL, so the parts of a large batch overlap."""
+    raw = list(envelopes.values())
+    parts = (raw[start : start + _PART_EVENTS] for start in range(0, len(raw), _PART_EVENTS))
+    checked = await asyncio.gather(*(threads.run(partial(each_apart, check, part)) for part in parts))
+    return dict(zip(envelopes, (each for part in checked for each in part), strict=True))

@@ -1,15 +1,17 @@
 """Splitting a batch into its envelopes, so that a bad one spoils no neighbour."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 
 from ledger import limits
 from ledger.errors import Malformed, Refusal, TooLarge
-from ledger.events.statement import Event, open_envelope
 from ledger.strict_json import too_deep
+
+T = TypeVar("T")
 
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F]"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
@@ -20,14 +22,14 @@ _ONE_TOO_MANY = msgspec.defstruct(
 )
 
 
-def open_each(envelopes: Sequence[msgspec.Raw], origin: str) -> list[Event | Refusal]:
-    opened: list[Event | Refusal] = []
+def each_apart(check: Callable[[bytes], T], envelopes: Sequence[msgspec.Raw]) -> list[T | Refusal]:
+    checked: list[T | Refusal] = []
     for envelope in envelopes:
         try:
-            opened.append(open_envelope(bytes(envelope), origin))
+            checked.append(check(bytes(envelope)))
         except Refusal as refusal:
-            opened.append(refusal.with_traceback(None))
-    return opened
+            checked.append(refusal.with_traceback(None))
+    return checked
 
 
 def split_batch(body: bytes) -> list[msgspec.Raw]:

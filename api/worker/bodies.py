@@ -1,28 +1,36 @@
 """Taking bodies from strangers: bounded in size, in time, and in how many are held at once."""
 
 import asyncio
+from collections import Counter
 from typing import Any, Self
 
 from api.settings import Settings
+from api.worker.addresses import client_address
 from api.worker.threads import overloaded
 from ledger import limits
 from ledger.errors import Malformed, TooLarge
 
 # Bodies this small are never turned away for lack of room, so that large ones cannot crowd them out.
 _ALWAYS_ROOM_BYTES = 64 * limits.KIB
+# Each holds a connection, and there must be some left for everybody else.
+_MAX_UNFINISHED = 400
 
 
 class Allowance:
-    """The bytes of one kind of body that a worker may hold. When it is full, the slowest sender loses its place."""
+    """The bodies of one kind that a worker may hold. When it is full, the slowest sender loses its place."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.held = 0
-        self.arriving: dict[Body, None] = {}  # large and unfinished, oldest first
+        self.large: dict[Body, None] = {}  # large and unfinished, oldest first
+        self.unfinished: dict[Body, str] = {}  # with its sender's address, oldest first
 
     def make_room(self) -> None:
-        while self.held > self.settings.buffered_bytes and self.arriving:
-            next(iter(self.arriving)).drop()
+        while self.held > self.settings.buffered_bytes and self.large:
+            next(iter(self.large)).drop()
+        if len(self.unfinished) > _MAX_UNFINISHED:
+            ((busiest, _),) = Counter(self.unfinished.values()).most_common(1)
+            next(body for body, address in self.unfinished.items() if address == busiest).drop()
 
 
 class Body:
@@ -31,6 +39,7 @@ class Body:
     def __init__(self, allowance: Allowance) -> None:
         self._allowance, self._size, self._dropped = allowance, 0, False
         self._chunks: list[bytes] = []
+        self._waiting: asyncio.Timeout | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -40,8 +49,10 @@ class Body:
 
     def drop(self) -> None:
         self._allowance.held -= self._size
-        self._allowance.arriving.pop(self, None)
+        self._leave_queues()
         self._size, self._dropped, self._chunks = 0, True, []
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)  # wakes `read`, so that the connection is let go at once
 
     async def read(self, scope: Any, receive: Any, *, limit: int, code: str) -> bytes:
         allowance, settings, loop = self._allowance, self._allowance.settings, asyncio.get_running_loop()
@@ -49,15 +60,11 @@ class Body:
         length = int(announced) if announced.isdigit() else -1
         if length > limit:
             raise _too_large(code, limit)
+        allowance.unfinished[self] = client_address(scope, settings.trusted_proxies)
+        allowance.make_room()
         deadline, more = loop.time() + settings.body_timeout_s, True
         while more and not self._dropped:
-            try:
-                async with asyncio.timeout_at(min(deadline, loop.time() + settings.body_pause_s)):
-                    message = await receive()
-            except TimeoutError:
-                raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time") from None
-            if message["type"] != "http.request":
-                raise Malformed("BODY_INCOMPLETE", "body", "ended early")
+            message = await self._next(receive, min(deadline, loop.time() + settings.body_pause_s))
             self._chunks.append(chunk := message.get("body", b""))
             self._size += len(chunk)
             allowance.held += len(chunk)
@@ -66,13 +73,32 @@ class Body:
             if self._size > limit:
                 raise _too_large(code, limit)
             if self._size > _ALWAYS_ROOM_BYTES:
-                allowance.arriving[self] = None
+                allowance.large[self] = None
                 allowance.make_room()
         if self._dropped:
-            raise overloaded("holds too many large requests")
-        allowance.arriving.pop(self, None)
+            raise overloaded("holds too many large or unfinished requests")
+        self._leave_queues()
         whole, self._chunks = b"".join(self._chunks), []
         return whole
+
+    async def _next(self, receive: Any, deadline: float) -> Any:
+        """An empty message if the body was dropped meanwhile."""
+        try:
+            async with asyncio.timeout_at(deadline) as self._waiting:
+                message = await receive()
+        except TimeoutError:
+            if self._dropped:
+                return {}
+            raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time") from None
+        finally:
+            self._waiting = None
+        if message["type"] != "http.request":
+            raise Malformed("BODY_INCOMPLETE", "body", "ended early")
+        return message
+
+    def _leave_queues(self) -> None:
+        self._allowance.large.pop(self, None)
+        self._allowance.unfinished.pop(self, None)
 
 
 def _too_large(code: str, limit: int) -> TooLarge:

@@ -1,71 +1,121 @@
-"""Exports and dossiers. Each is spooled from one snapshot first, so that a slow client holds no transaction."""
+"""Exports and dossiers. Each is spooled from one snapshot first, so that a slow client holds no transaction.
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from tempfile import SpooledTemporaryFile
-from typing import Final
+Each kind has its own `Downloads`, so that exports cannot crowd out the dossiers that runners need.
+"""
 
-from litestar.response import Stream
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from typing import Any, Final
 
-from api.worker.threads import Threads, overloaded
+import msgspec
+from litestar.response.base import ASGIResponse
+
+from api.settings import Settings
+from api.worker.addresses import client_address
+from api.worker.threads import Threads, in_time, overloaded
 from ledger.errors import Unavailable
 from ledger.limits import MIB
-from projections.node.node import Node
-from projections.queries.reader import LedgerReader
 
-_MAX_DOWNLOADS: Final = 16
+# A reader that takes longer than this over one piece has stalled.
+_PIECE_BYTES: Final = MIB // 4
+_STALL_S: Final = 10
+_IN_MEMORY_BYTES: Final = MIB
+
+
+class DownloadLimits(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    at_once: int
+    per_address: int
+    # No new one is begun while those in hand hold this much. One alone may be any size.
+    held_bytes: int
+    # The share of the temporary folder's disk that is left free, or this many bytes if that is less.
+    spare_share: float
+    spare_bytes: int
+
+
+EXPORTS: Final = DownloadLimits(
+    name="exports", at_once=8, per_address=2, held_bytes=2048 * MIB, spare_share=0.1, spare_bytes=512 * MIB
+)
+DOSSIERS: Final = DownloadLimits(
+    name="dossiers", at_once=32, per_address=8, held_bytes=1024 * MIB, spare_share=0.02, spare_bytes=64 * MIB
+)
 
 
 class Downloads:
-    def __init__(self, node: Node) -> None:
-        self._node, self._threads = node, Threads(2, "download")
-        self.open = 0
+    def __init__(self, limits: DownloadLimits, settings: Settings) -> None:
+        self._limits, self._settings, self._threads = limits, settings, Threads(2, limits.name)
+        self._open: set[_Spool] = set()
 
-    async def prepare(self, produce: Callable[[LedgerReader], Iterable[bytes]], media_type: str) -> Stream:
-        if self.open >= _MAX_DOWNLOADS:
-            raise overloaded("is sending too many exports and dossiers")
-        spool = _Spool(self)
+    async def prepare(
+        self, produce: Callable[[], Generator[bytes, None, None]], media_type: str, scope: Any
+    ) -> ASGIResponse:
+        spool = self._admit(client_address(scope, self._settings.trusted_proxies), media_type)
+        loop, begun = asyncio.get_running_loop(), asyncio.Event()
 
         def fill() -> None:
-            with self._node.reading(snapshot=True) as reader:
-                for chunk in produce(reader):
-                    spool.file.write(chunk)
+            with closing(produce()) as pieces:
+                for piece in pieces:
+                    self._write(spool, piece)
+                    loop.call_soon_threadsafe(begun.set)
 
+        filling = self._threads.run(fill)
+        filling.add_done_callback(lambda _: begun.set())
         try:
-            await self._threads.run(fill)
+            async with in_time():  # a long log may take its time, but not its first piece
+                await begun.wait()
+            await filling
         except BaseException as error:
+            filling.cancel()
             spool.close()
             if isinstance(error, OSError):
-                raise Unavailable("NO_SPACE", "server", "has no room to prepare this answer") from error
+                raise _no_space() from error
             raise
-        return Stream(spool, media_type=media_type, headers={"Content-Length": str(spool.rewind())})
+        return spool
 
     def close(self) -> None:
         self._threads.close()
 
+    def _admit(self, address: str, media_type: str) -> "_Spool":
+        limits = self._limits
+        if sum(spool.address == address for spool in self._open) >= limits.per_address:
+            raise overloaded(f"is already sending {limits.per_address} {limits.name} to this address")
+        if len(self._open) >= limits.at_once or sum(spool.size for spool in self._open) >= limits.held_bytes:
+            raise overloaded(f"is sending too many {limits.name}")
+        self._open.add(spool := _Spool(address, media_type, self._open.discard))
+        return spool
 
-class _Spool:
-    """A prepared answer. It counts as a download until it is sent or dropped."""
+    def _write(self, spool: "_Spool", piece: bytes) -> None:
+        if spool.size + len(piece) > _IN_MEMORY_BYTES:
+            disk = shutil.disk_usage(tempfile.gettempdir())
+            if disk.free - len(piece) < min(self._limits.spare_bytes, self._limits.spare_share * disk.total):
+                raise _no_space()
+        spool.size += spool.file.write(piece)
 
-    def __init__(self, downloads: Downloads) -> None:
-        self.file = SpooledTemporaryFile(MIB)  # noqa: SIM115
-        self._downloads = downloads
-        downloads.open += 1
 
-    def rewind(self) -> int:
-        size = self.file.tell()
-        self.file.seek(0)
-        return size
+class _Spool(ASGIResponse):
+    """A prepared answer. It counts as a download until it is sent or its reader stalls."""
+
+    def __init__(self, address: str, media_type: str, release: Callable[["_Spool"], None]) -> None:
+        self.address, self.size, self._media_type, self._release = address, 0, media_type, release
+        self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (see `close`)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        headers = [(b"content-type", self._media_type.encode()), (b"content-length", b"%d" % self.size)]
+        with closing(self), suppress(TimeoutError):
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            self.file.seek(0)
+            while piece := self.file.read(_PIECE_BYTES):
+                async with asyncio.timeout(_STALL_S):
+                    await send({"type": "http.response.body", "body": piece, "more_body": self.file.tell() < self.size})
 
     def close(self) -> None:
-        if not self.file.closed:
+        self._release(self)
+        with suppress(OSError):  # flushing to a full disk what nobody will read
             self.file.close()
-            self._downloads.open -= 1
 
-    __del__ = close
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            while chunk := self.file.read(MIB // 4):
-                yield chunk
-        finally:
-            self.close()
+def _no_space() -> Unavailable:
+    return Unavailable("NO_SPACE", "server", "has no room to prepare this answer")

@@ -1,11 +1,10 @@
 """Reads, off the event loop."""
 
-import asyncio
 from collections.abc import Callable
-from typing import Final, TypeVar
+from typing import TypeVar
 
 from api.worker.group_reader import GroupReader
-from api.worker.threads import Threads
+from api.worker.threads import Threads, in_time
 from ledger.errors import Unavailable
 from projections.node.node import Node
 from projections.queries.reader import LedgerReader
@@ -19,11 +18,16 @@ class Readers:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._present, self._past = Threads(4, "reader"), Threads(2, "past-reader")
-        self.run_views: Final = GroupReader[RunView](lambda names: self.read(lambda reader: run_views(reader, names)))
+        self._run_views = GroupReader[RunView](lambda names: self.read(lambda reader: run_views(reader, names)))
 
-    def read(self, query: Callable[[LedgerReader], T], at: int | None = None) -> asyncio.Future[T]:
+    async def read(self, query: Callable[[LedgerReader], T], at: int | None = None) -> T:
         """Run `query` on the ledger as it stood at `at`."""
-        return (self._present if at is None else self._past).run(lambda: read_now(self._node, query, at))
+        async with in_time():
+            return await (self._present if at is None else self._past).run(lambda: read_now(self._node, query, at))
+
+    async def run_view(self, name: str) -> RunView:
+        async with in_time():
+            return await self._run_views.submit(name)
 
     def close(self) -> None:
         self._present.close()

@@ -9,10 +9,10 @@ from api.problems import AnyRequest
 from api.settings import Settings
 from api.worker.appends import Appends
 from api.worker.bodies import Allowance
-from api.worker.chores import do_chores
-from api.worker.downloads import Downloads
+from api.worker.chores import start_chores
+from api.worker.downloads import DOSSIERS, EXPORTS, Downloads
 from api.worker.readers import Readers
-from api.worker.threads import Threads
+from api.worker.threads import SILENCE_LIMIT_S
 from projections.node.node import Node
 
 
@@ -20,25 +20,30 @@ class Service:
     """Its parts' threads together stay below the size of the connection pool."""
 
     def __init__(self, settings: Settings) -> None:
-        self.node: Final = Node(settings.home, read_only=settings.read_only, rates=settings.rates)
+        self.node: Final = Node(
+            settings.home, read_only=settings.read_only, rates=settings.rates, silence_limit_s=SILENCE_LIMIT_S
+        )
+        self.settings: Final = settings
         # Apart, so that large batches cannot crowd out a rerun's result.
         self.single_bodies: Final = Allowance(settings)
         self.bulk_bodies: Final = Allowance(settings)
         self.appends: Final = Appends(self.node, settings)
         self.readers: Final = Readers(self.node)
         self.read: Final = self.readers.read
-        self.downloads: Final = Downloads(self.node)
+        self.exports: Final = Downloads(EXPORTS, settings)
+        self.dossiers: Final = Downloads(DOSSIERS, settings)
 
     @asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
-        chore_thread = Threads(1, "chores")
-        chores = asyncio.create_task(do_chores(self.node, self.appends, chore_thread))
+        chores = start_chores(self.node, self.appends, self.settings)
         try:
             yield
         finally:
             await self.appends.close()
-            chores.cancel()
-            for part in (self.readers, self.downloads, chore_thread, self.node):
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
+            for part in (self.readers, self.exports, self.dossiers, self.node):
                 part.close()
 
 

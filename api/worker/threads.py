@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Final, TypeVar
 
 from ledger.errors import Unavailable
@@ -11,6 +12,9 @@ from ledger.errors import Unavailable
 T = TypeVar("T")
 
 MAX_WAIT_S: Final = 15
+# A server gives up on a silent database after the first, and answers its caller by the second whatever happens.
+SILENCE_LIMIT_S: Final = 12
+_ANSWER_WITHIN_S: Final = 18
 
 
 class Threads:
@@ -30,6 +34,16 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+@asynccontextmanager
+async def in_time(limit_s: float = _ANSWER_WITHIN_S) -> AsyncIterator[None]:
+    """An append that is given up on may still commit, which is safe: sending it again appends nothing."""
+    try:
+        async with asyncio.timeout(limit_s):
+            yield
+    except TimeoutError:
+        raise Unavailable("DATABASE_UNAVAILABLE", "database", f"gave no answer within {limit_s} s") from None
 
 
 def overloaded(why: str) -> Unavailable:

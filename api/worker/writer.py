@@ -38,6 +38,7 @@ class Writer:
         self._lanes: dict[bool, deque[_Job]] = {True: deque(), False: deque()}
         self._queued = {True: 0, False: 0}
         self._last_group = 0
+        self.last_commit_failed = False
         self._thread = ThreadPoolExecutor(1, "writer")
         self._draining: asyncio.Task[None] | None = None
 
@@ -101,12 +102,14 @@ class Writer:
                 outcomes = self._sequencer.append(submissions)
         except LedgerError as outage:
             metrics.commit_failures.labels(outage.code).inc()
+            self.last_commit_failed = outage.code == "DATABASE_UNAVAILABLE"
             return [type(outage)(*outage.args) for _ in group]
         except Exception as bug:
             metrics.commit_failures.labels("INTERNAL_ERROR").inc()
             log.error("commit failed", **describe(bug))
             # Should some event trip a bug, only its own request fails.
             return [bug] if len(group) == 1 else [result for job in group for result in self._commit([job])]
+        self.last_commit_failed = False
         _count(submissions, outcomes)
         remaining = iter(outcomes)
         return [[next(remaining) for _ in job.submissions] for job in group]

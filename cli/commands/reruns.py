@@ -19,6 +19,7 @@ from cli.signing import Signer, signing_options
 from cli.values import fraction
 from cli.wording import describe_level, rerun_table
 from keys.dsse import Envelope
+from kiledger.client.client import LedgerClient
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, require_same_hardware
 from kiledger.runner.proved import Forecast, ProvedRun
@@ -55,7 +56,7 @@ def rerun() -> None:
 @signing_options
 def request(signer: Signer, run: str, runner: str, tolerance: float, expires: str) -> None:
     """Announce a rerun and its tolerance before it is measured. Needs the role maintainer."""
-    expires_at = _expiry(expires)
+    expires_at = _expiry(expires, _ledger_time(signer.client))
     predicate = p.RerunRequested(runner=key_id_of(runner, signer.client), tolerance=tolerance, expires_at=expires_at)
     signer.record(predicate, run_digest(run, signer.client), f"Rerun requested, open until {expires_at}.")
 
@@ -134,10 +135,15 @@ def list_reruns(target: Target, run: str | None, runner: str | None, state: str 
     output.result(views.Page(items), lambda: rerun_table(items))
 
 
-def _expiry(given: str) -> str:
+def _ledger_time(client: LedgerClient | None) -> datetime:
+    """Requests expire by the log's time, which never goes back and so can be ahead of the clock."""
+    return max(now(), datetime.fromisoformat(client.ledger().recorded_at)) if client else now()
+
+
+def _expiry(given: str, start: datetime) -> str:
     try:
         if span := re.fullmatch(r"([0-9]+) ?([smhd])", given):
-            return format_time(now() + timedelta(seconds=int(span[1]) * _SECONDS[span[2]]))
+            return format_time(start + timedelta(seconds=int(span[1]) * _SECONDS[span[2]]))
         moment = datetime.fromisoformat(given)
         return format_time(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):

@@ -17,13 +17,15 @@ from ledger.events.roles import is_open_to_anyone
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert
-from ledger.strict_json import check_values, parse_json
+from ledger.strict_json import check_values, parse_json, too_deep
 from ledger.times import format_time
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 PREDICATE_PREFIX: Final = "https://kernelindex.dev/ledger/v1/"
 _SHAPES: Final = {PREDICATE_PREFIX + name: shape for name, shape in p.PREDICATES.items()}
+_ENVELOPE_MEMBERS: Final = {"payload", "payloadType", "signatures"}
+_STATEMENT_MEMBERS: Final = {"_type", "subject", "predicateType", "predicate"}
 _HEX: Final = "0123456789abcdef"
 
 
@@ -55,9 +57,12 @@ def sign_event(
     predicate: p.Predicate, *, subject: str, origin: str, key: ed25519.PrivateKey, issued_at: datetime
 ) -> Envelope:
     common = {"origin": origin, "public_key": to_base64(key.public), "issued_at": format_time(issued_at)}
+    digits = subject.removeprefix("sha256:")
+    # Some in-toto readers insist on a subject's name.
+    name = {} if _takes_no_extras(predicate.TYPE, key.id, f"sha256:{digits}") else {"name": f"sha256:{digits}"}
     statement = {
         "_type": STATEMENT_TYPE,
-        "subject": [{"digest": {"sha256": subject.removeprefix("sha256:")}}],
+        "subject": [{**name, "digest": {"sha256": digits}}],
         "predicateType": PREDICATE_PREFIX + predicate.TYPE,
         "predicate": msgspec.structs.replace(predicate, **common),
     }
@@ -69,8 +74,28 @@ def sign_event(
 
 def open_envelope(body: bytes, origin: str) -> Event:
     """Check an envelope as it arrives."""
+    envelope, document = parse_envelope(body)
+    event = open_event(envelope.payload, signature=envelope.signature, origin=origin)
+    signature = document["signatures"][0]
+    if len(document) > 3 or len(signature) > 1 + (type(signature.get("keyid")) is str):
+        check_values(document, "envelope", allow_null=True)
+        unknown = [
+            *document.keys() - _ENVELOPE_MEMBERS,
+            *(f"signatures[0].{name}" for name in signature.keys() - {"sig", "keyid"}),
+        ]
+        _refuse_extras_if_permanent(event, "envelope", unknown)
+    return event
+
+
+def parse_envelope(body: bytes) -> tuple[Envelope, dict[str, Any]]:
+    """The envelope and its JSON, at a cost that members which are ignored cannot raise. No signature is checked."""
     if len(body) > limits.ENVELOPE_BYTES:
         raise envelope_too_large()
+    if len(body) > limits.ENVELOPE_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > limits.ENVELOPE_VALUES:
+        if body.count(b"[") + body.count(b"{") - body.count(b"]") - body.count(b"}") > limits.NESTING:
+            raise too_deep("envelope")
+        why = f"has more than {limits.ENVELOPE_VALUES:,} values; leave out the members that the ledger ignores"
+        raise TooLarge("ENVELOPE_TOO_LARGE", "envelope", why)
     document = parse_json(body, "envelope")
     try:
         envelope = Envelope.from_json(document)
@@ -78,13 +103,7 @@ def open_envelope(body: bytes, origin: str) -> Event:
         raise Malformed("MALFORMED_ENVELOPE", "envelope", str(cause)) from None
     if envelope.payload_type != PAYLOAD_TYPE:
         raise Malformed("MALFORMED_ENVELOPE", "envelope.payloadType", f"must be {PAYLOAD_TYPE}")
-    event = open_event(envelope.payload, signature=envelope.signature, origin=origin)
-    signature = document["signatures"][0]
-    if len(document) > 3 or len(signature) > 1 + (type(signature.get("keyid")) is str):
-        check_values(document, "envelope", allow_null=True)
-        if len(document) > 3 or signature.keys() - {"sig", "keyid"}:
-            _refuse_extras_if_permanent(event, "envelope")
-    return event
+    return envelope, document
 
 
 def envelope_too_large() -> TooLarge:
@@ -98,15 +117,18 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
     members = statement.get("predicate") if type(statement) is dict else None
     if type(members) is not dict:
         raise Malformed("MALFORMED_STATEMENT", "payload", "must be an in-toto Statement with a predicate object")
-    signer = _verify(Envelope(PAYLOAD_TYPE, payload, signature), members.get("publicKey"))
-    shape, (subject, has_extras) = _shape_of(statement), _subject_of(statement)
+    signer = verify_signer(Envelope(PAYLOAD_TYPE, payload, signature), members.get("publicKey"))
+    shape, (subject, unknown) = _shape_of(statement), _subject_of(statement)
     event = Event(sha256_name(payload), shape.TYPE, subject, signer, signature, payload)
     if len(payload) > limits.COMMUNITY_PAYLOAD_BYTES and event.open_to_anyone:
         why = f"is larger than {limits.describe_bytes(limits.COMMUNITY_PAYLOAD_BYTES)}"
         raise TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
-    if has_extras:
-        check_values(statement, "", allow_null=True)
-        _refuse_extras_if_permanent(event, "payload")
+    if unknown:
+        check_values({**statement, "predicate": None}, "", allow_null=True)
+        _refuse_extras_if_permanent(event, "payload", unknown)
+    if shape is p.LedgerUpgraded and members.get("policy") != p.POLICY:
+        # A later policy may have members that we cannot judge. The rules stop there, with no verdict.
+        members = {name: members[name] for name in ("origin", "publicKey", "issuedAt", "policy") if name in members}
     check_values(members, "predicate", depth=2)
     predicate = convert(members, shape, "predicate")
     if not predicate.issued_at:
@@ -126,7 +148,8 @@ def read_predicate(payload: bytes) -> p.Predicate:
     return convert(statement["predicate"], _shape_of(statement), "predicate")
 
 
-def _verify(envelope: Envelope, public_key: Any) -> str:
+def verify_signer(envelope: Envelope, public_key: Any) -> str:
+    """The id of the key that the payload names, if that key signed it."""
     if type(public_key) is not str:
         raise Malformed("MALFORMED_STATEMENT", "predicate.publicKey", "must be the signer's key in base64")
     try:
@@ -155,8 +178,8 @@ def _shape_of(statement: dict[str, Any]) -> type[p.Predicate]:
     return _SHAPES[name]
 
 
-def _subject_of(statement: dict[str, Any]) -> tuple[str, bool]:
-    """The subject's digest, and whether the statement has members beyond those the ledger reads."""
+def _subject_of(statement: dict[str, Any]) -> tuple[str, list[str]]:
+    """The subject's digest, and the statement's members beyond those that the ledger reads."""
     try:
         (subject,) = statement["subject"]
         digest = subject["digest"]["sha256"]
@@ -165,12 +188,23 @@ def _subject_of(statement: dict[str, Any]) -> tuple[str, bool]:
     if type(digest) is not str or len(digest) != 64 or digest.strip(_HEX):
         why = 'must be exactly [{"digest": {"sha256": "<64 lowercase hex digits>"}}]'
         raise Malformed("MALFORMED_STATEMENT", "subject", why)
-    return "sha256:" + digest, len(statement) > 4 or len(subject) > 1 or len(subject["digest"]) > 1
+    unknown = [f"subject[0].{name}" for name in subject if name != "digest"]
+    if len(statement) > 4 or len(subject["digest"]) > 1:
+        unknown += [
+            *statement.keys() - _STATEMENT_MEMBERS,
+            *(f"subject[0].digest.{name}" for name in subject["digest"] if name != "sha256"),
+        ]
+    return "sha256:" + digest, unknown
 
 
-def _refuse_extras_if_permanent(event: Event, where: str) -> None:
-    if event.open_to_anyone and event.type in (p.AttestationWithdrawn.TYPE, p.KeyRevoked.TYPE):
-        why = f"may have no unknown member, because {event.type} can never be erased"
+def _takes_no_extras(event_type: str, signer: str, subject: str) -> bool:
+    is_permanent = event_type in (p.AttestationWithdrawn.TYPE, p.KeyRevoked.TYPE)
+    return is_permanent and is_open_to_anyone(event_type, signer=signer, subject=subject)
+
+
+def _refuse_extras_if_permanent(event: Event, where: str, unknown: list[str]) -> None:
+    if unknown and _takes_no_extras(event.type, event.signer, event.subject):
+        why = f"may not have the unknown member `{min(unknown)[:80]}`, because {event.type} can never be erased"
         raise Invalid("UNKNOWN_FIELD", where, why)
 
 

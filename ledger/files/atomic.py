@@ -1,11 +1,15 @@
 """Writing a file so that a crash leaves either the old content or the new."""
 
-import fcntl
 import os
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from keys.durable import flush_to_disk
 
 
 @contextmanager
@@ -15,7 +19,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with draft.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         draft.replace(path)
     except OSError as cause:
         if cause.filename == str(draft):
@@ -28,9 +32,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's entries, survive a power cut."""
+    if sys.platform == "win32":  # which can open neither for flushing
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush_to_disk(descriptor)
     finally:
         os.close(descriptor)
 
@@ -40,12 +46,29 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def require_room(folder: Path, size: int) -> None:
+    """Raise `OSError` unless this many bytes can be written in the folder now."""
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.write(os.urandom(size))  # zeros could be compressed away
+        probe.flush()
+
+
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold an exclusive lock on a folder, among processes."""
+def locked(folder: Path, *, wait_s: float | None = None) -> Iterator[None]:
+    """Hold an exclusive lock on a folder, among processes. Waiting for longer than `wait_s` is an `OSError`."""
+    import fcntl  # Windows lacks it, and the offline commands lock nothing
+
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        deadline = time.monotonic() + (wait_s or 0)
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX if wait_s is None else fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError("another process holds its folder's lock") from None
+                time.sleep(0.005)
         yield
     finally:
         os.close(descriptor)

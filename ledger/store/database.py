@@ -1,7 +1,6 @@
 """Connections and transactions. Every driver error leaves here as an outage, as damage, or as our own bug."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Final, Self
 import sqlalchemy as sa
 
 from ledger.errors import Tampering, Unavailable
+from ledger.store import postgres, sqlite
 from ledger.store.schema import metadata
 from ledger.store.sql import Session
 from ledger.store.urls import parse_url
@@ -17,60 +17,21 @@ from ledger.store.urls import parse_url
 LOCK_WAIT_S: Final = 10
 _SCRUB_WAIT_MS: Final = 100
 
-_SQLITE_SETTINGS: Final = (
-    "journal_mode = WAL",
-    "synchronous = FULL",
-    "secure_delete = ON",  # or erased text would stay in free pages
-    "recursive_triggers = ON",
-    "cache_size = -32768",
-    "wal_autocheckpoint = 8000",  # pages; at the default, each large commit is copied to the database at once
-)
-_POSTGRES_SETTINGS: Final = (
-    f"SET lock_timeout = '{LOCK_WAIT_S}s'",
-    # Every query and join has an index. A plan made while a table was small or not yet analysed must not read it whole.
-    "SET enable_seqscan = off",
-    "SET enable_hashjoin = off",
-    "SET enable_mergejoin = off",
-    "SET jit = off",
-    "SET extra_float_digits = 3",  # or a value read as text could lose its last digits
-    # A receipt promises durability, whatever the server's default is.
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-)
-_POSTGRES_DEFAULTS: Final = {
-    "connect_timeout": 3,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "tcp_user_timeout": 15_000,
-    "application_name": "kiledger",
-    "client_encoding": "utf8",
-}
-# Read committed: a snapshot taken before the lock would be stale once the lock is held. The timeout frees
-# the lock if this node freezes while holding it.
-_POSTGRES_WRITE: Final = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{idle_s}s'"
-)
-
 _MISSING: Final = re.compile(r'(?:no such (?:table|column): |(?:relation|column) "?(?=\S+ does not exist))([\w.]+)')
 _NO_PRIVILEGE: Final = "42501"
 
-sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
-
 
 class Database:
-    def __init__(self, place: str | Path) -> None:
-        """`place` is a database URL, or the path of a SQLite file."""
+    def __init__(self, place: str | Path, *, silence_limit_s: float | None = None) -> None:
+        """`place` is a database URL, or the path of a SQLite file. By default a statement may take any time."""
         parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else parse_url(place)
         self.postgres: Final = parsed.get_backend_name() == "postgresql"
         self.file: Final = None if self.postgres else Path(parsed.database or "")
         self.name: Final = str(self.file or parsed.set(drivername="postgresql", query={}).render_as_string())
-        if self.postgres:
-            arguments = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in parsed.query}
-        else:
-            arguments = {"timeout": LOCK_WAIT_S, "detect_types": sqlite3.PARSE_DECLTYPES, "cached_statements": 512}
+        self._silence_limit_s = silence_limit_s
         # Transactions are begun by hand below, so the driver must begin none.
         self.engine: Final = sa.create_engine(
             parsed,
-            connect_args=arguments,
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,
             pool_size=10,
@@ -78,7 +39,7 @@ class Database:
             pool_timeout=LOCK_WAIT_S,
             pool_use_lifo=True,
         )
-        sa.event.listen(self.engine, "connect", self._configure)
+        sa.event.listen(self.engine, "do_connect", self._connect)
         self._driver: Any = self.engine.dialect.loaded_dbapi
 
     @contextmanager
@@ -89,7 +50,7 @@ class Database:
             try:
                 yield session
             except self._driver.Error:  # from the driver's cursor, so SQLAlchemy has not seen it
-                lost = getattr(session.connection, "broken", False)
+                lost = getattr(session.connection, "closed", False)
                 connection.invalidate()
                 if lost:
                     self.engine.dispose()  # the server went away, so the idle connections are dead too
@@ -98,21 +59,21 @@ class Database:
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
         """One unchanging view, for reads that must not meet an erasure without its redaction."""
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self.postgres else "BEGIN"
+        begin = postgres.BEGIN_SNAPSHOT if self.postgres else sqlite.BEGIN_SNAPSHOT
         with self.read() as session, _transaction(session, begin):
             yield session
 
     @contextmanager
     def write(self, *, long: bool = False) -> Iterator[Session]:
         """Commits on leaving. If that raises, the outcome is unknown."""
-        begin = _POSTGRES_WRITE.format(idle_s=0 if long else 30) if self.postgres else "BEGIN IMMEDIATE"
+        begin = (postgres.BEGIN_LONG_WRITE if long else postgres.BEGIN_WRITE) if self.postgres else sqlite.BEGIN_WRITE
         with self.read() as session, _transaction(session, begin):
             yield session
 
     @contextmanager
     def change_schema(self) -> Iterator[sa.Connection]:
         """A SQLAlchemy connection in a transaction that excludes other schema changes."""
-        begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else "BEGIN IMMEDIATE"
+        begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else sqlite.BEGIN_WRITE
         # `engine.begin` tells Alembic that committing is not its job.
         with self._outages(), self.engine.begin() as connection, _transaction(Session(connection), begin):
             yield connection
@@ -129,6 +90,13 @@ class Database:
                 session.run_sql(f"PRAGMA busy_timeout = {LOCK_WAIT_S * 1000}")
         return not busy
 
+    def evict_frozen_writers(self) -> int:
+        """End the appends that have waited 25 s for their node, which frees the head lock. Returns their number."""
+        if not self.postgres:
+            return 0
+        with self.read() as session:
+            return len(session.select(postgres.EVICT_FROZEN_WRITERS))
+
     def table_names(self) -> set[str]:
         with self._outages():
             return set(sa.inspect(self.engine).get_table_names())
@@ -142,9 +110,10 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _configure(self, connection: Any, _: object) -> None:
-        for setting in _POSTGRES_SETTINGS if self.postgres else [f"PRAGMA {each}" for each in _SQLITE_SETTINGS]:
-            connection.execute(setting)
+    def _connect(self, dialect: object, record: object, arguments: list[Any], parameters: dict[str, Any]) -> Any:
+        if self.postgres:
+            return postgres.connect(parameters, lock_wait_s=LOCK_WAIT_S, silence_limit_s=self._silence_limit_s)
+        return sqlite.connect(arguments[0], lock_wait_s=LOCK_WAIT_S)
 
     @contextmanager
     def _outages(self) -> Iterator[None]:

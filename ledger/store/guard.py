@@ -1,72 +1,136 @@
-"""Keeps a node from signing a second history.
+"""Keeps a node from signing a second history. Everything that the log key signs passes through `ForkGuard.permit`.
 
 A node remembers the newest checkpoint that it gave out, apart from the database. Before it signs again, the
 database must prove that it still extends that checkpoint. A restored backup, a failover that lost commits
-and a flipped bit all fail this check.
+and a flipped bit all fail this check. A node that cannot save what it remembers does not sign either.
 """
 
 import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import Final
 
+import msgspec
+
+from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import locked, write_atomically
+from ledger.store.database import Database
 from ledger.store.log import Head, Log
+from ledger.store.sql import Session
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
 
+# How long the file may lag behind what was given out, and how long a save may then wait for another worker's.
+_MAX_LAG_S: Final = 1
+_LOCK_WAIT_S: Final = 0.5
 _RECOVERY: Final = (
-    "This node will not append, because that could fork the log. Point it at a database that holds every "
+    "This node will sign nothing, because that could fork the log. Point it at a database that holds every "
     "acknowledged event: an up-to-date standby, a point-in-time recovery, or `kiledger restore` of a newer "
     "export. See docs/operations.md."
 )
 
 
+class Permit(msgspec.Struct, frozen=True):
+    """The log key, lent for one transaction whose head has passed the guard."""
+
+    session: Session
+    head: Head
+    checkpoint: Checkpoint
+    key: PrivateKey
+
+
 class ForkGuard:
-    def __init__(self, log_key: VerifierKey, file: Path | None) -> None:
-        self._log_key, self._file = log_key, file
+    def __init__(self, database: Database, log_key: VerifierKey, file: Path | None, key: PrivateKey | None) -> None:
+        """A read-only node has no file and no key."""
+        self._database, self._log_key, self._file, self._key = database, log_key, file, key
         self._lock = threading.Lock()
-        self._saved: Checkpoint | None = None
-        self._newest = self._read_file()
+        self._in_file: Checkpoint | None = None
+        self._newest = self._in_file = self._read_file()
+        # What another worker left in the file, until the database has proved that it extends this too.
+        self._unproved: Checkpoint | None = None
+        # Until the first save succeeds, nothing shows that this node can remember.
+        self._unsaved_since: float | None = -inf
+
+    @contextmanager
+    def permit(self, *, write: bool) -> Iterator[Permit]:
+        """A transaction under the head lock, or else a snapshot, or `Unavailable` if signing is not safe."""
+        if self._key is None:
+            raise refused_as_read_only()
+        self.require_memory()
+        with self._database.write() if write else self._database.snapshot() as session:
+            head, checkpoint = self.checked_head(Log(session), lock=write)
+            yield Permit(session, head, checkpoint, self._key)
 
     def checked_head(self, log: Log, *, lock: bool = False) -> tuple[Head, Checkpoint]:
         """Read the head, and raise unless it is safe to build on."""
-        newest = self._newest  # taken first: whatever was given out by now is in the head read next
+        # Taken first: whatever was given out by now is in the head read next.
+        earlier = [each for each in (self._newest, self._unproved) if each]
         try:
             head = log.head(lock=lock)
-            return head, self._check(log, head, newest)
+            return head, self._accept(log, head, earlier)
         except Tampering as fault:
             raise Unavailable("LOG_UNSAFE", fault.where, f"{fault.why} ({fault.code}). {_RECOVERY}") from fault
+
+    def give_out(self, log: Log) -> Head:
+        """The head for a reader. A bad one is still shown, so that auditors can see it, but not remembered."""
+        earlier = [each for each in (self._newest, self._unproved) if each]
+        head = log.head()
+        if not earlier or head.size > earlier[0].size:
+            with suppress(Tampering):
+                self._accept(log, head, earlier)
+        return head
 
     def remember(self, checkpoint: Checkpoint) -> None:
         """Note a checkpoint that extends the newest one, before anyone is given it."""
         with self._lock:
             if self._newest is None or checkpoint.size > self._newest.size:
                 self._newest = checkpoint
+                self._unsaved_since = self._unsaved_since or time.monotonic()
 
-    def give_out(self, log: Log) -> Head:
-        """The head for a reader. A bad one is still shown, so that auditors can see it, but not remembered."""
-        newest = self._newest
-        head = log.head()
-        if newest is None or head.size > newest.size:
-            try:
-                self.remember(self._check(log, head, newest))
-            except Tampering:
-                return head
-        return head
+    def require_memory(self) -> None:
+        """A server saves in the background, so this saves only where that has failed or fallen behind."""
+        if self._unsaved_since is not None and time.monotonic() - self._unsaved_since > _MAX_LAG_S:
+            self.sync()
 
     def sync(self) -> None:
-        """Meet this node's other workers in the file that they share: the newer checkpoint wins."""
+        """Meet this node's other workers in the file that they share. It only ever moves along one history."""
         if self._file is None:
             return
-        with locked(self._file.parent):
-            newest, self._saved = self._newest, self._read_file()
-            if self._saved and (newest is None or newest.size <= self._saved.size):
-                self.remember(self._saved)
-            elif newest:
-                write_atomically(self._file, newest.text.encode())
-                self._saved = newest
+        try:
+            with locked(self._file.parent, wait_s=_LOCK_WAIT_S):
+                self._merge_with(self._file)
+        except OSError as cause:
+            self._unsaved_since = -inf
+            why = (
+                f"cannot be saved ({cause.strerror or cause}), so this node signs nothing: it could not tell a stale "
+                "database after a restart. It resumes once its data folder can be written"
+            )
+            raise Unavailable("CANNOT_REMEMBER", "the node's checkpoint file", why) from cause
+
+    def close(self) -> None:
+        """Save what was given out, if anything was."""
+        if self._newest != self._in_file:
+            self.sync()
+
+    def _merge_with(self, file: Path) -> None:
+        found = self._read_file()
+        if found != self._in_file:
+            self._in_file = self._unproved = found
+        if self._unproved or self._newest is None:
+            with self._database.read() as session:
+                self.checked_head(Log(session))
+        with self._lock:
+            newest, began = self._newest, time.monotonic()
+        if newest and (newest != found or self._unsaved_since == -inf):
+            write_atomically(file, newest.text.encode())
+            self._in_file = newest
+        with self._lock:
+            self._unsaved_since = None if self._newest is newest else began
 
     def _read_file(self) -> Checkpoint | None:
         if self._file is None:
@@ -75,23 +139,34 @@ class ForkGuard:
             text = self._file.read_bytes().decode(errors="replace")
         except FileNotFoundError:
             return None
-        if self._saved and self._saved.text == text:
-            return self._saved
+        if self._in_file and self._in_file.text == text:
+            return self._in_file
         return open_checkpoint(text, self._log_key, str(self._file))
 
-    def _check(self, log: Log, head: Head, newest: Checkpoint | None) -> Checkpoint:
-        known = newest if newest and newest.text == head.checkpoint else None
+    def _accept(self, log: Log, head: Head, earlier: Sequence[Checkpoint]) -> Checkpoint:
+        """Remember the head's checkpoint, if the stored tree gives its root and extends each earlier one."""
+        known = next((each for each in earlier if each.text == head.checkpoint), None)
         checkpoint = known or open_checkpoint(head.checkpoint, self._log_key, "the stored checkpoint")
-        frontier = merkle.split_hashes(head.frontier)
-        edge = merkle.nodes_covering(0, checkpoint.size)
-        if head.size != checkpoint.size or len(frontier) != len(edge) or merkle.fold(frontier) != checkpoint.root:
-            raise Tampering("BAD_FRONTIER", "table head", "the stored frontier does not give the last signed root")
-        spans = []
-        if newest and newest.size < head.size:
-            spans = [(0, newest.size), *merkle.consistency_spans(newest.size, head.size)]
-        stored = log.nodes({*edge, *(node for span in spans for node in merkle.nodes_covering(*span))})
-        if [stored[node] for node in edge] != frontier:
-            raise Tampering("BAD_FRONTIER", "table events", "the stored hashes do not give the last signed root")
-        if newest and not known:
-            require_extends(newest, checkpoint, lambda _: stored)
+        _require_sound(log, head, checkpoint, [each for each in earlier if each is not known])
+        self.remember(checkpoint)
+        if self._unproved in earlier:
+            self._unproved = None
         return checkpoint
+
+
+def refused_as_read_only() -> Unavailable:
+    return Unavailable("READ_ONLY", "this node", "is read-only and has no log key; ask a node that accepts writes")
+
+
+def _require_sound(log: Log, head: Head, checkpoint: Checkpoint, earlier: Sequence[Checkpoint]) -> None:
+    frontier = merkle.split_hashes(head.frontier)
+    edge = merkle.nodes_covering(0, checkpoint.size)
+    if head.size != checkpoint.size or len(frontier) != len(edge) or merkle.fold(frontier) != checkpoint.root:
+        raise Tampering("BAD_FRONTIER", "table head", "the stored frontier does not give the last signed root")
+    sizes = [each.size for each in earlier if each.size < head.size]
+    spans = [span for size in sizes for span in ((0, size), *merkle.consistency_spans(size, head.size))]
+    stored = log.nodes({*edge, *(node for span in spans for node in merkle.nodes_covering(*span))})  # one read
+    if [stored[node] for node in edge] != frontier:
+        raise Tampering("BAD_FRONTIER", "table events", "the stored hashes do not give the last signed root")
+    for each in earlier:
+        require_extends(each, checkpoint, lambda _: stored)

@@ -1,4 +1,7 @@
-"""Rate limits on community events. The counters live in the database, so they hold across nodes."""
+"""Limits on what strangers may add. They are the server's own, and no replay applies them.
+
+The counters of the rate limits live in the database, so they hold across nodes.
+"""
 
 from collections.abc import Iterable
 from typing import Final
@@ -7,11 +10,15 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger import limits
-from ledger.errors import RateLimited
+from ledger.clocks import TOLERANCE
+from ledger.errors import RateLimited, TooLarge
+from ledger.events.predicates import ERASABLE
+from ledger.events.statement import Event
 from ledger.store.schema import quotas
 from ledger.store.sql import Query, Session, among
 
 _DAY_S: Final = 24 * 3600
+_SKEW_S: Final = int(TOLERANCE.total_seconds())  # between nodes
 _LOAD = Query(sa.select(quotas).where(among(quotas.c.bucket, "buckets")))
 
 
@@ -26,7 +33,12 @@ class Quotas:
     def __init__(self, session: Session, rates: RateLimits, buckets: Iterable[str], now_s: int) -> None:
         self._session, self._rates, self._now = session, rates, now_s
         rows = session.rows(_LOAD, buckets=set(buckets))
-        self._windows = {bucket: (resets_at, used) for bucket, resets_at, used in rows if resets_at > now_s}
+        # A window that ends too late was opened under a clock that was ahead.
+        self._windows = {
+            bucket: (resets_at, used)
+            for bucket, resets_at, used in rows
+            if 0 < resets_at - now_s <= _window_s(bucket) + _SKEW_S
+        }
         self._changed: set[str] = set()
 
     def check(self, signer: str, address: str) -> None:
@@ -41,13 +53,35 @@ class Quotas:
                 raise RateLimited("RATE_LIMITED", where, why, wait)
 
     def count(self, signer: str, address: str) -> None:
-        for bucket, window_s in ((signer, _DAY_S), (address, 60)):
-            resets_at, used = self._windows.get(bucket, (self._now + window_s, 0))
+        for bucket in (signer, address):
+            resets_at, used = self._windows.get(bucket, (self._now + _window_s(bucket), 0))
             self._windows[bucket] = (resets_at, used + 1)
             self._changed.add(bucket)
 
     def save(self) -> None:
         self._session.insert(quotas, [(bucket, *self._windows[bucket]) for bucket in self._changed], replace=True)
+
+
+def require_small_if_permanent(event: Event) -> None:
+    """Nobody can erase a withdrawal or a self-revocation, so padding in one would weigh on its dossiers for good."""
+    if (
+        event.open_to_anyone
+        and event.type not in ERASABLE
+        and len(event.payload or b"") > limits.PERMANENT_PAYLOAD_BYTES
+    ):
+        allowed = limits.describe_bytes(limits.PERMANENT_PAYLOAD_BYTES)
+        raise TooLarge(
+            "PAYLOAD_TOO_LARGE", "payload", f"is larger than {allowed}, and {event.type} can never be erased"
+        )
+
+
+def _window_s(bucket: str) -> int:
+    return _DAY_S if bucket.startswith("sha256:") else 60
+
+
+def probe(session: Session, now_s: int) -> None:
+    """Write a counter that counts nothing, to see that the database takes writes."""
+    session.insert(quotas, [("probe", 0, now_s)], replace=True)
 
 
 def prune(session: Session, now_s: int) -> None:

@@ -12,7 +12,6 @@ from typing import Final, Protocol
 import msgspec
 import sqlalchemy as sa
 
-from keys.ed25519 import PrivateKey
 from ledger.errors import Refusal
 from ledger.events.entries import encode_leaf
 from ledger.events.statement import Event
@@ -20,8 +19,9 @@ from ledger.store import quotas, schema
 from ledger.store.database import Database
 from ledger.store.guard import ForkGuard
 from ledger.store.log import Log
+from ledger.store.quotas import require_small_if_permanent
 from ledger.store.sql import Query, Record, Session
-from ledger.times import format_time, now
+from ledger.store.timekeeper import Timekeeper
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, sign_checkpoint
 from ledger.tlog.receipt import Receipt, format_proof, format_proofs
@@ -72,28 +72,27 @@ class Sequencer:
         projector: Projector,
         *,
         origin: str,
-        key: PrivateKey,
         guard: ForkGuard,
+        timekeeper: Timekeeper,
         rates: quotas.RateLimits | None = None,
-        clock: Callable[[], datetime] = now,
     ) -> None:
         self._database, self._projector, self._guard = database, projector, guard
-        self._origin, self._key, self._rates, self._clock = origin, key, rates, clock
+        self._origin, self._timekeeper, self._rates = origin, timekeeper, rates
         self._pruned_at = 0
         # True at first, because a crash may have come between an erasure and its scrub.
         self._scrub_due = True
 
     def append(self, submissions: Sequence[Submission]) -> list[Accepted | Refusal]:
         """Apply the events in order. A refusal affects no neighbour; an outage raises `Unavailable`."""
-        with self._database.write() as session:
-            log = Log(session)
-            head, checkpoint = self._guard.checked_head(log, lock=True)
+        with self._guard.permit(write=True) as permit:
+            session, head, checkpoint, log = permit.session, permit.head, permit.checkpoint, Log(permit.session)
             tree = PendingEvents(merkle.Frontier(head.size, merkle.split_hashes(head.frontier)))
-            recorded_at = max(format_time(self._clock()), head.recorded_at)
             placed = log.leaves_by_id({each.event.id for each in submissions})
+            issued = [each.event.issued_at or "" for each in submissions if each.event.id not in placed]
+            recorded_at = self._timekeeper.time_after(head.recorded_at, session, issued) if issued else head.recorded_at
             verdicts = self._admit(session, submissions, placed, tree, recorded_at)
             if tree.rows:
-                checkpoint = sign_checkpoint(tree.size, tree.frontier.root(), origin=self._origin, key=self._key)
+                checkpoint = sign_checkpoint(tree.size, tree.frontier.root(), origin=self._origin, key=permit.key)
                 self._scrub_due |= bool(tree.erasures)
                 tree.store(session)
                 move_head(session, tree.frontier, checkpoint, recorded_at)
@@ -130,7 +129,7 @@ class Sequencer:
         moment = datetime.fromisoformat(recorded_at)
         fresh = [each for each in submissions if each.event.id not in placed]
         projection = self._projector(session, [each.event for each in fresh])
-        counters = self._counters(session, fresh, int(moment.timestamp()))
+        counters = self._counters(session, fresh)
         verdicts: list[bool | Refusal] = []
         for submission in submissions:
             event, address, index = submission.event, submission.address, tree.size
@@ -139,6 +138,7 @@ class Sequencer:
                 continue
             limit = None if counters is None or projection.is_granted(event.signer) else counters
             try:
+                require_small_if_permanent(event)
                 if limit and address:
                     limit.check(event.signer, address)
                 erases = projection.admit(event, index, moment)
@@ -155,9 +155,10 @@ class Sequencer:
             counters.save()
         return verdicts
 
-    def _counters(self, session: Session, fresh: Sequence[Submission], now_s: int) -> quotas.Quotas | None:
+    def _counters(self, session: Session, fresh: Sequence[Submission]) -> quotas.Quotas | None:
         if self._rates is None:
             return None
+        now_s = int(self._timekeeper.clock().timestamp())  # not the log's time, which stands still if it is ahead
         if now_s - self._pruned_at > _PRUNE_EVERY_S:
             quotas.prune(session, now_s)
             self._pruned_at = now_s

@@ -6,9 +6,10 @@ it costs more than their queries do. They compile a `Query` once; `rows`, `run` 
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from datetime import datetime
 from functools import cache
 from itertools import chain
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -133,6 +134,13 @@ class Session:
 
     def run_sql(self, text: str) -> None:
         self._cursor.execute(text, **({"binary": False, "prepare": False} if self.postgres else {}))
+
+    def clock(self) -> datetime | None:
+        """The server's own time. SQLite has none apart from ours."""
+        if not self.postgres:
+            return None
+        ((moment,),) = self.select(sa.select(sa.func.clock_timestamp()))
+        return cast(datetime, moment)
 
     def accepts_writes(self) -> bool:
         """False on a PostgreSQL standby."""

@@ -31,6 +31,10 @@ class DataFolder(msgspec.Struct, frozen=True):
     def checkpoint_file(self) -> Path:
         return self._file("checkpoint")
 
+    @property
+    def confirmed_time_file(self) -> Path:
+        return self._file("confirmed-time")
+
     def has_log_key(self) -> bool:
         return self.folder is not None and self.log_key_file.exists()
 
@@ -39,8 +43,8 @@ class DataFolder(msgspec.Struct, frozen=True):
             raise Unreadable("NO_LOG_KEY", str(self.log_key_file), "is missing; copy it there, or serve --read-only")
         return read_key(self.log_key_file)
 
-    def database(self) -> Database:
-        return Database(self.database_url or self._file("ledger.db").absolute())
+    def database(self, silence_limit_s: float | None = None) -> Database:
+        return Database(self.database_url or self._file("ledger.db").absolute(), silence_limit_s=silence_limit_s)
 
     def _file(self, name: str) -> Path:
         if self.folder is None:

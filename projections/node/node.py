@@ -8,17 +8,23 @@ from typing import Final, Self
 
 from keys.ed25519 import PrivateKey
 from ledger.errors import Tampering, Unavailable
-from ledger.store.guard import ForkGuard
+from ledger.files.atomic import require_room
+from ledger.limits import KIB
+from ledger.store.guard import ForkGuard, Permit
+from ledger.store.guard import refused_as_read_only as refused_as_read_only
 from ledger.store.log import Log
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
+from ledger.store.timekeeper import Timekeeper
 from ledger.times import now
 from projections.node.folder import DataFolder
 from projections.queries.indexer import index_event
 from projections.queries.rank_cache import RankCache
 from projections.queries.reader import LedgerReader
 from projections.store.projector import StoredProjection
+
+_ROOM_FOR_AN_APPEND: Final = 256 * KIB
 
 
 class Node:
@@ -31,26 +37,28 @@ class Node:
         read_only: bool = False,
         rates: RateLimits | None = None,
         clock: Callable[[], datetime] = now,
+        silence_limit_s: float | None = None,
     ) -> None:
         home.require_ledger()
         self.home: Final = home
-        self.database: Final = home.database()
+        self.database: Final = home.database(silence_limit_s)
         require_current_schema(self.database)
         with self.database.read() as session:
             self.log_key: Final = Log(session).stated_log_key()
         self._log_key_text = str(self.log_key)
         self._rank_cache = RankCache()
-        self.guard: Final = ForkGuard(self.log_key, None if read_only else home.checkpoint_file)
         self._key = None if read_only else home.read_log_key()
-        self._sequencer = None
-        if self._key:
-            if self._key.public != self.log_key.public:
-                why = f"is not the key that event 0 names ({self.log_key}); put this ledger's own log.key here"
-                raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), why)
-            projector = partial(StoredProjection, log_key=self._log_key_text, indexer=index_event)
-            self._sequencer = Sequencer(
-                self.database, projector, origin=self.origin, key=self._key, guard=self.guard, rates=rates, clock=clock
-            )
+        if self._key and self._key.public != self.log_key.public:
+            why = f"is not the key that event 0 names ({self.log_key}); put this ledger's own log.key here"
+            raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), why)
+        self.guard: Final = ForkGuard(
+            self.database, self.log_key, None if read_only else home.checkpoint_file, self._key
+        )
+        self._timekeeper = Timekeeper(None if read_only else home.confirmed_time_file, clock)
+        projector = partial(StoredProjection, log_key=self._log_key_text, indexer=index_event)
+        self._sequencer = Sequencer(
+            self.database, projector, origin=self.origin, guard=self.guard, timekeeper=self._timekeeper, rates=rates
+        )
 
     @property
     def origin(self) -> str:
@@ -62,12 +70,13 @@ class Node:
 
     @property
     def sequencer(self) -> Sequencer:
-        if self._sequencer is None:
+        if self._key is None:
             raise refused_as_read_only()
         return self._sequencer
 
     @property
     def signing_key(self) -> PrivateKey:
+        """For programs written against release 1.0. It passes no guard, so nothing here signs with it."""
         if self._key is None:
             raise refused_as_read_only()
         return self._key
@@ -77,22 +86,48 @@ class Node:
         with self.database.snapshot() if snapshot else self.database.read() as session:
             yield LedgerReader(session, self._log_key_text, self._rank_cache, at)
 
+    @contextmanager
+    def signing(self) -> Iterator[tuple[LedgerReader, Permit]]:
+        """A snapshot that the log key may vouch for."""
+        with self.guard.permit(write=False) as permit:
+            yield LedgerReader(permit.session, self._log_key_text, self._rank_cache), permit
+
+    def require_ready(self, reader: LedgerReader) -> None:
+        """Raise whatever would keep this node from serving, or from appending unless it is read-only."""
+        head, _ = self.guard.checked_head(reader.log)
+        if self.read_only:
+            return
+        if not reader.session.accepts_writes():
+            raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
+        self._require_room()
+        self.guard.require_memory()
+        self._timekeeper.time_after(head.recorded_at, reader.session)
+
     def checkpoint_of(self, snapshot: LedgerReader) -> str:
         """The checkpoint that a snapshot ends at, to be given out."""
         return self.guard.give_out(snapshot.log).checkpoint
 
     def close(self) -> None:
         try:
-            self.guard.sync()
+            self.guard.close()
         finally:
             self.database.close()
+
+    def _require_room(self) -> None:
+        for file, code, size in (
+            (self.database.file, "DATABASE_UNAVAILABLE", _ROOM_FOR_AN_APPEND),
+            (self.home.checkpoint_file, "CANNOT_REMEMBER", KIB),
+        ):
+            try:
+                if file:
+                    require_room(file.parent, size)
+            except OSError as cause:
+                raise Unavailable(
+                    code, f"the folder of {file and file.name}", f"cannot be written ({cause.strerror})"
+                ) from None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def refused_as_read_only() -> Unavailable:
-    return Unavailable("READ_ONLY", "this node", "is read-only and has no log key; ask a node that accepts writes")

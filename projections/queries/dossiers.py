@@ -6,11 +6,10 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
-from keys.ed25519 import PrivateKey
 from ledger.manifests.manifest import RUN_KINDS, named_digests
+from ledger.store.guard import Permit
 from ledger.times import now
 from ledger.tlog import merkle
-from ledger.tlog.checkpoint import Checkpoint
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.store import tables as t
@@ -20,9 +19,9 @@ from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry
 _CHUNK_EVENTS: Final = 200
 
 
-def dossier_chunks(reader: LedgerReader, name: str, checkpoint: Checkpoint, key: PrivateKey) -> Iterator[bytes]:
-    """The dossier's JSON in pieces, since a busy run's is large. `reader` must be in a snapshot."""
-    run = reader.run(name).digest
+def dossier_chunks(reader: LedgerReader, name: str, permit: Permit) -> Iterator[bytes]:
+    """The dossier's JSON in pieces, since a busy run's is large. `reader` must be in the permit's snapshot."""
+    run, checkpoint = reader.run(name).digest, permit.checkpoint
     named = lookups.manifest_statuses(reader, named_digests(lookups.manifest(reader, run)))
     own = reader.select(
         sa.union(
@@ -36,7 +35,7 @@ def dossier_chunks(reader: LedgerReader, name: str, checkpoint: Checkpoint, key:
     opening = {
         "format": DOSSIER_FORMAT,
         "checkpoint": checkpoint.text,
-        "cover": sign_cover(run, checkpoint, indexes, key, now()),
+        "cover": sign_cover(run, checkpoint, indexes, permit.key, now()),
     }
     lead = msgspec.json.encode(opening).removesuffix(b"}") + b',"events":['
     for start in range(0, len(indexes), _CHUNK_EVENTS):

@@ -43,8 +43,10 @@ class LedgerReader:
 
     @cached_property
     def moment(self) -> datetime:
-        """Now, or for a read of the past the time of its last event, so that the answer never changes."""
-        return datetime.fromisoformat(self.log.recorded_at(self.size - 1)) if self._past else now()
+        """When an event would now be recorded. For the past, the time of its last one, so the answer never changes."""
+        if self._past:
+            return datetime.fromisoformat(self.log.recorded_at(self.size - 1))
+        return max(now(), datetime.fromisoformat(self.head.recorded_at))
 
     def select(self, query: sa.Executable) -> list[Record]:
         """The query may use `tables.SIZE`."""

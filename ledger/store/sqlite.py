@@ -1,0 +1,36 @@
+"""What is particular to SQLite."""
+
+import sqlite3
+from typing import Any, Final
+
+from ledger.errors import Unreadable
+
+BEGIN_SNAPSHOT: Final = "BEGIN"
+BEGIN_WRITE: Final = "BEGIN IMMEDIATE"
+OLDEST_VERSION: Final = (3, 38)
+
+_SETTINGS: Final = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    # On macOS a plain fsync leaves the data in the drive's cache. Elsewhere these two do nothing.
+    "fullfsync = ON",
+    "checkpoint_fullfsync = ON",
+    "secure_delete = ON",  # or erased text would stay in free pages
+    "recursive_triggers = ON",
+    "cache_size = -32768",
+    "wal_autocheckpoint = 8000",  # pages; at the default, each large commit is copied to the database at once
+)
+
+sqlite3.register_converter("BOOLEAN", lambda stored: stored != b"0")
+
+
+def connect(file: str, *, lock_wait_s: float) -> Any:
+    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+        needed = ".".join(map(str, OLDEST_VERSION))
+        raise Unreadable("OLD_SQLITE", "this Python", f"has SQLite {sqlite3.sqlite_version}, but {needed} is needed")
+    connection = sqlite3.connect(
+        file, lock_wait_s, detect_types=sqlite3.PARSE_DECLTYPES, check_same_thread=False, cached_statements=512
+    )
+    for setting in _SETTINGS:
+        connection.execute(f"PRAGMA {setting}")
+    return connection

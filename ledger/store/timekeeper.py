@@ -1,0 +1,64 @@
+"""The time at which an append is recorded. It reads the clocks, and `ledger.clocks` judges them."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from ledger import clocks
+from ledger.errors import Unavailable
+from ledger.files.atomic import write_atomically
+from ledger.store.sql import Session
+from ledger.times import format_time, now
+
+# Seconds that nobody can set. On Linux only the boot clock goes on while the machine sleeps.
+_steady_seconds: Final = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Timekeeper:
+    def __init__(self, confirmation_file: Path | None, clock: Callable[[], datetime] = now) -> None:
+        """Whoever brings another clock than the machine's vouches for it. Only the signers can then object."""
+        self.clock: Final = clock
+        self._confirmation_file = confirmation_file
+        self._believed = clock(), _steady_seconds()
+
+    def time_after(self, recorded_at: str, session: Session, issued: Iterable[str] = ()) -> str:
+        """The time for events that follow one recorded at `recorded_at`, or `CLOCK_LEAP`."""
+        wall, seconds, last = self.clock(), _steady_seconds(), datetime.fromisoformat(recorded_at)
+        since, seconds_then = self._believed
+        is_own = self.clock is now
+        # A clock that was behind the log was wrong then, so its being set forward says nothing.
+        if not is_own or last - since > clocks.TOLERANCE + timedelta(seconds=seconds - seconds_then):
+            since, seconds_then = self._believed = wall, seconds
+        if wall - last <= clocks.TOLERANCE:
+            self._believed = wall, seconds
+            return max(format_time(wall), recorded_at)
+        readings = clocks.Clocks(
+            wall=wall,
+            steady=since + timedelta(seconds=seconds - seconds_then),
+            steady_since=since,
+            database=session.clock() if is_own else None,
+            confirmed=self._confirmed(),
+        )
+        if against := clocks.objection(last, readings, map(datetime.fromisoformat, issued)):
+            why = (
+                f"reads {format_time(wall)}, {clocks.describe_span(wall - last)} after the last event, but {against}. "
+                "The log's time can never be set back, so nothing was recorded. Set the clock right or, if it is, "
+                "run `kiledger confirm-time --data DIR` on this node"
+            )
+            raise Unavailable("CLOCK_LEAP", "the node's clock", why)
+        return format_time(wall)
+
+    def _confirmed(self) -> datetime | None:
+        try:
+            return (
+                datetime.fromisoformat(self._confirmation_file.read_text().strip()) if self._confirmation_file else None
+            )
+        except (OSError, ValueError):
+            return None
+
+
+def confirm_time(confirmation_file: Path, moment: datetime) -> None:
+    write_atomically(confirmation_file, f"{format_time(moment)}\n".encode())
