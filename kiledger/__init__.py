@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kiledger.client.client import LedgerClient, Submitted
     from kiledger.credentials import load_key
     from kiledger.digests import digest, load_manifests
-    from kiledger.verifying import VerifiedReceipt, verify
+    from kiledger.verifying import CheckpointOnly, VerifiedReceipt, verify
     from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Tampering, Unavailable, Unreadable
     from ledger.events import predicates
     from ledger.manifests.manifest import Manifest
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AuditSummary",
     "Checkpoint",
+    "CheckpointOnly",
     "LedgerClient",
     "LedgerError",
     "Manifest",
@@ -55,7 +56,7 @@ _NAMES_BY_MODULE = {
     "kiledger.credentials": ["load_key"],
     "kiledger.digests": ["digest", "load_manifests"],
     "kiledger.auditing": ["audit"],
-    "kiledger.verifying": ["VerifiedReceipt", "verify"],
+    "kiledger.verifying": ["CheckpointOnly", "VerifiedReceipt", "verify"],
     "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],
     "ledger.manifests.manifest": ["Manifest"],
     "ledger.tlog.checkpoint": ["Checkpoint"],

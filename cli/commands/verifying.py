@@ -21,17 +21,26 @@ def verify(file: str, log_key: str | None) -> None:
     """Check a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level."""
     key = required_log_key(log_key)
     verified = verifying.verify(file, key)
-    if isinstance(verified, Checkpoint):
+    passed = {"ok": True, "inclusionChecked": not isinstance(verified, Checkpoint)}
+    if isinstance(verified, verifying.CheckpointOnly):
+        reply = {**passed, "kind": "checkpoint", "size": verified.size, "note": verified.note}
+        output.result(reply, lambda: _show_checkpoint_only(verified, key))
+    elif isinstance(verified, Checkpoint):
         headline = f"Verified: {key.name} signed this checkpoint of {counted(verified.size, 'event')}."
-        output.result({"ok": True, "kind": "checkpoint", "size": verified.size}, lambda: output.say(headline))
+        output.result({**passed, "kind": "checkpoint", "size": verified.size}, lambda: output.say(headline))
     elif isinstance(verified, VerifiedDossier):
-        output.result(
-            {"ok": True, "kind": "dossier", **msgspec.to_builtins(verified)}, lambda: _show_dossier(verified, key)
-        )
+        reply = {**passed, "kind": "dossier", **msgspec.to_builtins(verified)}
+        output.result(reply, lambda: _show_dossier(verified, key))
     else:
-        output.result(
-            {"ok": True, "kind": "receipt", **msgspec.to_builtins(verified)}, lambda: _show_receipt(verified, key)
-        )
+        reply = {**passed, "kind": "receipt", **msgspec.to_builtins(verified)}
+        output.result(reply, lambda: _show_receipt(verified, key))
+
+
+def _show_checkpoint_only(checkpoint: verifying.CheckpointOnly, key: VerifierKey) -> None:
+    output.say(
+        f"Inclusion not checked. {key.name} signed this proof's checkpoint of {counted(checkpoint.size, 'event')}."
+    )
+    output.say(checkpoint.note)
 
 
 def _show_receipt(proved: verifying.VerifiedReceipt, key: VerifierKey) -> None:

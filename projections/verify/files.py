@@ -17,14 +17,26 @@ from projections.verify.dossier import Dossier, open_cover, parse_dossier
 from projections.verify.earlier import EarlierProof
 
 
+class BareProof(msgspec.Struct, frozen=True):
+    """A C2SP tlog-proof alone. It lacks the leaf that its hashes start from, so only its checkpoint can be checked."""
+
+    checkpoint: str
+
+
 def read_proof(file: InputFile) -> Dossier | Receipt | str:
     """A dossier, a receipt (bare, or as the `--json` output that holds one), or a checkpoint's text."""
+    proof = read_proof_as_given(file)
+    return proof.checkpoint if isinstance(proof, BareProof) else proof
+
+
+def read_proof_as_given(file: InputFile) -> Dossier | Receipt | BareProof | str:
+    """As `read_proof`, but a bare proof is not reduced to its checkpoint."""
     start = file.start()
     if not start.startswith(b"{"):
         text = file.text().strip() + "\n"
         if "\n\n— " not in text:
             raise Unreadable("WRONG_FORMAT", file.name, "is not a dossier, a receipt or a checkpoint")
-        return parse_proof(text)[2] if text.startswith("c2sp.org/tlog-proof") else text
+        return BareProof(parse_proof(text)[2]) if text.startswith("c2sp.org/tlog-proof") else text
     with errors_within(file.name):
         if EXPORT_FORMAT.encode() in (header := start.partition(b"\n")[0]):
             return header_checkpoint(header)
