@@ -60,7 +60,7 @@ def export(target: Target, out: str) -> None:
             checkpoint = save(export_chunks(reader.head.checkpoint, reader.log.pages(reader.size)), log_key)
     else:
         client = target.connect(check=False)  # a log that has forked is the one most worth a copy
-        log_key, _ = client.log_key, client.newest
+        log_key = client.log_key
         checkpoint = save(client.http.download("/v1/export"), log_key)
         client.require_consistent(checkpoint)
     summary = {"file": out, "size": checkpoint.size, "logKey": str(log_key)}

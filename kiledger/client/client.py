@@ -5,7 +5,6 @@ Levels and ranks are the server's word until `verify` or `audit` recomputes them
 """
 
 import secrets
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,19 +20,20 @@ from keys.errors import FormatError
 from keys.note import VerifierKey
 from kiledger.arguments import PathLike, load_log_key
 from kiledger.client.connection import Connection
+from kiledger.client.consistency import SeenHistory, fetch_tile
 from kiledger.client.copies import copy_export, saving
-from kiledger.client.trust import Trust
+from kiledger.client.trust import Trust, warn_if_unsaved
 from kiledger.credentials import load_key
-from ledger.errors import LedgerError, NotFound, Tampering, Unreadable, at_event
+from ledger.errors import LedgerError, Tampering, Unreadable, at_event
 from ledger.events.entries import open_entry
 from ledger.events.predicates import ERASABLE, AttestationFiled, AttestationKind, Predicate
 from ledger.events.statement import Event, sign_event
-from ledger.limits import PAGE_ITEMS
+from ledger.limits import DOSSIER_BYTES, PAGE_ITEMS
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
 from ledger.times import now
 from ledger.tlog import merkle, tiles
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
+from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.receipt import Receipt, verify_receipt
 from projections import views
 from projections.verify.dossier import ReplayedDossier, parse_dossier, replay_dossier
@@ -89,8 +89,13 @@ class LedgerClient:
     @cached_property
     def log_key(self) -> VerifierKey:
         """The key given, else the key pinned for this address, else the one that the server states, now pinned."""
-        pinned = self._trust.pinned() if self._trust else None
-        expected, stated = self._given_key or pinned, self.ledger().log_key
+        try:
+            pinned = self._trust.pinned() if self._trust else None
+        except Unreadable:
+            if not self._given_key:
+                raise
+            pinned = None
+        expected, stated = self._given_key or pinned, self.http.get("/v1/ledger", views.LedgerView).log_key
         if expected and stated != str(expected):
             why = f"states the log key {stated}, not {expected}"
             if self._given_key:
@@ -102,33 +107,31 @@ class LedgerClient:
             key = VerifierKey.parse(stated)
         except FormatError as cause:
             raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
-        if key != pinned:
-            self._keep(lambda trust: trust.pin(key))
+        if self._trust and key != pinned:
+            with warn_if_unsaved():
+                self._trust.pin(key)
         return key
 
-    @cached_property
+    @property
     def newest(self) -> Checkpoint | None:
         """The newest checkpoint seen at this address, now or in an earlier run."""
-        return self._trust.newest(self.log_key) if self._trust else None
+        return self._seen.newest
+
+    @newest.setter
+    def newest(self, checkpoint: Checkpoint | None) -> None:
+        self._seen.newest = checkpoint
 
     def checkpoint(self) -> Checkpoint:
         """The server's checkpoint, proved to extend everything seen before."""
-        current = self.unproved_checkpoint()
-        elsewhere = self._trust.newest_elsewhere(self.log_key, current.size) if self._trust else None
-        for earlier in filter(None, (self.newest, elsewhere)):
-            require_extends(earlier, current, self._tree(current))
-        self.remember(current)
-        return current
+        return self._seen.current()
 
     def unproved_checkpoint(self) -> Checkpoint:
         """Signed by the log, but not yet tied to earlier ones."""
-        _ = self.newest  # read first, or another process could remember a later one in between
-        return open_checkpoint(self.http.request("GET", "/checkpoint").text, self.log_key)
+        return self._seen.fetch()
 
-    def remember(self, checkpoint: Checkpoint) -> None:
-        if self.newest is None or self.newest.size < checkpoint.size:
-            self.newest = checkpoint
-            self._keep(lambda trust: trust.remember(self.log_key, checkpoint))
+    def remember(self, checkpoint: Checkpoint, tree: merkle.NodeReader | None = None) -> None:
+        """Prove it consistent with everything seen, and keep it. `tree` has its hashes, in place of the server."""
+        self._seen.merge(checkpoint, tree)
 
     def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Envelope:
         if predicate.TYPE in ERASABLE and predicate.nonce is None:
@@ -147,8 +150,8 @@ class LedgerClient:
         return self.record(note, subject=self.run(run).digest, key=key)
 
     def submit(self, envelope: Envelope) -> Submitted:
-        _ = self.log_key, self.newest
-        response = self.http.request("POST", "/v1/events", body=msgspec.json.encode(envelope.to_json()))
+        _ = self._seen  # an unusable state folder fails before anything is appended
+        response = self._checked.request("POST", "/v1/events", body=msgspec.json.encode(envelope.to_json()))
         receipt = self.http.decode(response, Receipt)
         self._check_receipt(receipt, envelope)
         return Submitted(receipt, response.status_code == 201)
@@ -158,8 +161,8 @@ class LedgerClient:
 
     def send_batch(self, envelopes: Sequence[Envelope]) -> BatchReply:
         """The first half of `submit_batch`. It may run in another thread."""
-        _ = self.log_key, self.newest
-        return self.http.post("/v1/events/batch", [envelope.to_json() for envelope in envelopes], BatchReply)
+        _ = self._seen
+        return self._checked.post("/v1/events/batch", [envelope.to_json() for envelope in envelopes], BatchReply)
 
     def check_batch(self, envelopes: Sequence[Envelope], reply: BatchReply) -> list[Submitted | LedgerError]:
         if len(reply.items) != len(envelopes):
@@ -177,9 +180,8 @@ class LedgerClient:
 
     def event(self, name: str | int) -> tuple[Event, Receipt]:
         """An event by id, id prefix or index, with its signature and its inclusion checked."""
-        _ = self.log_key, self.newest
         name = str(name)
-        found = self.http.get(f"/v1/events/{name}", ProvedEvent)
+        found = self._checked.get(f"/v1/events/{name}", ProvedEvent)
         leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
         self.require_consistent(checkpoint)
         if not _is_named(leaf.event, name) and not (name.isdigit() and int(name) == leaf.index):
@@ -188,15 +190,14 @@ class LedgerClient:
 
     def manifest(self, digest: str) -> Manifest:
         """A manifest, checked against the digest asked for."""
-        manifest = parse_manifest(self.http.get(f"/v1/manifests/{digest}", dict[str, Any]))
+        manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]))
         if not _is_named(manifest.digest, digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
 
     def dossier(self, digest: str, keep: Callable[[bytes], object] = lambda data: None) -> ReplayedDossier:
         """A run as its dossier proves it. `keep` gets the bytes before they are checked: a bad dossier is evidence."""
-        _ = self.log_key, self.newest
-        data = self.http.request("GET", f"/v1/runs/{digest}/dossier").content
+        data = self._checked.request("GET", f"/v1/runs/{digest}/dossier", most_bytes=DOSSIER_BYTES).content
         keep(data)
         replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
         if not _is_named(replayed.cover.run, digest):
@@ -214,9 +215,8 @@ class LedgerClient:
         return self.dossier(run, keep)
 
     def save_export(self, file: PathLike) -> Checkpoint:
-        _ = self.log_key, self.newest
         with saving(Path(file).expanduser()) as sink:
-            checkpoint = copy_export(self.http.download("/v1/export"), sink, self.log_key)
+            checkpoint = copy_export(self._checked.download("/v1/export"), sink, self.log_key)
         self.require_consistent(checkpoint)
         return checkpoint
 
@@ -224,19 +224,19 @@ class LedgerClient:
         """Those of the manifests that the ledger has."""
         parts = (digests[start : start + PAGE_ITEMS] for start in range(0, len(digests), PAGE_ITEMS))
         pages = (
-            self.http.post("/v1/manifest-lookups", {"digests": part}, views.Page[views.ManifestStatus])
+            self._checked.post("/v1/manifest-lookups", {"digests": part}, views.Page[views.ManifestStatus])
             for part in parts
         )
         return {status.digest: status for page in pages for status in page.items}
 
     def ledger(self) -> views.LedgerView:
-        return self.http.get("/v1/ledger", views.LedgerView)
+        return self._checked.get("/v1/ledger", views.LedgerView)
 
     def size_at(self, time: str) -> int:
-        return self.http.get("/v1/ledger/size", LogSize, time=time).size
+        return self._checked.get("/v1/ledger/size", LogSize, time=time).size
 
     def run(self, digest: str, at: int | None = None) -> views.RunView:
-        return self.http.get(f"/v1/runs/{digest}", views.RunView, at=at)
+        return self._checked.get(f"/v1/runs/{digest}", views.RunView, at=at)
 
     def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
         """Takes the filters of `GET /v1/runs`. `externalId` may be spelt `external_id`."""
@@ -244,54 +244,59 @@ class LedgerClient:
             filters["externalId"] = filters.pop("external_id")
         if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run
             raise Unreadable("UNKNOWN_FILTER", min(unknown), f"is not one of {', '.join(_RUN_FILTERS)}")
-        return self.http.items("/v1/runs", views.RunView, cursor=None, **filters)
+        return self._checked.items("/v1/runs", views.RunView, cursor=None, **filters)
 
     def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
-        return self.http.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
+        return self._checked.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
 
     def run_reruns(self, digest: str, at: int | None = None) -> Iterator[views.RerunView]:
-        return self.http.items(f"/v1/runs/{digest}/reruns", views.RerunView, at=at)
+        return self._checked.items(f"/v1/runs/{digest}/reruns", views.RerunView, at=at)
 
     def attestations(
         self, digest: str, at: int | None = None, *, signer: str | None = None
     ) -> Iterator[views.AttestationView]:
-        return self.http.items(f"/v1/runs/{digest}/attestations", views.AttestationView, at=at, signer=signer)
+        return self._checked.items(f"/v1/runs/{digest}/attestations", views.AttestationView, at=at, signer=signer)
 
     def cohort(
         self, name: str, at: int | None = None, *, limit: int = PAGE_ITEMS, cursor: str | None = None
     ) -> views.CohortPage:
-        return self.http.get(f"/v1/cohorts/{name}", views.CohortPage, at=at, limit=limit, cursor=cursor)
+        return self._checked.get(f"/v1/cohorts/{name}", views.CohortPage, at=at, limit=limit, cursor=cursor)
 
     def records(self, cohort: str, at: int | None = None) -> Iterator[views.RecordRun]:
-        return self.http.items(f"/v1/cohorts/{cohort}/records", views.RecordRun, at=at)
+        return self._checked.items(f"/v1/cohorts/{cohort}/records", views.RecordRun, at=at)
 
     def granted_keys(self) -> Iterator[views.KeyView]:
-        return self.http.items("/v1/keys", views.KeyView)
+        return self._checked.items("/v1/keys", views.KeyView)
 
     def key(self, name: str) -> views.KeyView:
-        return self.http.get(f"/v1/keys/{name}", views.KeyView)
+        return self._checked.get(f"/v1/keys/{name}", views.KeyView)
 
     def acts(self, key_id: str, since: int = 0) -> Iterator[views.EventView]:
-        return self.http.items(f"/v1/keys/{key_id}/acts", views.EventView, cursor=str(since))
+        return self._checked.items(f"/v1/keys/{key_id}/acts", views.EventView, cursor=str(since))
 
     def level_changes(self, event: str) -> Iterator[views.LevelChange]:
-        return self.http.items(f"/v1/events/{event}/level-changes", views.LevelChange)
+        return self._checked.items(f"/v1/events/{event}/level-changes", views.LevelChange)
 
     def reruns(self, *, runner: str | None = None, state: str | None = None) -> Iterator[views.RerunView]:
-        return self.http.items("/v1/reruns", views.RerunView, runner=runner, state=state)
+        return self._checked.items("/v1/reruns", views.RerunView, runner=runner, state=state)
 
     def reports(self, *, run: str | None = None, state: str | None = None) -> Iterator[views.ReportView]:
-        return self.http.items("/v1/reports", views.ReportView, run=run, state=state)
+        return self._checked.items("/v1/reports", views.ReportView, run=run, state=state)
 
     def tile(self, tile: tiles.Tile) -> bytes:
         """A tile that a signed checkpoint implies, so its absence is the log's fault."""
-        try:
-            return self.http.request("GET", f"/{tile.path}").content
-        except NotFound:
-            raise Tampering("BAD_TILE", tile.path, "is under a signed checkpoint, but is not served") from None
+        return fetch_tile(self._checked, tile)
 
-    def _tree(self, checkpoint: Checkpoint) -> merkle.NodeReader:
-        return tiles.tile_reader(checkpoint.size, self.tile)
+    @property
+    def _checked(self) -> Connection:
+        """The connection, once the server has stated the log key that was given or pinned."""
+        if self._given_key or self._trust:
+            _ = self.log_key
+        return self.http
+
+    @cached_property
+    def _seen(self) -> SeenHistory:
+        return SeenHistory(self.http, self.log_key, self._trust)
 
     def _check_receipt(self, receipt: Receipt, sent: Envelope) -> None:
         leaf, checkpoint = verify_receipt(receipt, self.log_key, self._last_verified)
@@ -303,25 +308,11 @@ class LedgerClient:
 
     def require_consistent(self, checkpoint: Checkpoint) -> None:
         """Tie a checkpoint that came with a receipt, dossier or export to those seen before."""
-        if checkpoint is self._last_verified:
-            return
-        if self.newest and self.newest.size <= checkpoint.size:
-            require_extends(self.newest, checkpoint, self._tree(checkpoint))
+        if checkpoint is not self._last_verified:
             self.remember(checkpoint)
-        else:
-            # Replies can overtake each other. The log's present state must hold both.
-            current = self.checkpoint()
-            require_extends(checkpoint, current, self._tree(current))
-        self._last_verified = checkpoint
+            self._last_verified = checkpoint
 
     witness = require_consistent  # its name in release 1.0
-
-    def _keep(self, save: Callable[[Trust], None]) -> None:
-        try:
-            if self._trust:
-                save(self._trust)
-        except OSError as cause:
-            warnings.warn(f"cannot remember this ledger for next time ({cause}); set KILEDGER_STATE", stacklevel=1)
 
 
 def _is_named(digest: str, name: str) -> bool:

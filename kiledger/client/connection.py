@@ -1,21 +1,34 @@
-"""HTTP to one ledger: typed replies, errors as `LedgerError`, and patience during an outage."""
+"""HTTP to one ledger: typed replies that are fresh and bounded, errors as `LedgerError`, and patience in an outage."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Final, TypeVar
 
 import httpx
 import msgspec
 import tenacity
 
-from ledger.errors import LedgerError, NotFound, Unavailable, Unreadable
-from ledger.limits import PAGE_ITEMS
-from projections.views import Page
-from projections.wire import Problem, error_of
+from kiledger.client.bodies import ENCODING, body_chunks
+from kiledger.client.failures import ProxyOutage, failure_of, may_pass
+from ledger.errors import Unavailable, Unreadable
+from ledger.limits import KIB, MIB, PAGE_ITEMS
+from projections.views import LedgerView, Page
 
 T = TypeVar("T")
 
-# Waiting does not mend these.
-_LASTING: Final = frozenset({"READ_ONLY", "LOG_UNSAFE", "INTERNAL_ERROR", "NOT_A_LEDGER"})
+REPLY_BYTES: Final = 64 * MIB
+PROBLEM_BYTES: Final = 64 * KIB
+# Written to disk as it comes. `copy_export` also holds an export to the size that its checkpoint signs.
+DOWNLOAD_BYTES: Final = 256 * 1024 * MIB
+CURSOR_CHARACTERS: Final = 1000
+LIST_PAGES: Final = 100_000
+# From this many pages on, a list is also held to the size of the log.
+SHORT_LIST_PAGES: Final = 100
+# For an address that is asked in passing, and may be gone.
+ELSEWHERE_TIMEOUT_S: Final = 3
+
+_BACK_OFF: Final = tenacity.wait_random_exponential(0.1, max=2, min=0.05)
 
 
 class Connection:
@@ -28,25 +41,28 @@ class Connection:
             parsed = httpx.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
             raise Unreadable("BAD_URL", "--url", "must look like https://ledger.example.org")
-        self._http = httpx.Client(base_url=self.url, timeout=httpx.Timeout(120, connect=5), transport=transport)
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={"Accept-Encoding": ENCODING},
+            timeout=httpx.Timeout(120, connect=5),
+            transport=transport,
+        )
 
     def close(self) -> None:
         self._http.close()
 
     def request(
-        self, method: str, path: str, *, body: bytes | None = None, stream: bool = False, **query: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        body: bytes | None = None,
+        most_bytes: int | None = None,
+        uncached: bool = False,
+        **query: Any,
     ) -> httpx.Response:
-        """Every request here is safe to repeat, since an event that is in the log is not appended twice."""
-        parameters = {name: value for name, value in query.items() if value is not None}
-        headers = {"Content-Type": "application/json"} if body else None
-        request = self._http.build_request(method, path, content=body, params=parameters, headers=headers)
-        attempts = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(self._may_pass),
-            wait=tenacity.wait_random_exponential(0.1, max=2, min=0.05),
-            stop=tenacity.stop_before_delay(self._patience_s),
-            reraise=True,
-        )
-        return attempts(self._send, request, stream)
+        """`uncached` refuses a reply that a cache admits to have kept, though it was asked for a fresh one."""
+        return self._patiently(lambda: self._read(self._build(method, path, body, query), most_bytes, uncached))
 
     def get(self, path: str, shape: type[T], **query: Any) -> T:
         return self.decode(self.request("GET", path, **query), shape)
@@ -56,53 +72,102 @@ class Connection:
 
     def items(self, path: str, shape: type[T], *, cursor: str | None = None, **query: Any) -> Iterator[T]:
         """Every item of a paged list."""
-        while True:
-            page = self.get(path, Page[shape], **{"limit": PAGE_ITEMS, **query}, cursor=cursor)  # type: ignore[valid-type]
+        limit, followed, count, log_size = query.pop("limit", PAGE_ITEMS), {cursor}, 0, 0
+        while len(followed) <= LIST_PAGES:
+            try:
+                page = self.get(path, Page[shape], **query, limit=limit, cursor=cursor)  # type: ignore[valid-type]
+            except Unavailable as failure:
+                if failure.code != "REPLY_TOO_LARGE" or limit == 1:
+                    raise
+                limit = max(1, int(limit or PAGE_ITEMS) // 8)  # a full page of large events is honest
+                continue
             yield from page.items
-            if page.next in (None, cursor):
+            if page.next is None:
                 return
-            cursor = page.next
+            # Each item, and each page even if it is empty, stands for at least one event.
+            count += max(1, len(page.items))
+            if len(followed) >= SHORT_LIST_PAGES and count > log_size:
+                log_size = self.get("/v1/ledger", LedgerView).size
+                if count > log_size:
+                    break
+            if page.next in followed or len(page.next) > CURSOR_CHARACTERS:
+                break
+            followed.add(cursor := page.next)
+        raise Unavailable("ENDLESS_LIST", self.url + path, f"shows no sign of ending, after {len(followed):,} pages")
 
     def download(self, path: str) -> Iterator[bytes]:
-        response = self.request("GET", path, stream=True)
-        try:
-            yield from response.iter_bytes()
-        except httpx.RequestError as cause:
-            raise self._unreachable(cause) from None
-        finally:
-            response.close()
+        """Never an old copy, which an audit would take for a rollback."""
+        response = self._patiently(lambda: self._open(self._build("GET", path, None, {}), uncached=True))
+        with closing(response), self._reaching():
+            yield from body_chunks(response, DOWNLOAD_BYTES, _place(response.request))
+
+    def get_elsewhere(self, url: str, most_bytes: int) -> bytes:
+        """One short attempt at a whole URL of another address."""
+        with self._reaching():
+            request = self._http.build_request("GET", url, timeout=ELSEWHERE_TIMEOUT_S)
+        return self._read(request, most_bytes, uncached=False).content
 
     def decode(self, response: httpx.Response, shape: type[T]) -> T:
         try:
             return msgspec.json.decode(response.content, type=shape)
         except (msgspec.DecodeError, ValueError, RecursionError) as cause:
-            raise Unavailable("NOT_A_LEDGER", str(response.url), f"did not answer as a ledger does: {cause}") from None
+            why = f"did not answer as a ledger does: {cause}"
+            raise Unavailable("NOT_A_LEDGER", _place(response.request), why) from None
 
-    def _may_pass(self, error: BaseException) -> bool:
-        """An address that never answered is more likely mistyped than down."""
-        return self._answered and isinstance(error, Unavailable) and error.code not in _LASTING
+    def _build(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Request:
+        parameters = {name: value for name, value in query.items() if value is not None}
+        headers = {"Content-Type": "application/json"} if body else {}
+        if method == "GET" and not path.startswith("/tile/"):  # only tiles never change
+            # Many caches ignore the header, but none holds a URL that was never asked for.
+            headers["Cache-Control"], parameters["fresh"] = "no-cache, no-store", secrets.token_hex(8)
+        return self._http.build_request(method, path, content=body, params=parameters, headers=headers)
 
-    def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
-        try:
-            response = self._http.send(request, stream=stream)
-            self._answered = True
+    def _patiently(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
+        """Every request here is safe to repeat, since an event that is in the log is not appended twice."""
+        attempts = tenacity.Retrying(
+            # An address that never answered is more likely mistyped than down.
+            retry=tenacity.retry_if_exception(lambda error: self._answered and may_pass(error)),
+            wait=_pause_s,
+            stop=tenacity.stop_before_delay(self._patience_s),
+            reraise=True,
+        )
+        return attempts(attempt)
+
+    def _read(self, request: httpx.Request, most_bytes: int | None, uncached: bool) -> httpx.Response:
+        with closing(self._open(request, uncached)) as response, self._reaching():
+            content = b"".join(body_chunks(response, most_bytes or REPLY_BYTES, _place(request)))
+        response.headers.pop("Content-Encoding", None)
+        return httpx.Response(response.status_code, headers=response.headers, content=content, request=request)
+
+    def _open(self, request: httpx.Request, uncached: bool) -> httpx.Response:
+        """A successful response whose body is yet to be read."""
+        with self._reaching():
+            response = self._http.send(request, stream=True)
+        self._answered = True
+        if response.is_success and not (uncached and response.headers.get("Age", "0") != "0"):
+            return response
+        with closing(response), self._reaching():
             if response.is_success:
-                return response
-            response.read()
-        except httpx.RequestError as cause:
-            raise self._unreachable(cause) from None
-        raise self._error(response)
+                why = "comes from a cache that will not fetch a fresh copy; have it pass /checkpoint and /v1 through"
+                raise Unavailable("STALE_REPLY", _place(request), why)
+            body = b""
+            with suppress(Unavailable):  # then it is no problem document, and the status says enough
+                body = b"".join(body_chunks(response, PROBLEM_BYTES, _place(request)))
+        raise failure_of(response, body, _place(request))
 
-    def _error(self, response: httpx.Response) -> LedgerError:
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            return error_of(self.decode(response, Problem))
-        except Unavailable:
-            status, where = response.status_code, str(response.url)
-        if status == 404 and "/tile/" in where:  # a static copy of the log
-            return NotFound("UNKNOWN_TILE", where, "is not there")
-        code = "UNREACHABLE" if status in (502, 503, 504) else "NOT_A_LEDGER"
-        return Unavailable(code, where, f"answered HTTP {status}, and not as a ledger does; check --url")
+            yield
+        except (httpx.RequestError, httpx.InvalidURL) as cause:
+            why = f"cannot be reached ({cause or type(cause).__name__}); start `kiledger serve`, or check --url"
+            raise Unavailable("UNREACHABLE", self.url, why) from None
 
-    def _unreachable(self, cause: Exception) -> Unavailable:
-        why = f"cannot be reached ({cause or type(cause).__name__}); start `kiledger serve`, or check --url"
-        return Unavailable("UNREACHABLE", self.url, why)
+
+def _pause_s(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(_BACK_OFF(state), error.retry_after_s if isinstance(error, ProxyOutage) else 0)
+
+
+def _place(request: httpx.Request) -> str:
+    return str(request.url.copy_remove_param("fresh"))

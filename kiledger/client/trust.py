@@ -1,6 +1,9 @@
 """What a client remembers between runs: each address's log key, and the newest checkpoint seen there."""
 
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Final
@@ -22,6 +25,14 @@ def file_name(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:24]
 
 
+@contextmanager
+def warn_if_unsaved() -> Iterator[None]:
+    try:
+        yield
+    except OSError as cause:
+        warnings.warn(f"cannot remember this ledger for next time ({cause}); set KILEDGER_STATE", stacklevel=1)
+
+
 class Trust:
     def __init__(self, folder: Path, url: str) -> None:
         self.pin_file: Final = folder / "pins" / file_name(url)
@@ -33,7 +44,7 @@ class Trust:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except FormatError as cause:
-            raise Unreadable("BAD_PIN", str(self.pin_file), str(cause)) from None
+            raise Unreadable("BAD_PIN", str(self.pin_file), f"{cause}; give the key as --log-key to pin it") from None
 
     def pin(self, key: VerifierKey) -> None:
         self.pin_file.parent.mkdir(parents=True, exist_ok=True)
@@ -43,19 +54,28 @@ class Trust:
         """From this address."""
         return _read(self._checkpoint_file(key), key)
 
-    def newest_elsewhere(self, key: VerifierKey, up_to: int) -> Checkpoint | None:
-        """From the same log at another address. This one may lag behind that, but never differ from it."""
+    def elsewhere(self, key: VerifierKey) -> dict[str, Checkpoint]:
+        """The newest from each other address of the same log, by the name of that address's files."""
         own = self._checkpoint_file(key)
-        seen = (_read(file, key) for file in own.parent.glob("*.checkpoint") if file != own)
-        return max((each for each in seen if each and each.size <= up_to), key=lambda each: each.size, default=None)
+        others = (file for file in own.parent.glob("*.checkpoint") if file != own)
+        return {file.stem: checkpoint for file in others if (checkpoint := _read(file, key))}
 
-    def remember(self, key: VerifierKey, checkpoint: Checkpoint) -> None:
+    def address(self, name: str) -> str | None:
+        """The URL behind a name that `elsewhere` gave. It is the second line of its pin."""
+        try:
+            url = self.pin_file.with_name(name).read_text(encoding="utf-8", errors="replace").partition("\n")[2].strip()
+        except OSError:
+            return None
+        return url if file_name(url) == name else None
+
+    def replace(self, key: VerifierKey, *, proved: Checkpoint | None, by: Checkpoint) -> bool:
+        """Write `by` only if the file still holds the checkpoint that it was `proved` to extend."""
         file = self._checkpoint_file(key)
         file.parent.mkdir(parents=True, exist_ok=True)
         with locked(file.parent):
-            known = _read(file, key)
-            if known is None or known.size < checkpoint.size:
-                write_atomically(file, checkpoint.text.encode())
+            if unchanged := _read(file, key) == proved:
+                write_atomically(file, by.text.encode())
+        return unchanged
 
     def _checkpoint_file(self, key: VerifierKey) -> Path:
         return self._folder / "logs" / file_name(str(key)) / f"{file_name(self._url)}.checkpoint"

@@ -1,0 +1,128 @@
+"""Holding a log to one history: across calls, across processes that share a state folder, and across addresses.
+
+A checkpoint replaces the remembered one only with a proof that it extends it. One address may never go back.
+Another address may lag, but may never differ.
+"""
+
+import time
+import warnings
+from functools import partial
+from typing import Final
+
+from cachetools import TTLCache
+
+from keys.note import VerifierKey
+from kiledger.client.connection import Connection
+from kiledger.client.trust import Trust, warn_if_unsaved
+from ledger.errors import LedgerError, NotFound, Tampering
+from ledger.tlog import merkle, tiles
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
+
+# How long an address that gave no proof is left alone.
+_SILENCE_S: Final = 60
+_HASH_TILE_BYTES: Final = tiles.WIDTH * merkle.HASH_BYTES
+
+
+def fetch_tile(http: Connection, tile: tiles.Tile) -> bytes:
+    """A tile that a signed checkpoint implies, so its absence is the log's fault."""
+    try:
+        return http.request("GET", f"/{tile.path}").content
+    except NotFound:
+        raise Tampering("BAD_TILE", tile.path, "is under a signed checkpoint, but is not served") from None
+
+
+class SeenHistory:
+    def __init__(self, http: Connection, log_key: VerifierKey, trust: Trust | None) -> None:
+        self._http, self._log_key, self._trust = http, log_key, trust
+        self.newest = self._stored()
+        # By address, a checkpoint that `newest` is proved to hold. So will everything that extends `newest`.
+        self._held: dict[str, Checkpoint] = {}
+        self._silent: TTLCache[str, bool] = TTLCache(maxsize=1000, ttl=_SILENCE_S)
+
+    def fetch(self, *, uncached: bool = False) -> Checkpoint:
+        """Signed by the log, but not yet tied to earlier ones."""
+        return open_checkpoint(self._http.request("GET", "/checkpoint", uncached=uncached).text, self._log_key)
+
+    def current(self) -> Checkpoint:
+        """The server's checkpoint, proved and remembered."""
+        # What is known is read before the server is asked, or another process could remember a later one in between.
+        current = self._fetch_since(_longest(self.newest, self._stored()))
+        self.merge(current)
+        return current
+
+    def merge(self, checkpoint: Checkpoint, tree: merkle.NodeReader | None = None) -> None:
+        """Prove that the checkpoint and all that is known are one history, and remember the longest.
+
+        Proofs are fetched outside the lock, so that a slow server holds up no other process. If the file has changed
+        by the time the lock is held, the proof is made again. That ends, since the file only grows.
+        """
+        while True:
+            known = [self.newest, stored := self._stored()]
+            head, read = checkpoint, tree
+            if (longest := _longest(*known)) and longest.size > checkpoint.size:
+                # Replies can overtake each other. The log's present state must hold both.
+                head, read = self._fetch_since(longest), None
+            read = read or tiles.tile_reader(head.size, partial(fetch_tile, self._http))
+            for earlier in filter(None, (*known, checkpoint)):
+                require_extends(earlier, head, read)
+            compared = self._compare_elsewhere(head, read, self._held)
+            if self._replace(stored, head) or (stored and stored.size >= checkpoint.size):
+                break
+        self.newest = _longest(self.newest, head)
+        # Once more after the write, so that of two processes at two addresses at least one sees the other's.
+        compared = self._compare_elsewhere(head, read, compared)
+        self._held = {name: other for name, other in compared.items() if other.size <= head.size}
+
+    def _stored(self) -> Checkpoint | None:
+        return self._trust.newest(self._log_key) if self._trust else None
+
+    def _replace(self, stored: Checkpoint | None, head: Checkpoint) -> bool:
+        """False if another process came first."""
+        if self._trust and (stored is None or stored.size < head.size):
+            with warn_if_unsaved():
+                return self._trust.replace(self._log_key, proved=stored, by=head)
+        return True
+
+    def _fetch_since(self, seen: Checkpoint | None) -> Checkpoint:
+        reply = self._http.request("GET", "/checkpoint")
+        current = open_checkpoint(reply.text, self._log_key)
+        if seen and current.size < seen.size and "Age" in reply.headers:
+            time.sleep(1)  # `Age` counts whole seconds, so only now does 0 mean "fetched after `seen`"
+            current = self.fetch(uncached=True)
+        if seen and current.size < seen.size:
+            raise rollback(seen, current)
+        return current
+
+    def _compare_elsewhere(
+        self, head: Checkpoint, read: merkle.NodeReader, compared: dict[str, Checkpoint]
+    ) -> dict[str, Checkpoint]:
+        """Hold `head` to what each other address showed, except to those `compared` already."""
+        others = self._trust.elsewhere(self._log_key) if self._trust else {}
+        for name, other in others.items():
+            if compared.get(name) == other:
+                continue
+            if other.size <= head.size:
+                require_extends(other, head, read)
+            elif name not in self._silent:
+                self._require_lagging(head, other, name)
+        return others
+
+    def _require_lagging(self, head: Checkpoint, longer: Checkpoint, name: str) -> None:
+        """Only the address with the longer log has the proof. A fork is evidence whoever serves it; silence is none."""
+        url = self._trust.address(name) if self._trust else None
+
+        def fetch(tile: tiles.Tile) -> bytes:
+            return self._http.get_elsewhere(f"{url}/{tile.path}", _HASH_TILE_BYTES) if url else b""
+
+        try:
+            require_extends(head, longer, tiles.tile_reader(longer.size, fetch))
+        except LedgerError as failure:
+            if isinstance(failure, Tampering) and failure.code == "FORK":
+                raise
+            self._silent[name] = True
+            why = f"{url or 'another address'} showed {longer.size:,} events of this log, and gives no proof now"
+            warnings.warn(f"{self._http.url} is behind, and not yet compared: {why}", stacklevel=1)
+
+
+def _longest(*checkpoints: Checkpoint | None) -> Checkpoint | None:
+    return max(filter(None, checkpoints), key=lambda each: each.size, default=None)
