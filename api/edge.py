@@ -9,6 +9,7 @@ from litestar import Litestar
 
 from api import metrics
 from api.logs import log
+from api.methods import with_complete_allow
 from api.shortcuts import answer_directly, shortcut_for
 
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
@@ -39,6 +40,8 @@ class Edge:
         async def answer(message: Any) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
+                if message["status"] == 405 or method == "OPTIONS":
+                    message["headers"] = with_complete_allow(message["headers"], self.app, scope["path"])
                 status = message["status"]
                 headers = message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
                 if not any(name.lower() == b"cache-control" for name, _ in headers):

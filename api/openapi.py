@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 from litestar import Litestar, get
 
+from api.patterns import portable_pattern
 from api.problems import AnyRequest
 from ledger.events.predicates import PREDICATES
 from ledger.events.statement import PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE
@@ -77,14 +78,18 @@ def _complete(generated: dict[str, Any]) -> dict[str, Any]:
         "description": 'A line {"format", "checkpoint"}, then a line {"leaf", "payload"} for each event',
         "content": {"application/jsonl": {"schema": {"type": "string"}}},
     }
-    return described
+    return dict(json.loads(json.dumps(described), object_hook=_with_portable_pattern))
+
+
+def _with_portable_pattern(schema: dict[str, Any]) -> dict[str, Any]:
+    pattern = schema.get("pattern")
+    return schema | {"pattern": portable_pattern(pattern)} if isinstance(pattern, str) else schema
 
 
 def _signed_schemas() -> dict[str, Any]:
     shapes = [Problem, ManifestQuery, Dossier, Metadata, *SPECS.values(), *PREDICATES.values()]
     components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")[1]
-    # Python's \Z is JSON Schema's $.
-    schemas: dict[str, Any] = _without_nulls(json.loads(json.dumps(components).replace(r'\\Z"', '$"')))
+    schemas: dict[str, Any] = _without_nulls(components)
     for shape in PREDICATES.values():
         predicate = schemas[shape.__name__]
         predicate["required"] += ["origin", "publicKey", "issuedAt"]
@@ -93,6 +98,9 @@ def _signed_schemas() -> dict[str, Any]:
     schemas["ManifestIngested"]["properties"]["manifest"] = _ref("Manifest")
     schemas["RerunCompleted"]["properties"] |= {"run": _ref("Manifest"), "environment": _ref("Manifest")}
     subject = _object(digest=_object(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}))
+    subject["properties"]["name"] = {
+        "description": "Ignored; by custom sha256:<hex>. A withdrawal or a self-revocation must leave it out."
+    }
     statements = [
         _object(
             _type={"const": STATEMENT_TYPE},

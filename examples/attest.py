@@ -15,10 +15,11 @@ def b64(data: bytes) -> str:
 
 
 url, run = sys.argv[1:]
+digest = run.removeprefix("sha256:")
 key = Ed25519PrivateKey.generate()  # keep yours: only the same key can withdraw the note
 statement = {
     "_type": "https://in-toto.io/Statement/v1",
-    "subject": [{"digest": {"sha256": run.removeprefix("sha256:")}}],
+    "subject": [{"name": f"sha256:{digest}", "digest": {"sha256": digest}}],
     "predicateType": "https://kernelindex.dev/ledger/v1/attestation.filed",
     "predicate": {
         "origin": json.load(urlopen(f"{url}/v1/ledger"))["origin"],

@@ -47,7 +47,9 @@ async function sign(type, run, members, origin) {
     nonce: toHex(crypto.getRandomValues(new Uint8Array(16))),
     ...members,
   };
-  const subject = [{ digest: { sha256: run.replace("sha256:", "") } }];
+  const sha256 = run.replace("sha256:", "");
+  // Some in-toto readers need a name. A withdrawal cannot be erased, so it may hold nothing that the ledger ignores.
+  const subject = [{ ...(type === "attestation.withdrawn" ? {} : { name: `sha256:${sha256}` }), digest: { sha256 } }];
   const payload = utf8(JSON.stringify({ _type: STATEMENT_TYPE, subject, predicateType: PREDICATE_PREFIX + type, predicate }));
   const signature = await crypto.subtle.sign("Ed25519", key.privateKey, preAuthEncoding(PAYLOAD_TYPE, payload));
   const signatures = [{ sig: toBase64(new Uint8Array(signature)) }];
