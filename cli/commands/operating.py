@@ -39,7 +39,7 @@ _LISTED = 200
 def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool) -> None:
     """Create a ledger: log.key, admin.key, the database and event 0. Prints the verifier key for readers to pin."""
     home = data_folder(data, database_url, needs_folder=True)
-    created = not (exist_ok and home.holds_ledger())
+    created = not exist_ok or setup.needs_initialising(home)
     log_key = setup.initialise(home, origin) if created else setup.reopen(home, origin)
 
     def for_people() -> None:

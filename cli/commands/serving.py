@@ -16,7 +16,7 @@ from kiledger.client.trust import state_folder
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import migrate
 from projections.node.node import Node
-from projections.node.setup import initialise
+from projections.node.setup import initialise_if_needed
 
 DEFAULT_ORIGIN: Final = "localhost/kiledger"
 
@@ -65,9 +65,9 @@ def serve(
         raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
     home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
     address, port = server.claim_port(host, port)
-    if not read_only and not home.holds_ledger():
-        initialise(home, DEFAULT_ORIGIN)
-    elif demo and not read_only:
+    if not read_only:
+        initialise_if_needed(home, DEFAULT_ORIGIN)
+    if demo and not read_only:
         with home.database() as database:
             migrate(database)
     with Node(home, read_only=read_only) as node:  # a bad set-up fails here, once, and not in every worker

@@ -1,16 +1,21 @@
-"""Bringing a ledger into being: new, or from an export."""
+"""Bringing a ledger into being: new, or from an export. Either can be run again, wherever it was interrupted.
+
+Event 0 is only ever signed by a key made for it in the same call, so no key begins two logs.
+"""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 from typing import Final
 
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
-from keys.files import write_private_key
 from keys.note import VerifierKey
-from ledger.errors import Conflict, Tampering, Unreadable
+from ledger.errors import Conflict, NeedsUpgrade, Tampering, Unreadable
+from ledger.files.atomic import locked
 from ledger.files.source import InputFile, export_lines
+from ledger.store.log import Log
 from ledger.store.revisions import migrate
 from ledger.times import now
 from ledger.tlog.checkpoint import open_checkpoint
@@ -19,6 +24,9 @@ from projections.node import loading
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
 from projections.node.rebuild import Progress
+from projections.node.unfinished import Unfinished, any_unfinished
+from projections.verify.audit import audited
+from projections.verify.checking import check_entries, workers_for
 from projections.verify.earlier import EarlierProof
 from projections.verify.files import read_earlier
 from projections.verify.replay import LogReplay
@@ -27,28 +35,35 @@ _MAX_ORIGIN: Final = 255
 
 
 def initialise(home: DataFolder, origin: str, clock: Callable[[], datetime] = now) -> VerifierKey:
-    """Create the keys, the schema and event 0."""
-    log, admin = PrivateKey.generate(), PrivateKey.generate()
-    try:
-        log_key = VerifierKey(origin, log.public)
-        if len(origin) > _MAX_ORIGIN:
-            raise FormatError(f"is longer than {_MAX_ORIGIN} characters")
-    except FormatError as cause:
-        raise Unreadable("BAD_ORIGIN", "--origin", f"{cause}; use a name like ledger.example.org") from None
-    _require_empty(home)
-    for file in (home.log_key_file, home.admin_key_file, home.checkpoint_file):
-        if file.exists():
-            # The key may have signed a log whose database is lost or elsewhere. A second event 0 would fork it.
-            why = "exists, but the database is empty; check --database-url, use `kiledger restore`, or pick a new DIR"
-            raise Conflict("ALREADY_INITIALISED", str(file), why)
-    entry, checkpoint = loading.genesis(origin, log=log, admin=admin, now=clock())
-    home.log_key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with home.database() as database:
-        migrate(database)
-        write_private_key(home.log_key_file, log)
-        write_private_key(home.admin_key_file, admin)
-        loading.load(database, [entry], checkpoint, log_key)
+    """Create the keys, the schema and event 0, or finish an attempt that got as far as event 0."""
+    _require_valid_origin(origin)
+    if not needs_initialising(home):
+        raise _occupied(home)
+    with _locked_folder(home):
+        if not needs_initialising(home):
+            raise _occupied(home)
+        log_key = _stored_log_key(home) or _create(home, origin, clock())
+        if log_key.name != origin:
+            why = f"holds a ledger that was begun as {log_key.name}; give that --origin, or use an empty database"
+            raise Conflict("ALREADY_INITIALISED", f"database {home.database().name}", why)
+        Unfinished(home, "init", log_key).finish()
     return log_key
+
+
+def initialise_if_needed(home: DataFolder, default_origin: str) -> None:
+    """For a server, which takes the ledger that it finds, even one that another is creating at this moment."""
+    if needs_initialising(home):
+        with _locked_folder(home):
+            if needs_initialising(home):
+                Unfinished(home, "init", _stored_log_key(home) or _create(home, default_origin, now())).finish()
+
+
+def needs_initialising(home: DataFolder) -> bool:
+    """Whether the database is empty, or holds a ledger whose `init` in this folder did not finish."""
+    if not home.holds_ledger():
+        return True
+    log_key = _stored_log_key(home) if any_unfinished(home) else None
+    return log_key is not None and Unfinished(home, "init", log_key).exists()
 
 
 def reopen(home: DataFolder, origin: str) -> VerifierKey:
@@ -80,20 +95,86 @@ def restore(
             "NO_LOG_KEY", str(home.log_key_file), "is missing; copy the ledger's log.key there, or give --log-key"
         )
     checkpoint = open_checkpoint(text, verifier)
-    _require_empty(home)
+    unfinished = Unfinished(home, "restore", verifier)
+    loaded = home.holds_ledger()
+    if loaded and not (unfinished.exists() and _stored_checkpoint(home) == checkpoint.text):
+        raise _occupied(home)
     # A node that served this log remembers what it gave out. An export that lacks some of that is too old.
     given_out: list[EarlierProof] = (
         [read_earlier(InputFile(home.checkpoint_file), verifier)] if home.checkpoint_file.exists() else []
     )
-    home.log_key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with home.database() as database:
-        migrate(database)
-        replay = loading.load(database, lines, checkpoint, verifier, against=given_out, progress=progress)
-    if private and not home.has_log_key():
-        write_private_key(home.log_key_file, private)
+    if loaded:
+        replay = LogReplay(verifier)
+        entries = check_entries(lines, verifier.name, workers=workers_for(checkpoint.size))
+        for applied in audited(replay, (checked for _, checked in entries), checkpoint, given_out):
+            progress(applied.checked.index + 1, checkpoint.size)
+    else:
+        _make_folder(home)
+        with home.database() as database:
+            migrate(database)
+            unfinished.begin()
+            try:
+                replay = loading.load(database, lines, checkpoint, verifier, against=given_out, progress=progress)
+            except (Tampering, Unreadable, NeedsUpgrade):  # after any other, the commit may have happened
+                unfinished.discard()
+                raise
+    with _locked_folder(home):
+        if private and not home.has_log_key():
+            unfinished.hold(home.log_key_file, private)
+        unfinished.finish()
     return replay, verifier
 
 
-def _require_empty(home: DataFolder) -> None:
-    if home.holds_ledger():
-        raise Conflict("ALREADY_INITIALISED", f"database {home.database().name}", "already holds a ledger")
+def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:
+    """Commit event 0 under new keys. An earlier attempt's are not reused: they may have begun a log elsewhere."""
+    for file in (home.log_key_file, home.admin_key_file, home.checkpoint_file):
+        if file.exists():
+            # The key may have signed a log whose database is lost or elsewhere. A second event 0 would fork it.
+            why = "exists, but the database is empty; check --database-url, use `kiledger restore`, or pick a new DIR"
+            raise Conflict("ALREADY_INITIALISED", str(file), why)
+    log, admin = PrivateKey.generate(), PrivateKey.generate()
+    log_key = VerifierKey(origin, log.public)
+    entry, checkpoint = loading.genesis(origin, log=log, admin=admin, now=moment)
+    with home.database() as database:
+        migrate(database)
+        unfinished = Unfinished(home, "init", log_key)
+        unfinished.begin()
+        unfinished.hold(home.log_key_file, log)
+        unfinished.hold(home.admin_key_file, admin)
+        loading.load(database, [entry], checkpoint, log_key)
+    return log_key
+
+
+def _require_valid_origin(origin: str) -> None:
+    try:
+        VerifierKey(origin, PrivateKey.generate().public)
+        if len(origin) > _MAX_ORIGIN:
+            raise FormatError(f"is longer than {_MAX_ORIGIN} characters")
+    except FormatError as cause:
+        raise Unreadable("BAD_ORIGIN", "--origin", f"{cause}; use a name like ledger.example.org") from None
+
+
+def _stored_log_key(home: DataFolder) -> VerifierKey | None:
+    if not home.holds_ledger():
+        return None
+    with home.database() as database, database.read() as session:
+        return Log(session).stated_log_key()
+
+
+def _stored_checkpoint(home: DataFolder) -> str:
+    with home.database() as database, database.read() as session:
+        return Log(session).head().checkpoint
+
+
+def _make_folder(home: DataFolder) -> Path:
+    folder = home.log_key_file.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _locked_folder(home: DataFolder) -> AbstractContextManager[None]:
+    return locked(_make_folder(home))
+
+
+def _occupied(home: DataFolder) -> Conflict:
+    return Conflict("ALREADY_INITIALISED", f"database {home.database().name}", "already holds a ledger")
