@@ -12,6 +12,7 @@ from typing import Final
 import click
 
 from cli.output import fail, note
+from cli.signals import unwind_on_termination
 from ledger.errors import LedgerError, Unreadable
 
 # Name: (module, summary), under the headings that --help shows.
@@ -59,6 +60,8 @@ SECTIONS: Final = {
     },
 }
 _MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
+_SIGPIPE: Final = 13  # `signal` lacks it on Windows
+_UNIX_ONLY_MODULES: Final = ("fcntl", "uvloop")
 
 
 class _LazyGroup(click.Group):
@@ -88,9 +91,14 @@ class _LazyGroup(click.Group):
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:  # piped into `head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(128 + signal.SIGPIPE)  # never 0, which would hide a failed check
+            ctx.exit(128 + _SIGPIPE)  # never 0, which would hide a failed check
         except OSError as cause:
             fail(Unreadable("FILE_ERROR", str(cause.filename or "file"), cause.strerror or str(cause)))
+        except ModuleNotFoundError as missing:
+            if missing.name not in _UNIX_ONLY_MODULES:
+                raise
+            why = f"needs {missing.name}, which this system lacks; on Windows, run it under WSL"
+            fail(Unreadable("UNSUPPORTED_PLATFORM", "this command", why))
         except UnicodeEncodeError:
             fail(Unreadable("NOT_TEXT", "an argument", "is not valid UTF-8"))
 
@@ -110,4 +118,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # commands build many objects and few cycles
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    unwind_on_termination()
     kiledger(prog_name="kiledger")
