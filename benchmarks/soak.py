@@ -1,47 +1,226 @@
-"""Kills nodes under load, again and again, then checks every receipt: python -m benchmarks.soak"""
+"""Kills and freezes nodes and their database under load, then checks every receipt: python -m benchmarks.soak"""
 
 import random
+import shutil
 import time
+from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 import click
+import httpx
+import psycopg
 
+from cli.signals import unwind_on_termination
 from testbed.faults import Writers, require_intact
+from testbed.forked import ForkedServer
 from testbed.ledgers import Workshop
 from testbed.postgres import Cluster
-from testbed.serving import Server
+from testbed.serving import Server, free_port
+
+_NODES: Final = 4
+_WRITERS_PER_NODE: Final = 2
+_PATIENCE_S: Final = 180
+# Between a writer's events. Without it the writers take the cores that restarts need.
+_PAUSE_S: Final = 0.01
+# What a node promises: a frozen one loses the head lock, and one with a hung database answers 503, within these times.
+_LOCK_LOST_S: Final = 45
+_REFUSED_S: Final = 20
+# A row's xmax is the transaction that has locked or changed it.
+_LOCK_HOLDER: Final = "SELECT application_name FROM pg_stat_activity WHERE backend_xid = (SELECT xmax FROM head)"
+
+
+class Faults:
+    """Each fault strikes a node that is acknowledging events. A killed node restarts while the next fault goes on."""
+
+    def __init__(self, cluster: Cluster, nodes: list[Server], writers: Writers, seed: int) -> None:
+        self.counts: Final[Counter[str]] = Counter()
+        self.slowest_s: Final[dict[str, float]] = {}
+        self._cluster, self._nodes, self._writers, self._chance = cluster, nodes, writers, random.Random(seed)
+        # A node is busy once it has acknowledged this many in all.
+        self._busy_from = dict.fromkeys(nodes, 1)
+
+    def kill_node(self) -> None:
+        self._restart(self._busy_node())
+        self.counts["node kills (SIGKILL of the server and its worker)"] += 1
+
+    def crash_database(self) -> None:
+        self.await_all_busy()
+        self._cluster.stop()
+        self._cluster.start()
+        self._note_progress()
+        self.counts["database crashes (immediate stop, then recovery)"] += 1
+
+    def freeze_node_briefly(self) -> None:
+        node = self._busy_node()
+        node.freeze()
+        time.sleep(self._chance.uniform(0.1, 1))
+        self._release(node, "nodes frozen for up to 1 s")
+
+    def freeze_node_until_it_loses_the_lock(self) -> None:
+        self.await_all_busy()
+        node, frozen_at = self._freeze_lock_holder()
+        self._await(lambda: self._lock_holder() != _name(node.port), "a frozen node kept the head lock", _LOCK_LOST_S)
+        self._writers.await_more(_NODES * _WRITERS_PER_NODE + 1)  # more than were on their way already
+        self._require_within(_LOCK_LOST_S, frozen_at, "writes after a lock holder froze")
+        self._release(node, "nodes frozen until they lost the head lock")
+
+    def freeze_database_briefly(self) -> None:
+        self.await_all_busy()
+        self._cluster.freeze()
+        time.sleep(self._chance.uniform(0.2, 2))
+        self._cluster.thaw()
+        self._note_progress()
+        self.counts["database freezes of up to 2 s"] += 1
+
+    def freeze_database_until_refused(self) -> None:
+        self.await_all_busy()
+        self._cluster.freeze()
+        frozen_at = time.monotonic()
+        reply = httpx.get(f"{self._chance.choice(self._nodes).url}/readyz", timeout=_REFUSED_S)
+        if reply.status_code != 503:
+            raise AssertionError(f"/readyz answered {reply.status_code} with the database frozen")
+        self._require_within(_REFUSED_S, frozen_at, "503 after the database froze")
+        time.sleep(max(0, frozen_at + _REFUSED_S + 1 - time.monotonic()))  # until the writes in hand are refused too
+        self._cluster.thaw()
+        self._note_progress()
+        self.counts[f"database freezes of over {_REFUSED_S} s"] += 1
+
+    def await_all_busy(self) -> None:
+        """Before a fault of the database, too, since a node that starts without one exits."""
+        self._await(lambda: len(self._busy()) == len(self._nodes), "a node did not come back")
+
+    def _freeze_lock_holder(self) -> tuple[Server, float]:
+        deadline = time.monotonic() + _PATIENCE_S
+        while time.monotonic() < deadline:
+            node = self._chance.choice(self._nodes)
+            node.freeze()
+            frozen_at = time.monotonic()
+            time.sleep(0.2)  # for a COMMIT that was already sent
+            if self._lock_holder() == _name(node.port):
+                return node, frozen_at
+            node.thaw()
+            self._writers.await_more(5)
+        raise TimeoutError("no node was caught holding the head lock")
+
+    def _lock_holder(self) -> str | None:
+        with psycopg.connect(self._cluster.url) as connection:
+            row = connection.execute(_LOCK_HOLDER).fetchone()
+        return row[0] if row else None
+
+    def _release(self, node: Server, fault: str) -> None:
+        """Thaw and kill in turn."""
+        thawed, killed = f"{fault}, then SIGCONT", f"{fault}, then SIGKILL"
+        if self.counts[thawed] <= self.counts[killed]:
+            node.thaw()
+            self._note_progress(node)
+            self.counts[thawed] += 1
+        else:
+            self._restart(node)
+            self.counts[killed] += 1
+
+    def _restart(self, node: Server) -> None:
+        node.kill()
+        self._note_progress(node)
+        node.launch()
+
+    def _note_progress(self, *nodes: Server) -> None:
+        """These nodes, or all, must acknowledge more than was on its way before they count as busy again."""
+        for node in nodes or self._nodes:
+            more = _WRITERS_PER_NODE + self._chance.randrange(1, 10)
+            self._busy_from[node] = self._writers.acknowledged[node.url] + more
+
+    def _busy(self) -> list[Server]:
+        return [node for node in self._nodes if self._writers.acknowledged[node.url] >= self._busy_from[node]]
+
+    def _busy_node(self) -> Server:
+        """One of at least two, so that another node always carries on from where this one stops."""
+        self._await(lambda: len(self._busy()) >= 2, "the writers made no progress")
+        return self._chance.choice(self._busy())
+
+    def _await(self, condition: Callable[[], bool], failure: str, seconds: float = _PATIENCE_S) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition():
+            self._writers.raise_failure()
+            for node in self._nodes:
+                if node.process.poll() is not None:
+                    raise AssertionError(f"a node exited by itself:\n{node.output()[-4000:]}")
+            if time.monotonic() > deadline:
+                raise TimeoutError(failure)
+            time.sleep(0.02)
+
+    def _require_within(self, limit_s: float, since: float, what: str) -> None:
+        took_s = time.monotonic() - since
+        if took_s > limit_s:
+            raise AssertionError(f"{what} took {took_s:.0f} s, and {limit_s} s are allowed")
+        self.slowest_s[what] = max(took_s, self.slowest_s.get(what, 0))
+
+
+def _name(port: int) -> str:
+    """What a node's connections are called in pg_stat_activity."""
+    return f"node-{port}"
+
+
+def _plan(faults: Faults, kills: int, long_freezes: int) -> list[Callable[[], None]]:
+    rare = max(1, kills // 50)
+    return [
+        *[faults.kill_node] * kills,
+        *[faults.freeze_node_briefly] * 2 * rare,
+        *[faults.crash_database, faults.freeze_database_briefly] * rare,
+        *[faults.freeze_node_until_it_loses_the_lock, faults.freeze_database_until_refused] * long_freezes,
+    ]
+
+
+def _start_node(folder: Path, cluster: Cluster, ledger: Workshop) -> Server:
+    port = free_port()
+    data = folder / _name(port)
+    data.mkdir()
+    shutil.copy(ledger.home.log_key_file, data)
+    url = f"{cluster.url}?application_name={_name(port)}"
+    # A killed node cannot remove its temporary files, so they go where the soak will.
+    return ForkedServer(data, url, "--rate-limits", "off", port=port, environment={"TMPDIR": str(folder)})
 
 
 @click.command()
-@click.option("--kills", type=click.IntRange(1, 1000), default=200, show_default=True)
+@click.option("--kills", type=click.IntRange(1, 2000), default=1000, show_default=True)
+@click.option(
+    "--long-freezes",
+    type=click.IntRange(0, 10),
+    default=2,
+    show_default=True,
+    help="How often to freeze a node until it loses the head lock, and the database until nodes answer 503.",
+)
 @click.option("--seed", default=1, show_default=True)
-def soak(kills: int, seed: int) -> None:
-    """Two nodes share one PostgreSQL. Each round SIGKILLs one, and every twentieth also crashes the database."""
-    chance, started = random.Random(seed), time.monotonic()
+def soak(kills: int, long_freezes: int, seed: int) -> None:
+    """Four nodes share one PostgreSQL, and eight verifying clients write to them through faults in a random order."""
+    started = time.monotonic()
     with ExitStack() as stack:
         folder, cluster = Path(stack.enter_context(TemporaryDirectory())), stack.enter_context(Cluster())
-        ledger = Workshop(folder / "a", cluster.url)
+        ledger = Workshop(folder / "first", cluster.url)
         (run,) = ledger.add_runs(1)
-        (folder / "b").mkdir()
-        (folder / "b" / "log.key").write_bytes(ledger.home.log_key_file.read_bytes())
-        nodes = [stack.enter_context(Server(folder / name, cluster.url, "--rate-limits", "off")) for name in "ab"]
-        with Writers([node.url for node in nodes] * 2, ledger.log_key, run) as writers:
-            for number in range(1, kills + 1):
-                writers.await_more(chance.randrange(5, 30))
-                node = chance.choice(nodes)
-                node.kill()
-                if number % 20 == 0:
-                    cluster.stop()
-                    cluster.start()
-                node.start()
+        nodes = [stack.enter_context(_start_node(folder, cluster, ledger)) for _ in range(_NODES)]
+        urls = [node.url for node in nodes] * _WRITERS_PER_NODE
+        with Writers(urls, ledger.log_key, run, patience_s=_PATIENCE_S, pause_s=_PAUSE_S) as writers:
+            faults = Faults(cluster, nodes, writers, seed)
+            plan = _plan(faults, kills, long_freezes)
+            random.Random(seed).shuffle(plan)
+            for number, fault in enumerate(plan, 1):
+                fault()
+                if number % 50 == 0:
+                    click.echo(f"{number:,} of {len(plan):,} faults in {time.monotonic() - started:.0f} s", err=True)
+            faults.await_all_busy()
         size = require_intact(ledger.home, writers.receipts)
-    click.echo(
-        f"{kills} node kills and {kills // 20} database crashes in {time.monotonic() - started:.0f} s: "
-        f"all {len(writers.receipts):,} receipts hold in a log of {size:,} events."
-    )
+    for name, count in sorted(faults.counts.items()):
+        click.echo(f"{count:>6,}  {name}")
+    for name, seconds in faults.slowest_s.items():
+        click.echo(f"Longest wait for {name}: {seconds:.1f} s")
+    took_s = time.monotonic() - started
+    click.echo(f"After {took_s:.0f} s, all {len(writers.receipts):,} receipts hold in a log of {size:,} events.")
 
 
 if __name__ == "__main__":
+    unwind_on_termination()
     soak()

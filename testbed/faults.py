@@ -23,12 +23,17 @@ _MAX_EVENTS: Final = 500_000
 class Writers:
     """One verifying client a URL, each sending one note after another until the block ends."""
 
-    def __init__(self, urls: Sequence[str], log_key: VerifierKey, run: str) -> None:
+    def __init__(
+        self, urls: Sequence[str], log_key: VerifierKey, run: str, *, patience_s: float = 60, pause_s: float = 0
+    ) -> None:
+        # By URL.
+        self.acknowledged: Final = dict.fromkeys(urls, 0)
+        self._patience_s, self._pause_s, self._counting = patience_s, pause_s, threading.Lock()
         self.receipts: Final[list[Receipt]] = []
         self._log_key, self._run = log_key, run
         self._failures: list[Exception] = []
         self._stop, self._connected = threading.Event(), threading.Barrier(len(urls) + 1, timeout=60)
-        self._threads = [threading.Thread(target=self._write, args=(url,)) for url in urls]
+        self._threads = [threading.Thread(target=self._write, args=(url,), daemon=True) for url in urls]
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -36,15 +41,19 @@ class Writers:
         self._connected.wait()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        if failure is None:  # otherwise they may be waiting on something frozen, which is thawed only after this
+            for thread in self._threads:
+                thread.join()
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
         if self._failures:
             raise self._failures[0]
 
     def await_more(self, count: int = 20) -> None:
-        wanted, deadline = len(self.receipts) + count, time.monotonic() + 60
+        wanted, deadline = len(self.receipts) + count, time.monotonic() + self._patience_s
         while len(self.receipts) < wanted:
             if self._failures or time.monotonic() > deadline:
                 raise TimeoutError("the writers made no progress")
@@ -53,12 +62,15 @@ class Writers:
     def _write(self, url: str) -> None:
         key, deadline = PrivateKey.generate(), time.monotonic() + _MAX_SECONDS
         try:
-            with LedgerClient(url, log_key=self._log_key, patience_s=60) as client:
+            with LedgerClient(url, log_key=self._log_key, patience_s=self._patience_s) as client:
                 client.checkpoint()
                 self._connected.wait()
                 while not self._stop.is_set() and time.monotonic() < deadline and len(self.receipts) < _MAX_EVENTS:
                     note = AttestationFiled(kind="reproduced", body="Under load.", nonce=secrets.token_hex(8))
                     self.receipts.append(client.record(note, subject=self._run, key=key).receipt)
+                    with self._counting:
+                        self.acknowledged[url] += 1
+                    self._stop.wait(self._pause_s)
         except Exception as failure:
             self._failures.append(failure)
 

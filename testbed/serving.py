@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import httpx
 
@@ -31,6 +31,15 @@ def clean_environment(**extra: str) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("KILEDGER_")} | extra
 
 
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def terminate(self) -> None: ...
+    def kill(self) -> None: ...
+
+
 class Server:
     def __init__(
         self,
@@ -46,7 +55,7 @@ class Server:
         place = [*(["--data", str(data)] if data else []), *(["--database-url", database_url] if database_url else [])]
         self._command = [*launcher, "serve", "--port", str(self.port), *place, *flags]
         self._environment = clean_environment(**(environment or {}))
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (lives as long as the server)
+        self._output = tempfile.NamedTemporaryFile("a+b")  # noqa: SIM115 (lives as long as the server)
         self._freezer = Freezer()
         try:
             self.start()
@@ -54,8 +63,12 @@ class Server:
             self.__exit__()
             raise
 
-    def start(self) -> None:
-        self.process = subprocess.Popen(
+    def launch(self) -> None:
+        """Start it, without waiting for it to answer."""
+        self.process = self._spawn()
+
+    def _spawn(self) -> Process:
+        return subprocess.Popen(
             self._command,
             env=self._environment,
             stdout=self._output,
@@ -63,6 +76,9 @@ class Server:
             start_new_session=True,
             cwd=tempfile.gettempdir(),
         )
+
+    def start(self) -> None:
+        self.launch()
         deadline = time.monotonic() + 60
         with httpx.Client() as http:
             while self.process.poll() is None and time.monotonic() < deadline:
@@ -85,7 +101,9 @@ class Server:
     def kill(self) -> None:
         """SIGKILL to the server and its workers, which form a process group of their own."""
         if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # a fork may not have made its group yet
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.kill()
             self.process.wait()
         self.thaw()  # a frozen worker whose server died first sees that now, and exits
 

@@ -40,4 +40,13 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
 
 
 def test_a_short_soak(postgres_binaries):
-    assert "receipts hold" in run("benchmarks.soak", "--kills", "2")
+    report = run("benchmarks.soak", "--kills", "2", "--long-freezes", "0")
+    for line in (
+        "2  node kills",
+        "1  database crashes",
+        "1  database freezes",
+        "SIGCONT",
+        "then SIGKILL",
+        "receipts hold",
+    ):
+        assert line in report
