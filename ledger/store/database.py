@@ -12,7 +12,7 @@ from ledger.errors import Tampering, Unavailable
 from ledger.store import postgres, sqlite
 from ledger.store.schema import metadata
 from ledger.store.sql import Session
-from ledger.store.urls import parse_url
+from ledger.store.urls import describe_url, parse_url
 
 LOCK_WAIT_S: Final = 10
 _SCRUB_WAIT_MS: Final = 100
@@ -27,7 +27,7 @@ class Database:
         parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else parse_url(place)
         self.postgres: Final = parsed.get_backend_name() == "postgresql"
         self.file: Final = None if self.postgres else Path(parsed.database or "")
-        self.name: Final = str(self.file or parsed.set(drivername="postgresql", query={}).render_as_string())
+        self.name: Final = str(self.file or describe_url(parsed))
         self._silence_limit_s = silence_limit_s
         # Transactions are begun by hand below, so the driver must begin none.
         self.engine: Final = sa.create_engine(
