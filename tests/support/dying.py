@@ -13,11 +13,19 @@ from ledger.store.sql import Session
 
 _SURVIVED = 77
 _FORKS = get_context("forkserver")
+_PRELOADED = [
+    "pytest",
+    "cli.commands.operating",
+    "cli.commands.serving",
+    "alembic.command",
+    "alembic.config",
+    "psycopg",
+]
 
 
 def dies_at(step, how, *arguments):
     """False if the command has fewer steps. `how` is a signal's name, or "ENOSPC" for a failure."""
-    _FORKS.set_forkserver_preload([__name__, "cli.commands.operating", "cli.commands.serving", "alembic.command"])
+    _FORKS.set_forkserver_preload([__name__, *_PRELOADED])
     process = _FORKS.Process(target=_run, args=(step, how, [str(each) for each in arguments]))
     process.start()
     try:
