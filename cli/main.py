@@ -61,7 +61,7 @@ SECTIONS: Final = {
 }
 _MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
 _SIGPIPE: Final = 13  # `signal` lacks it on Windows
-_UNIX_ONLY_MODULES: Final = ("fcntl", "uvloop")
+_UNIX_ONLY_MODULES: Final = ("fcntl", "resource", "uvloop")
 
 
 class _LazyGroup(click.Group):

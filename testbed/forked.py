@@ -15,15 +15,13 @@ from ledger.processes import exit_with_parent
 from testbed.serving import KILEDGER, Server
 
 _FORKS: Final = multiprocessing.get_context("forkserver")
-# Not api.app: its metrics must be made in the worker that owns them.
 _PRELOADED: Final = [
     __name__,
     "testbed.faults",
     "testbed.ledgers",
     "testbed.postgres",
     "cli.commands.serving",
-    "api.openapi",
-    "jinja2",
+    "api.app",
     "psycopg",
     "uvloop",
     "sqlalchemy.dialects.postgresql.psycopg",

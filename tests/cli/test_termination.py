@@ -55,7 +55,7 @@ def test_no_temporary_file_stays(stalling, tmp_path, command, number):
     )
     try:
         deadline = time.monotonic() + 60
-        while not any(folder.rglob("*.tmp")):
+        while not [*folder.glob("*.tmp"), *folder.glob("*/*")]:
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.02)
         process.send_signal(number)
