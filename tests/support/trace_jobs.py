@@ -6,6 +6,7 @@ Only the standard library is used, so that the checks in tests/upstream/ can run
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ import triton.language as tl
 @triton.jit
 def add(x, y, total):
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
-    tl.store(total + at, tl.load(x + at) + FACTOR * tl.load(y + at))
+    tl.store(total + at, tl.load(x + at) + 2 * tl.load(y + at))
 
 
 def run(x, y):
@@ -48,9 +49,10 @@ def run(x, y):
     return total
 """
 KERNELS = {
-    "right": _TRITON.replace("FACTOR", "2"),
-    "wrong": _TRITON.replace("FACTOR", "3"),
-    "raising": "def run(x, y):\n    return x @ y\n",
+    "right": _TRITON,
+    "wrong": "def run(x, y):\n    return x + 3 * y\n",
+    "plain": DEFINITION["reference"],
+    "raising": "def run(x, y):\n    return x.view(3, 5)\n",
     "lacking_a_module": "def run(x, y):\n    import a_library_that_is_not_installed\n",
     "killed": "import os\n\n\ndef run(x, y):\n    os.kill(os.getpid(), 9)\n",
 }
@@ -169,7 +171,7 @@ def has_gpu(python):
 
 
 def record(name, text):
-    """Keep what a harness wrote, if KILEDGER_TEST_RECORD names a folder for it."""
+    """Keep what a harness wrote, less the folders in its tracebacks, if KILEDGER_TEST_RECORD says where."""
     if folder := os.environ.get("KILEDGER_TEST_RECORD"):
         Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(folder, name).write_text(text)
+        Path(folder, name).write_text(re.sub(r'(?<=File \\")/[^"]*/', "", text))

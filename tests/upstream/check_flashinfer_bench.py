@@ -17,6 +17,8 @@ UPSTREAM = Path(os.environ["KILEDGER_TEST_FLASHINFER_BENCH"]).absolute()
 PYTHON = os.environ["KILEDGER_TEST_FLASHINFER_BENCH_PYTHON"]
 needs_gpu = pytest.mark.skipif(not t.has_gpu(PYTHON), reason="no GPU")
 
+ON_CPU = Path(__file__).with_name("on_cpu.py")
+
 # Each outage's kernel, its environment, and the adapter's reason.
 OUTAGES = {
     "no_compiler": ("right", {"CC": "a-compiler-that-is-not-installed"}, "a-compiler-that-is-not-installed"),
@@ -67,8 +69,25 @@ def test_timing_is_the_harness_own(tmp_path):
 @pytest.mark.parametrize(("kernel", "status"), [("wrong", "INCORRECT_NUMERICAL"), ("raising", "RUNTIME_ERROR")])
 def test_a_kernel_that_fails(tmp_path, kernel, status):
     answer = adapter(tmp_path, kernel)
-    t.record(f"flashinfer_bench/{kernel}.jsonl", answer.result)
     assert answer.statuses == [status]
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "outcome"),
+    [
+        ("wrong", "wrong", "INCORRECT_NUMERICAL"),
+        ("raising", "raising", "RUNTIME_ERROR"),
+        ("no_gpu", "right", "0 active drivers"),
+        ("no_gpu_to_time", "plain", "no evidence against the kernel"),
+        ("no_module", "lacking_a_module", "ModuleNotFoundError"),
+        ("dead_worker", "killed", "Connection error during evaluation"),
+    ],
+)
+def test_the_harness_worker_on_the_cpu(tmp_path, name, kernel, outcome):
+    job = t.flashinfer_job(kernel, t.write_flashinfer_dataset(tmp_path / "flashinfer-trace", kernel))
+    answer = t.run_adapter(ON_CPU, job, tmp_path, "run_flashinfer_bench.py", python=PYTHON, CUDA_VISIBLE_DEVICES="")
+    t.record(f"flashinfer_bench/{name}.jsonl", (tmp_path / "unfiltered.jsonl").read_text())
+    assert outcome in (answer.statuses if name == kernel else answer.reason)
 
 
 def test_a_hidden_gpu(tmp_path):
@@ -87,5 +106,4 @@ def test_a_fault_of_the_machine(tmp_path, outage):
 def test_the_harness_alone_reports_an_outage_as_a_runtime_error(tmp_path, outage):
     kernel, environment, _ = OUTAGES[outage]
     trace = harness_alone(tmp_path, kernel, **environment)
-    t.record(f"flashinfer_bench/{outage}.jsonl", trace)
     assert json.loads(trace)["evaluation"]["status"] == "RUNTIME_ERROR"

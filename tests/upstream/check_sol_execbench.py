@@ -17,6 +17,7 @@ UPSTREAM = Path(os.environ["KILEDGER_TEST_SOL_EXECBENCH"]).absolute()
 PYTHON = os.environ["KILEDGER_TEST_SOL_EXECBENCH_PYTHON"]
 needs_gpu = pytest.mark.skipif(not t.has_gpu(PYTHON), reason="no GPU")
 
+ON_CPU = Path(__file__).with_name("on_cpu.py")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 NO_COMPILER = {"CC": "a-compiler-that-is-not-installed"}
 
@@ -66,6 +67,17 @@ def test_timing_is_the_harness_own(checkout):
 @pytest.mark.parametrize(("kernel", "status"), [("wrong", "INCORRECT_NUMERICAL"), ("raising", "RUNTIME_ERROR")])
 def test_a_kernel_that_fails(checkout, kernel, status):
     answer = adapter(checkout, kernel)
+    assert answer.statuses == [status] * 3
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("wrong", "INCORRECT_NUMERICAL"), ("raising", "RUNTIME_ERROR")])
+def test_a_kernel_that_fails_on_the_cpu(checkout, kernel, status):
+    """The harness falls back to the CPU, so only the adapter's own check for a GPU is left out."""
+    t.write(checkout.parent / "solutions/kernel.json", t.solution(t.SOL, kernel))
+    flags = ["--checkout", checkout, "--unlocked-clocks"]
+    answer = t.run_adapter(
+        ON_CPU, t.sol_job(), checkout.parent, "run_sol_execbench.py", *flags, python=PYTHON, **NO_GPU
+    )
     t.record(f"sol_execbench/{kernel}.jsonl", answer.result)
     assert answer.statuses == [status] * 3
 
@@ -105,14 +117,15 @@ def test_a_fault_of_the_machine(checkout, kernel, environment, reason):
 
 
 @pytest.mark.parametrize(
-    ("outage", "flags", "environment"),
+    ("outage", "kernel", "flags", "environment"),
     [
-        ("no_gpu", [], NO_GPU),
-        ("unlocked_clocks", ["--lock-clocks"], {}),  # the flag asks whether they are locked; it locks nothing
-        pytest.param("no_compiler", [], NO_COMPILER, marks=needs_gpu),
+        ("no_gpu", "right", [], NO_GPU),
+        ("no_module", "lacking_a_module", [], {}),
+        ("unlocked_clocks", "right", ["--lock-clocks"], {}),  # the flag asks whether they are locked; it locks nothing
+        pytest.param("no_compiler", "right", [], NO_COMPILER, marks=needs_gpu),
     ],
 )
-def test_the_harness_alone_reports_an_outage_as_a_runtime_error(checkout, outage, flags, environment):
-    traces = harness_alone(checkout, "right", *flags, **environment)
+def test_the_harness_alone_reports_an_outage_as_a_runtime_error(checkout, outage, kernel, flags, environment):
+    traces = harness_alone(checkout, kernel, *flags, **environment)
     t.record(f"sol_execbench/{outage}.jsonl", traces)
     assert [json.loads(line)["evaluation"]["status"] for line in traces.splitlines()] == ["RUNTIME_ERROR"] * 3
