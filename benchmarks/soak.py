@@ -19,6 +19,7 @@ from testbed.faults import Writers, require_intact
 from testbed.forked import ForkedServer
 from testbed.ledgers import Workshop
 from testbed.postgres import Cluster
+from testbed.processes import local_ports
 from testbed.serving import Server, free_port
 
 _NODES: Final = 4
@@ -30,7 +31,7 @@ _PAUSE_S: Final = 0.01
 _LOCK_LOST_S: Final = 45
 _REFUSED_S: Final = 20
 # A row's xmax is the transaction that has locked or changed it.
-_LOCK_HOLDER: Final = "SELECT application_name FROM pg_stat_activity WHERE backend_xid = (SELECT xmax FROM head)"
+_LOCK_HOLDER: Final = "SELECT client_port FROM pg_stat_activity WHERE backend_xid = (SELECT xmax FROM head)"
 
 
 class Faults:
@@ -63,7 +64,8 @@ class Faults:
     def freeze_node_until_it_loses_the_lock(self) -> None:
         self.await_all_busy()
         node, frozen_at = self._freeze_lock_holder()
-        self._await(lambda: self._lock_holder() != _name(node.port), "a frozen node kept the head lock", _LOCK_LOST_S)
+        while self._holds_lock(node) and time.monotonic() - frozen_at <= _LOCK_LOST_S:
+            time.sleep(0.5)
         self._writers.await_more(_NODES * _WRITERS_PER_NODE + 1)  # more than were on their way already
         self._require_within(_LOCK_LOST_S, frozen_at, "writes after a lock holder froze")
         self._release(node, "nodes frozen until they lost the head lock")
@@ -100,16 +102,16 @@ class Faults:
             node.freeze()
             frozen_at = time.monotonic()
             time.sleep(0.2)  # for a COMMIT that was already sent
-            if self._lock_holder() == _name(node.port):
+            if self._holds_lock(node):
                 return node, frozen_at
             node.thaw()
             self._writers.await_more(5)
         raise TimeoutError("no node was caught holding the head lock")
 
-    def _lock_holder(self) -> str | None:
+    def _holds_lock(self, node: Server) -> bool:
         with psycopg.connect(self._cluster.url) as connection:
             row = connection.execute(_LOCK_HOLDER).fetchone()
-        return row[0] if row else None
+        return row is not None and row[0] in local_ports(node.process.pid)
 
     def _release(self, node: Server, fault: str) -> None:
         """Thaw and kill in turn."""
@@ -141,8 +143,8 @@ class Faults:
         self._await(lambda: len(self._busy()) >= 2, "the writers made no progress")
         return self._chance.choice(self._busy())
 
-    def _await(self, condition: Callable[[], bool], failure: str, seconds: float = _PATIENCE_S) -> None:
-        deadline = time.monotonic() + seconds
+    def _await(self, condition: Callable[[], bool], failure: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
         while not condition():
             self._writers.raise_failure()
             for node in self._nodes:
@@ -159,11 +161,6 @@ class Faults:
         self.slowest_s[what] = max(took_s, self.slowest_s.get(what, 0))
 
 
-def _name(port: int) -> str:
-    """What a node's connections are called in pg_stat_activity."""
-    return f"node-{port}"
-
-
 def _plan(faults: Faults, kills: int, long_freezes: int) -> list[Callable[[], None]]:
     rare = max(1, kills // 50)
     return [
@@ -176,12 +173,11 @@ def _plan(faults: Faults, kills: int, long_freezes: int) -> list[Callable[[], No
 
 def _start_node(folder: Path, cluster: Cluster, ledger: Workshop) -> Server:
     port = free_port()
-    data = folder / _name(port)
+    data = folder / f"node-{port}"
     data.mkdir()
     shutil.copy(ledger.home.log_key_file, data)
-    url = f"{cluster.url}?application_name={_name(port)}"
     # A killed node cannot remove its temporary files, so they go where the soak will.
-    return ForkedServer(data, url, "--rate-limits", "off", port=port, environment={"TMPDIR": str(folder)})
+    return ForkedServer(data, cluster.url, "--rate-limits", "off", port=port, environment={"TMPDIR": str(folder)})
 
 
 @click.command()

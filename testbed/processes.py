@@ -1,4 +1,4 @@
-"""Finding a process's descendants, and hanging them all with SIGSTOP. Linux only."""
+"""Finding a process's descendants and sockets, and hanging them all with SIGSTOP. Linux only."""
 
 import os
 import signal
@@ -40,6 +40,17 @@ def process_tree(pid: int) -> list[int]:
     for member in tree:
         tree += [child for child, parent in parents.items() if parent == member]
     return tree
+
+
+def local_ports(root: int) -> set[int]:
+    """The near ends of the IPv4 TCP sockets that a process and its descendants hold."""
+    held = set()
+    for pid in process_tree(root):
+        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(OSError):
+                held.add(str(descriptor.readlink()))
+    sockets = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    return {int(fields[1].partition(":")[2], 16) for fields in sockets if f"socket:[{fields[9]}]" in held}
 
 
 def _is_running(pid: int) -> bool:
