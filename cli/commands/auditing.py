@@ -13,8 +13,10 @@ from cli.options import log_key_option, required_log_key, url_option
 from cli.output import counted
 from keys.note import VerifierKey
 from kiledger.auditing import earlier_proof, replay_export
+from ledger.clocks import describe_lead
 from ledger.errors import errors_within
 from ledger.files.source import InputFile
+from ledger.times import now
 from projections.verify.audit import AuditSummary, summarise
 from projections.verify.earlier import EarlierProof
 
@@ -28,21 +30,24 @@ _LISTED = 50
 @click.option(
     "--against", multiple=True, metavar="FILE", help="A checkpoint, receipt, dossier or export that you kept earlier."
 )
+@click.option("--exhaustive", is_flag=True, help="With --url, ask every question that is otherwise sampled.")
 @output.json_option
-def audit(file: str | None, url: str | None, log_key: str | None, against: tuple[str, ...]) -> None:
+def audit(file: str | None, url: str | None, log_key: str | None, against: tuple[str, ...], exhaustive: bool) -> None:
     """Replay a whole log: every signature, the tree and every rule. Names the first event at fault.
 
-    With FILE, an export is checked offline. With --url, the server's export is checked, and then the levels,
-    ranks, replication histories and tree hashes that it serves are compared with the replay.
+    With FILE, an export is checked offline. With --url, the server's export is checked, and then its answers on
+    every read route are compared with those that the replay gives. Questions too many to ask are sampled at random.
     """
     if file is None and url is None:
         raise click.UsageError("Give an export FILE, or a server as --url URL.")
     if file and click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give FILE or --url, not both. To hold a server to an export, use --against FILE.")
+    if file and exhaustive:
+        raise click.UsageError("--exhaustive is for --url. The audit of a FILE samples nothing.")
     key = required_log_key(log_key)
     earlier = [earlier_proof(name, key) for name in against]
     if file is None:
-        _audit_server(url or "", key, earlier)
+        _audit_server(url or "", key, earlier, exhaustive=exhaustive)
         return
     source = InputFile(file)
     with errors_within(source.name), output.progress("Auditing") as advance:
@@ -50,17 +55,18 @@ def audit(file: str | None, url: str | None, log_key: str | None, against: tuple
     _show_audit(summarise(replay, key), earlier)
 
 
-def _audit_server(url: str, key: VerifierKey, earlier: list[EarlierProof]) -> None:
+def _audit_server(url: str, key: VerifierKey, earlier: list[EarlierProof], *, exhaustive: bool) -> None:
     from kiledger.client.client import LedgerClient
     from kiledger.client.trust import state_folder
     from kiledger.watch.live_audit import audit_server
 
     with LedgerClient(url, log_key=key, state=state_folder()) as client:
-        summary, mismatches = audit_server(client, earlier, output.progress)
+        summary, mismatches = audit_server(client, earlier, output.progress, exhaustive=exhaustive)
     if not mismatches:
         _show_audit(summary, earlier, server=url)
         return
-    output.result({"ok": False, **msgspec.to_builtins(summary), "mismatches": mismatches}, lambda: None)
+    warnings = _warn_of_lead(summary)
+    output.result({"ok": False, **msgspec.to_builtins(summary), "mismatches": mismatches, **warnings}, lambda: None)
     for each in mismatches[:_LISTED]:
         output.note(f"error: {each.where}: {each.why} [{each.code}]")
     output.note(f"The log is sound, but {url} contradicts it in {counted(len(mismatches), 'place')}.")
@@ -86,11 +92,20 @@ def _show_audit(summary: AuditSummary, earlier: Sequence[EarlierProof], server: 
                     f"{summary.unanswered_requests:,} ({summary.expired_requests:,} expired)",
                 ),
                 ("consistent with", ", ".join(each.name for each in earlier) or None),
-                ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
+                ("server", server and f"{server} gave the answers that the log does"),
             ]
         )
         output.say()
         output.table([">Events", "Type"], [(f"{count:,}", name) for name, count in summary.events.items()])
 
     extra: dict[str, Any] = {"mismatches": []} if server else {}
-    output.result({"ok": True, **msgspec.to_builtins(summary), **extra}, for_people)
+    output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn_of_lead(summary)}, for_people)
+
+
+def _warn_of_lead(summary: AuditSummary) -> dict[str, list[str]]:
+    """Say so if the ledger's time is ahead of this machine's. Gives the members that this adds to the JSON."""
+    lead = describe_lead(summary.recorded_at, now())
+    if lead is None:
+        return {}
+    output.note(f"warning: {lead}")
+    return {"warnings": [lead]}

@@ -12,8 +12,10 @@ from cli.options import Target, ledger_options
 from cli.values import SECONDS
 from kiledger.client.trust import file_name, state_folder
 from kiledger.watch.monitor import Monitor, Notice
+from ledger.clocks import describe_lead
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
+from ledger.times import now
 from ledger.tlog.checkpoint import open_checkpoint
 
 
@@ -70,6 +72,7 @@ def monitor(
         else None
     )
     follower = Monitor(client, seen=None if from_start else seen, runs=watched_runs, keys=watched_keys)
+    warned_of_lead = False
     while True:
         try:
             for notice in follower.poll():
@@ -85,6 +88,10 @@ def monitor(
             seen = follower.seen
             write_atomically(bookmark, seen.text.encode())
             output.note(f"{client.log_key.name} is sound at size {seen.size:,}.")
+        lead = describe_lead(follower.recorded_at, now()) if follower.recorded_at else None
+        if lead and not warned_of_lead:
+            output.note(f"warning: {lead}")
+        warned_of_lead = lead is not None
         if once:
             return
         time.sleep(interval)

@@ -1,15 +1,13 @@
 """Auditing a live server: its export first, and then its answers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import AbstractContextManager, ExitStack
 
-from kiledger.auditing import replay_export
 from kiledger.client.client import LedgerClient
-from kiledger.watch.server_audit import Mismatch, ServerAudit
-from ledger.files.source import InputFile
-from projections.verify.audit import AuditSummary, summarise
+from kiledger.watch.comparison import Comparison
+from kiledger.watch.mismatches import Mismatch
+from kiledger.watch.reference import reference_copy
+from projections.verify.audit import AuditSummary
 from projections.verify.earlier import EarlierProof
 
 # Opens a labelled stage of the work, and gives a function of (done, total).
@@ -17,20 +15,15 @@ Stages = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 
 def audit_server(
-    client: LedgerClient, against: Sequence[EarlierProof], stage: Stages
+    client: LedgerClient, against: Sequence[EarlierProof], stage: Stages, *, exhaustive: bool = False
 ) -> tuple[AuditSummary, list[Mismatch]]:
     """Raises `Tampering` if the log is at fault. Where only the server's answers are, it gives each mismatch."""
     seen = {"the checkpoint last seen at this address": client.newest, "/checkpoint": client.unproved_checkpoint()}
     earlier = [*against, *(EarlierProof(name, checkpoint) for name, checkpoint in seen.items() if checkpoint)]
-    server = ServerAudit(client)
-    with TemporaryDirectory() as folder:
-        copy = Path(folder) / "export"
-        with copy.open("wb") as file:
-            file.writelines(client.http.download("/v1/export"))
+    with ExitStack() as stack:
         with stage("Auditing") as advance:
-            replay, checkpoint = replay_export(
-                InputFile(copy), client.log_key, earlier, observe=server.observe, progress=advance
-            )
-    client.remember(checkpoint)
-    with stage("Comparing with the server") as advance:
-        return summarise(replay, client.log_key), server.compare(replay, advance)
+            copy = stack.enter_context(reference_copy(client, earlier, advance))
+        with copy.reading() as reader:
+            client.remember(copy.checkpoint, reader.log.nodes)
+        with stage("Comparing with the server") as advance:
+            return copy.summary, list(Comparison(client, copy, exhaustive=exhaustive).mismatches(advance))

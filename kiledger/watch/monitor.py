@@ -6,10 +6,9 @@ from typing import Final
 import msgspec
 
 from kiledger.client.client import LedgerClient
+from kiledger.watch.entries import served_entries
 from ledger.events import predicates as p
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
-from ledger.tlog.export import Entry
-from projections import views
 from projections.changes import LevelFollower
 from projections.rows import Row
 from projections.verify.checking import check_entries, workers_for
@@ -48,6 +47,11 @@ class Monitor:
         self._unproved: list[Notice] = []
         self._root_at_seen: bytes | None = None
 
+    @property
+    def recorded_at(self) -> str:
+        """The ledger's time at the last event replayed."""
+        return self._replay.recorded_at
+
     def poll(self) -> list[Notice]:
         """Catch up. Raises `Tampering`; for a fork or a rollback its `evidence` holds both signed checkpoints."""
         checkpoint = self._catch_up()
@@ -66,7 +70,7 @@ class Monitor:
         if seen and checkpoint.size < seen.size:
             raise rollback(seen, checkpoint)
         start, origin = replay.frontier.size, self._client.log_key.name
-        entries = self._entries(start, checkpoint.size)
+        entries = served_entries(self._client, start, checkpoint.size)
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
             notices = list(self._notices(checked, replay.advance(checked).rows))
             if seen is None or checked.index >= seen.size:
@@ -77,11 +81,6 @@ class Monitor:
         if seen and self._root_at_seen != seen.root:
             raise fork(seen, checkpoint)
         return checkpoint
-
-    def _entries(self, start: int, size: int) -> Iterator[Entry]:
-        if start < size:
-            for event in self._client.http.items("/v1/events", views.EventView, cursor=str(start), at=size):
-                yield Entry(event.leaf, event.payload)
 
     def _notices(self, checked: Checked, rows: Collection[Row]) -> Iterator[Notice]:
         event, everything = checked.event, not self._runs and not self._keys

@@ -1,6 +1,7 @@
-"""Filling an empty database from a log: a new ledger's single event, or a whole export."""
+"""Filling a database from a log: a new ledger's single event, a whole export, or the events since one."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import tee
 from typing import Final
@@ -16,11 +17,11 @@ from ledger.store import schema
 from ledger.store.database import Database
 from ledger.store.log import Log
 from ledger.store.sequencer import PendingEvents, move_head
+from ledger.store.sql import Session
 from ledger.times import format_time
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, sign_checkpoint
 from ledger.tlog.export import Entry, decode_entry
-from projections.node.rebuild import Progress
 from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import erased_by
@@ -28,7 +29,7 @@ from projections.store.projector import insert_rows
 from projections.verify.audit import audited
 from projections.verify.checking import Unchecked, check_entries, workers_for
 from projections.verify.earlier import EarlierProof
-from projections.verify.replay import LogReplay
+from projections.verify.replay import Applied, Checked, LogReplay
 
 _FLUSH_BYTES: Final = 2 * MIB
 
@@ -48,29 +49,59 @@ def load(
     log_key: VerifierKey,
     *,
     against: Sequence[EarlierProof] = (),
-    progress: Progress = lambda done, total: None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
     replay = LogReplay(log_key)
-    pairs, twins = tee(check_entries(entries, log_key.name, workers=workers_for(checkpoint.size)))
     with database.write(long=True) as session:
         if Log(session).exists():
             raise Conflict("ALREADY_INITIALISED", f"database {database.name}", "already holds a ledger")
         # The head goes in first, so that a second loader waits for it and then fails.
         session.insert(schema.head, [(1, 0, "", "", b"", 0)])
-        tree, weight = PendingEvents(merkle.Frontier()), 0
-        rows: list[Row] = []
-        for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
-            raw, event = next(twins)[0], applied.checked.event
-            entry = decode_entry(raw, tree.size) if isinstance(raw, bytes) else raw
-            tree.add(event.id, entry.leaf, entry.payload, erases=erased_by(event, applied.rows))
-            rows += applied.rows + index_event(replay.state, event, applied.checked.index)
-            weight += len(entry.leaf) + len(entry.payload or b"")
-            if weight >= _FLUSH_BYTES or tree.size == checkpoint.size:
-                tree.store(session)
-                insert_rows(session, rows)
-                tree, rows, weight = PendingEvents(tree.frontier), [], 0
-            progress(tree.size, checkpoint.size)
-        move_head(session, tree.frontier, checkpoint, replay.recorded_at)
+        pairs = check_entries(entries, log_key.name, workers=workers_for(checkpoint.size))
+        for size in _store(session, replay, pairs, lambda checked: audited(replay, checked, checkpoint, against)):
+            progress(size, checkpoint.size)
+        move_head(session, replay.frontier, checkpoint, replay.recorded_at)
     database.scrub()
     return replay
+
+
+def extend(
+    database: Database, replay: LogReplay, entries: Iterable[Unchecked], checkpoint: Checkpoint, log_key: VerifierKey
+) -> None:
+    """Go on from where `replay` loaded the database to, up to a later checkpoint. After a fault `replay` is spent.
+
+    An entry may have been erased by a redaction beyond the checkpoint. It stays in `replay.unexplained` until then.
+    """
+    start = replay.frontier.size
+    pairs = check_entries(entries, log_key.name, start=start, workers=workers_for(checkpoint.size - start))
+    with database.write(long=True) as session:
+        for _ in _store(session, replay, pairs, lambda checked: map(replay.advance, checked)):
+            pass
+        replay.require_root(checkpoint)
+        move_head(session, replay.frontier, checkpoint, replay.recorded_at)
+
+
+def _store(
+    session: Session,
+    replay: LogReplay,
+    pairs: Iterable[tuple[Unchecked, Checked]],
+    apply: Callable[[Iterator[Checked]], Iterator[Applied]],
+) -> Iterator[int]:
+    """Store each event as `apply` advances the replay over it, and yield the size reached."""
+    ahead, behind = tee(pairs)
+    tree, weight = PendingEvents(copy.deepcopy(replay.frontier)), 0
+    rows: list[Row] = []
+    for applied in apply(checked for _, checked in ahead):
+        raw, event = next(behind)[0], applied.checked.event
+        entry = decode_entry(raw, tree.size) if isinstance(raw, bytes) else raw
+        tree.add(event.id, entry.leaf, entry.payload, erases=erased_by(event, applied.rows))
+        rows += applied.rows + index_event(replay.state, event, applied.checked.index)
+        weight += len(entry.leaf) + len(entry.payload or b"")
+        if weight >= _FLUSH_BYTES:
+            tree.store(session)
+            insert_rows(session, rows)
+            tree, rows, weight = PendingEvents(tree.frontier), [], 0
+        yield tree.size
+    tree.store(session)
+    insert_rows(session, rows)

@@ -1,0 +1,95 @@
+"""The reference copy: a server's log, audited and stored as an honest server would store it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final
+
+import sqlalchemy as sa
+
+from kiledger.client.client import LedgerClient
+from kiledger.watch.entries import served_entries
+from ledger.files.source import InputFile, export_lines
+from ledger.store import schema
+from ledger.store.database import Database
+from ledger.tlog import merkle
+from ledger.tlog.checkpoint import Checkpoint, fork
+from ledger.tlog.export import read_header
+from projections.node import loading
+from projections.queries.rank_cache import RankCache
+from projections.queries.reader import LedgerReader
+from projections.verify.audit import summarise
+from projections.verify.earlier import EarlierProof
+from projections.verify.replay import LogReplay
+
+
+class ReferenceCopy:
+    """For one thread. `checkpoint`, `size` and `summary` stay those of the export, however far the copy catches up."""
+
+    def __init__(self, client: LedgerClient, database: Database, replay: LogReplay, checkpoint: Checkpoint) -> None:
+        self.log_key: Final = client.log_key
+        self.checkpoint: Final = checkpoint
+        self.size: Final = checkpoint.size
+        self.summary: Final = summarise(replay, self.log_key)
+        self.newest = checkpoint
+        # How many of the export's events were erased by redactions that came after it.
+        self.late_erasures = 0
+        self._client, self._database, self._replay = client, database, replay
+        self._log_key_text, self._rank_cache = str(self.log_key), RankCache()
+
+    @property
+    def has_grown(self) -> bool:
+        return self.newest.size > self.size
+
+    @contextmanager
+    def reading(self, at: int | None = None) -> Iterator[LedgerReader]:
+        """By default at the export's size."""
+        with self._database.read() as session:
+            yield LedgerReader(session, self._log_key_text, self._rank_cache, at or self.size)
+
+    def last_event_of(self, run: str) -> int | None:
+        """None if the log holds no such run."""
+        latest = self._replay.state.latest[run]
+        return latest.log_index if latest else None
+
+    def root_at(self, size: int) -> bytes:
+        with self.reading() as reader:
+            return merkle.hash_spans([(0, size)], reader.log.nodes)[0]
+
+    def catch_up(self) -> None:
+        self.follow(self._client.unproved_checkpoint())
+
+    def follow(self, checkpoint: Checkpoint) -> None:
+        """Audit and store the events up to a signed checkpoint. Raises `Tampering` if it is of another history."""
+        held = self.newest
+        if checkpoint.size <= held.size:
+            if checkpoint != held and checkpoint.size and checkpoint.root != self.root_at(checkpoint.size):
+                raise fork(checkpoint, held)
+            return
+        entries = served_entries(self._client, held.size, checkpoint.size)
+        loading.extend(self._database, self._replay, entries, checkpoint, self.log_key)
+        self.newest, events = checkpoint, schema.events.c
+        with self.reading() as reader:
+            erased = reader.select(sa.select(events.log_index).where(events.erased_by >= held.size))
+        self.late_erasures += sum(index < self.size for (index,) in erased)
+
+
+@contextmanager
+def reference_copy(
+    client: LedgerClient,
+    against: Sequence[EarlierProof] = (),
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Iterator[ReferenceCopy]:
+    """Audit the server's export into a temporary database. Raises `Tampering` if the log is at fault."""
+    with TemporaryDirectory(prefix="kiledger-audit-") as folder, Database(Path(folder) / "reference.db") as database:
+        export = Path(folder) / "export"
+        with export.open("wb") as file:
+            file.writelines(client.http.download("/v1/export"))
+        with database.change_schema() as connection:
+            schema.metadata.create_all(connection)
+        lines = export_lines(InputFile(export))
+        checkpoint = read_header(lines, client.log_key)
+        replay = loading.load(database, lines, checkpoint, client.log_key, against=against, progress=progress)
+        export.unlink()
+        yield ReferenceCopy(client, database, replay, checkpoint)
