@@ -52,7 +52,7 @@ def percent(fraction: float) -> str:
 
 
 def describe_deviation(deviation: float | None) -> str | None:
-    return None if deviation is None else f"{deviation:+.2%}"
+    return None if deviation is None else f"{deviation:+z.2%}"
 
 
 def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> None:
@@ -79,7 +79,7 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
         if unit and each.environment:
             output.say(f"{request} ran on {describe_environment(each.environment)}")
         if each.software_differences:
-            output.say(f"{request} used other software: {describe_differences(each.software_differences)}")
+            output.say(f"{request} differs in software: {describe_differences(each.software_differences)}")
 
 
 def _outcome(rerun: views.RerunView) -> str:

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -65,6 +66,18 @@ def postgres_url():
             yield cluster.url
     else:
         pytest.skip("no PostgreSQL: install its server, or set KILEDGER_TEST_DATABASE_URL")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as made:
+        yield made
+
+
+@pytest.fixture
+def cluster(postgres_binaries, stack):
+    """A PostgreSQL of this test's own, to break."""
+    return stack.enter_context(postgres.Cluster())
 
 
 @pytest.fixture(params=DATABASES)

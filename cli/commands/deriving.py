@@ -11,7 +11,7 @@ from cli.measuring import choice_options, environment_in, names_file, original_o
 from cli.options import LEDGER_PARAMETERS, Target, ledger_options, one_from_stdin, typed_among
 from kiledger.arguments import is_file
 from kiledger.client.copies import saving
-from kiledger.harness.derived import derived_run
+from kiledger.harness.derived import derived_run, under_protocol
 from kiledger.harness.reading import Choice
 from kiledger.harness.results import require_same_hardware
 from ledger.durations import format_quantity
@@ -55,7 +55,7 @@ def derive(
     rules, place = only_manifest(manifests_in([protocol]), "BenchmarkProtocol", protocol), environment_in(environment)
     client = target.connect() if not names_file(run) or typed_among(*LEDGER_PARAMETERS) else None
     original, file = original_of(run, client), InputFile(harness_file)
-    reading = reading_of(file, original, choice)
+    reading = reading_of(file, under_protocol(original, rules), choice)
     require_same_hardware(reading, place, file.name)
     with errors_within(file.name):
         derived = derived_run(

@@ -150,7 +150,7 @@ def _announced(worker: Worker) -> Iterator[Delivery]:
             reasons = filter(None, (CAUSES.get(rerun.cause or ""), describe_deviation(rerun.deviation)))
             output.say(f"Request {request}, run {output.short(rerun.run)}: {rerun.verdict} ({', '.join(reasons)})")
             if rerun.software_differences:
-                output.note(f"warning: it used other software: {describe_differences(rerun.software_differences)}")
+                output.note(f"warning: its software differs: {describe_differences(rerun.software_differences)}")
         yield delivery
 
 

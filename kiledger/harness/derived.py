@@ -3,15 +3,26 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from kiledger.harness.arithmetic import whole_ns
+from kiledger.harness.hardware import policy_breaches
 from kiledger.harness.reading import INCOMPLETE, Original, Reading, listed, problem_as_labels
 from kiledger.harness.results import statistic_named, timing_of
-from kiledger.harness.samples import with_statistic
+from kiledger.harness.samples import statistic_of, with_statistic
 from ledger.errors import Invalid
 from ledger.manifests.benchmarks import BenchmarkProtocol, ExecutionEnvironment
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
 from ledger.manifests.versions import software_labels
 from ledger.times import format_time
+
+
+def under_protocol(original: Original, protocol: Manifest) -> Original:
+    """The run as readers should see it. Which cases make a suite's score depends on the statistic."""
+    name = protocol.spec_as(BenchmarkProtocol).measurement.primary_statistic
+    scores = [replace(each, statistic=name) for each in original.spec.measurements or ()]
+    spec = replace(original.spec, measurements=scores or None)
+    return replace(original, run=replace(original.run, spec=spec), protocol=protocol)
 
 
 def derived_run(
@@ -28,7 +39,8 @@ def derived_run(
     if reading.status == INCOMPLETE:
         raise Invalid("NOT_MEASURED", "", f"holds no measurement to make a run of: {reading.cause}")
     spec, named, rules = original.spec, original.run.metadata, protocol.spec_as(BenchmarkProtocol)
-    _require_device_policy(rules, environment.spec_as(ExecutionEnvironment))
+    if breaches := policy_breaches(rules, environment.spec_as(ExecutionEnvironment)):
+        raise Invalid("PROTOCOL_NOT_FOLLOWED", "", breaches[0])
     labels = {"derived_from": original.run.digest, "result_digest": file_digest}
     # The readers know a FlashInfer run by the start of its title and the end of its name.
     metadata = {
@@ -57,6 +69,9 @@ def _figures(reading: Reading, protocol: BenchmarkProtocol) -> dict[str, Any]:
     if statistic not in reading.statistics:
         why = f"gives no {name}, which the protocol reports, only {listed(reading.statistics)}"
         raise Invalid("PROTOCOL_NOT_FOLLOWED", "", f"{why}; have the harness write its samples")
+    if reading.samples_ns and name != "unspecified" and statistic_of(reading.samples_ns, statistic) is None:
+        why = f"cannot give `{name}`, which the protocol reports: it names no formula that kiledger knows"
+        raise Invalid("PROTOCOL_NOT_FOLLOWED", "", why)
     if method.samples and reading.count and reading.count != method.samples:
         why = f"has {reading.count:,} samples, but the protocol takes {method.samples:,}"
         raise Invalid("PROTOCOL_NOT_FOLLOWED", "", why)
@@ -64,13 +79,3 @@ def _figures(reading: Reading, protocol: BenchmarkProtocol) -> dict[str, Any]:
         return {"timing": timing_of(reading, name)}
     value = whole_ns(reading.statistics[statistic])
     return {"measurements": [{"metric": "latency", "statistic": name, "unit": "ns", "value": value}]}
-
-
-def _require_device_policy(protocol: BenchmarkProtocol, environment: ExecutionEnvironment) -> None:
-    """What only one of them states is no contradiction."""
-    wanted, found = protocol.device_policy, environment.settings
-    for member in wanted.__struct_fields__ if wanted and found else ():
-        pair = getattr(wanted, member), getattr(found, member)
-        if None not in pair and pair[0] != pair[1]:
-            why = f"was measured with {member.replace('_', ' ')} {pair[1]}, but the protocol asks for {pair[0]}"
-            raise Invalid("PROTOCOL_NOT_FOLLOWED", "", why.lower())

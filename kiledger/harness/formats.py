@@ -11,6 +11,7 @@ from kiledger.harness.reading import Choice, Original, Reading, listed
 from kiledger.harness.results import reported_figure
 from kiledger.readers.json_values import is_one_value, json_values
 from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.manifests.benchmarks import BenchmarkProtocol
 
 _EXPECTED = (
     "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
@@ -31,6 +32,9 @@ def read_result(text: str, name: str, original: Original, choice: Choice) -> Rea
     # Plain samples are the user's own figures, and the GPU Mode reader has said so already.
     if not reading.hardware and reading.format not in (samples.SAMPLES, gpumode.EVAL_OUTPUT):
         caveats.append("the file names no hardware, so that was not checked")
+    wanted = original.protocol.spec_as(BenchmarkProtocol).measurement.samples if original.protocol else None
+    if wanted and reading.count and reading.count != wanted:
+        caveats.append(f"the file has {reading.count:,} samples, but the run's protocol takes {wanted:,}")
     reading, reported = replace(reading, caveats=[*reading.caveats, *caveats]), reported_figure(original.spec)
     return samples.with_statistic(reading, reported[0]) if reported else reading
 

@@ -71,9 +71,8 @@ def read_eval_output(text: str, original: Original, choice: Choice) -> Reading:
     """A file may hold several invocations, as KernelBot runs the tests before the benchmarks."""
     invocations = _invocations(text)
     timed = [each for each in invocations if any(key.startswith("benchmark") for key in each)]
-    failed_tests = [each for each in invocations if each not in timed and each.get("check") == "fail"]
-    if failed_tests and timed and choice.repeat is None:
-        why = "holds a failed test run beside a benchmark run; keep one harness run's lines"
+    if timed and any(each not in timed and each.get("check") != "pass" for each in invocations):
+        why = "holds a test run that did not pass beside a benchmark run; keep one harness run's lines"
         raise Unreadable("AMBIGUOUS_ENTRY", "", why)
     chosen = one_of(timed or invocations, choice.repeat, "measurements")
     unchecked = "eval.py names no problem, solution or hardware, so these were not checked"
@@ -87,7 +86,7 @@ def read_keys(keys: Mapping[str, str], original: Original, blank: Reading) -> Re
         raise no_entry(f"is from GPU Mode, but the run is of {native.benchmark} from {native.source}")
     failed = [case for case in cases if case.members.get("status") == "fail"]
     if failed and keys.get("check") == "fail":
-        return _failure(failed, expected, blank)
+        return _failure(failed, cases, expected, blank)
     timed = [case for case in cases if case.name.startswith("benchmark") and "mean" in case.members]
     if gap := _gap(keys, len(timed), len(failed)):
         return replace(blank, cause=machine_fault(" ".join(keys.values())) or gap)
@@ -141,16 +140,27 @@ def _gap(keys: Mapping[str, str], timed: int, failed: int) -> str | None:
         return "a case failed, but `check` passed"
     if not timed:
         return "the harness timed no case"
+    passed_tests = sum(key.startswith("test.") and key.endswith(".status") for key in keys)
+    if keys.get("test-count", str(passed_tests)) != str(passed_tests):
+        return "the harness stopped in the middle of its tests"
     if count != str(timed):
         return f"the file times {timed} cases, but its `benchmark-count` is {count[:20] or 'missing'}"
     return None
 
 
-def _failure(failed: Sequence[_Case], expected: Sequence[Axes], blank: Reading) -> Reading:
+def _failure(failed: Sequence[_Case], cases: Sequence[_Case], expected: Sequence[Axes], blank: Reading) -> Reading:
     first = next((case for case in failed if not machine_fault(case.members.get("error", ""))), failed[0])
     # Tests use other sizes than benchmarks do, but the same names.
     if expected and first.axes and dict(first.axes).keys() not in [dict(axes).keys() for axes in expected]:
         raise _other_cases([first], expected[0])
+    # The same names with none of the run's sizes may be another problem's benchmarks.
+    if (
+        expected
+        and first.axes
+        and first.name.startswith("benchmark")
+        and all(each.axes not in expected for each in cases)
+    ):
+        raise _other_cases(cases, expected[0])
     error = first.members.get("error", "")
     if excuse := machine_fault(error):
         return replace(blank, entry=str(first), cause=excuse)

@@ -1,4 +1,4 @@
-"""Whether a harness's name for a device is the hardware that a manifest states."""
+"""Whether a device, as a harness names it or an operator sets it, is what a manifest states."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Final
 
 import msgspec
 
-from ledger.manifests.benchmarks import Hardware
+from ledger.manifests.benchmarks import BenchmarkProtocol, ExecutionEnvironment, Hardware
 
 _BRANDS: Final = frozenset({"NVIDIA", "TESLA", "GEFORCE", "AMD", "INSTINCT"})
 _VIRTUAL_FUNCTION: Final = "VF"  # the same device, as a virtual machine sees it
@@ -35,6 +35,18 @@ def other_hardware(names: Iterable[str], stated: Hardware) -> list[str]:
 def describe_hardware(stated: Hardware) -> str:
     form = stated.form_factor or ""
     return f"{stated.product} {form}" if _FORM.match(form.upper()) else stated.product
+
+
+def policy_breaches(protocol: BenchmarkProtocol, environment: ExecutionEnvironment) -> list[str]:
+    """The device's settings that the protocol rules out. What only one of them states is no contradiction."""
+    wanted, found = protocol.device_policy, environment.settings
+    members = wanted.__struct_fields__ if wanted and found else ()
+    pairs = ((member.replace("_", " "), getattr(wanted, member), getattr(found, member)) for member in members)
+    return [
+        f"the environment states {name} {stated}, but the protocol asks for {asked}".lower()
+        for name, asked, stated in pairs
+        if None not in (asked, stated) and asked != stated
+    ]
 
 
 def _parse(name: str) -> _Device:

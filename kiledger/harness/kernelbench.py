@@ -81,13 +81,13 @@ def read_evaluation(document: dict[str, Any], original: Original, choice: Choice
     entry = f"problem {number}, sample {sample.sample_id}"
     details, stats = sample.metadata or {}, sample.runtime_stats or {}
     hardware = distinct(each["hardware"] for each in (stats, details) if isinstance(each.get("hardware"), str))
+    caveat = f"eval results name neither the level nor the kernel, so problem {number} is taken to be {name}"
     if not (sample.compiled and sample.correctness) or sample.runtime in (None, _NOT_TIMED):
-        return failure(Reading(EVALUATION, entry, INCOMPLETE, hardware=hardware), *_failure(sample))
+        return failure(Reading(EVALUATION, entry, INCOMPLETE, hardware=hardware, caveats=[caveat]), *_failure(sample))
     timings = convert(stats | {"mean": stats.get("mean", sample.runtime)}, Timings, f"{entry}: runtime_stats")
     if timings.mean != sample.runtime:
         why = f"has the runtime {sample.runtime}, but runtime_stats.mean is {timings.mean}; both are in milliseconds"
         raise Unreadable("BAD_TIMING", entry, why)
-    caveat = f"eval results name neither the level nor the kernel, so problem {number} is taken to be {name}"
     return replace(timed(EVALUATION, entry, timings), hardware=hardware, caveats=[caveat])
 
 

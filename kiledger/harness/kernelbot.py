@@ -69,6 +69,11 @@ def choose_row(rows: Sequence[Row], original: Original, choice: Choice) -> Row:
     rows = [row for row in rows if wanted in (None, str(row.submission_id))]
     if stated := original.platform:
         rows = [row for row in rows if not other_hardware(row.hardware, stated.hardware)] or rows
+    # A kernel that fails its tests has no valid timing.
+    if choice.repeat is None and (
+        failed := [row for row in rows if row.run_mode == "test" and row.run_passed is False]
+    ):
+        return failed[0]
     for mode in ("leaderboard", "benchmark"):
         if timed := [row for row in rows if row.run_mode == mode]:
             return one_of(timed, choice.repeat, f"{mode} runs of the submission")
@@ -78,7 +83,7 @@ def choose_row(rows: Sequence[Row], original: Original, choice: Choice) -> Row:
 def read_row(row: Row, original: Original) -> Reading:
     keys = {key: str(value).strip() for key, value in (row.run_result or {}).items() if value is not None}
     if row.run_passed is not None:  # the dataset keeps `check` in a column of its own
-        keys.setdefault("check", "pass" if row.run_passed else "fail")
+        keys["check"] = keys.get("check", "pass") if row.run_passed else "fail"
     submission = None if row.submission_id is None else f"submission {row.submission_id}"[:200]
     torch = row.run_system_info.torch if row.run_system_info else None
     blank = Reading(

@@ -1,9 +1,9 @@
 """Plain samples: what any harness can write. Each is one timing of the run's whole workload."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
-from statistics import median, stdev
+from statistics import mean, median, stdev
 from typing import Any, Final, cast, get_args
 
 from msgspec.structs import replace
@@ -23,6 +23,13 @@ _SAMPLE = re.compile(r"\+?([0-9]{1,30}(\.[0-9]{0,30})?(?:[eE][-+]?[0-9]{1,2})?)\
 # Below this, a bare number with a decimal point is more likely in another unit, or has a thousands separator.
 _PLAUSIBLE_NS: Final = 1000
 _FAILURES: Final = tuple(status for status in get_args(RunStatus) if status != "passed")
+_ALWAYS_GIVEN: Final[dict[str, Callable[[list[Fraction]], Fraction]]] = {
+    "mean": mean,
+    "median": median,
+    "geomean": geometric_mean,
+    "minimum": min,
+    "maximum": max,
+}
 
 
 class _Report(Strict):
@@ -75,17 +82,23 @@ def with_statistic(reading: Reading, name: str) -> Reading:
     """Samples can give any statistic of a duration. One that names no formula, such as `unspecified`, is their mean."""
     if not reading.samples_ns or name in reading.statistics:
         return reading
-    samples, caveats = sorted(reading.samples_ns), reading.caveats
-    if percent := re.fullmatch(r"p([0-9]{1,2})(?:_?([0-9]{1,3}))?", name):
-        value = percentile(samples, Fraction(f"{percent[1]}.{percent[2] or 0}"))
-    elif name == "mad":
-        value = median(abs(sample - reading.statistics["median"]) for sample in samples)
-    elif name in ("std", "stddev"):
-        value = Fraction(stdev(samples)) if samples[1:] else Fraction()
-    else:
+    value, caveats = statistic_of(reading.samples_ns, name), reading.caveats
+    if value is None:
         value = reading.statistics["mean"]
         caveats = [*caveats, f"the statistic `{name}` names no formula, so the samples' mean is taken"]
     return replace(reading, statistics={**reading.statistics, name: value}, caveats=caveats)
+
+
+def statistic_of(samples: list[Fraction], name: str) -> Fraction | None:
+    """None if the name is that of no formula."""
+    if percent := re.fullmatch(r"p([0-9]{1,2})(?:_?([0-9]{1,3}))?", name):
+        return percentile(sorted(samples), Fraction(f"{percent[1]}.{percent[2] or 0}"))
+    if name == "mad":
+        middle = median(samples)
+        return median(abs(sample - middle) for sample in samples)
+    if name in ("std", "stddev"):
+        return Fraction(stdev(samples)) if samples[1:] else Fraction()
+    return _ALWAYS_GIVEN[name](samples) if name in _ALWAYS_GIVEN else None
 
 
 def _read_written(written: list[tuple[str, str]], reported_ns: Fraction | None) -> Reading:
@@ -124,12 +137,6 @@ def _sample(text: str, where: str) -> Fraction:
 
 
 def _summarise(samples: list[Fraction], hardware: list[str]) -> Reading:
-    statistics = {
-        "mean": sum(samples, Fraction()) / len(samples),
-        "median": median(samples),
-        "geomean": geometric_mean(samples),
-        "minimum": min(samples),
-        "maximum": max(samples),
-    }
+    statistics = {name: formula(samples) for name, formula in _ALWAYS_GIVEN.items()}
     entry = f"{len(samples):,} timing{'s' * (len(samples) != 1)}"
     return Reading(SAMPLES, entry, "passed", statistics, count=len(samples), samples_ns=samples, hardware=hardware)

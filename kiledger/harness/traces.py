@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kiledger.harness.arithmetic import geometric_mean, latency_ns
-from kiledger.harness.blame import excuse_for, failure
+from kiledger.harness.blame import SHARED_STATUSES, excuse_for, failure, machine_fault
 from kiledger.harness.reading import (
     INCOMPLETE,
     Axes,
@@ -215,7 +215,7 @@ def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: li
     )
     # A failure stands even if the harness then stopped short of the other cases, or lost the device over it.
     if failed := [case for case in cases if _status(case) != "passed"]:
-        first = next((case for case in failed if not excuse_for(_status(case), _log(case))), failed[0])
+        first = _first_to_blame(failed)
         cause = (
             f"{len(failed)} of {len(cases)} cases did not pass, first ({describe_axes(first.axes)}) at {first.place}"
         )
@@ -233,6 +233,17 @@ def _summarise(definition: str, cases: list[_Case], gap: str | None, caveats: li
     statistics = dict.fromkeys(("mean", "geomean"), geometric_mean(latencies))
     metrics = {} if cases[1:] else cases[0].evaluation.performance
     return replace(reading, status="passed", statistics=statistics, metrics=metrics)
+
+
+def _first_to_blame(failed: list[_Case]) -> _Case:
+    """The first failure that is the kernel's, or else the first. An error after a machine's fault may stem from it."""
+    in_order, machine_failed = sorted(failed, key=lambda case: int(case.place.rpartition(" ")[2])), False
+    for case in in_order:
+        status, log = _status(case), _log(case)
+        if not excuse_for(status, log) and not (machine_failed and status in SHARED_STATUSES):
+            return case
+        machine_failed |= status in SHARED_STATUSES and machine_fault(log) is not None
+    return in_order[0]
 
 
 def _hardware(environment: _Environment) -> str | None:

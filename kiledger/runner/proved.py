@@ -7,10 +7,11 @@ import msgspec
 
 from keys.dsse import Envelope
 from kiledger.client.client import LedgerClient
+from kiledger.harness.hardware import policy_breaches
 from kiledger.harness.reading import Original
 from ledger.errors import NotFound, Tampering
 from ledger.events.statement import open_event
-from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
+from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest
 from ledger.times import now
 from projections import views
@@ -50,6 +51,12 @@ class ProvedRun:
             f"the run's {name} is {stated[name]}, but this environment states {found.get(name, 'none')}"
             for name in verdicts.platform_differences(stated, own)
         ]
+
+    def misfits(self, environment: Manifest) -> list[str]:
+        """Why a runner must not measure there. The ledger would count a result that breaks the protocol."""
+        protocol, own = self.original.protocol, environment.spec_as(ExecutionEnvironment)
+        breaches = policy_breaches(protocol.spec_as(BenchmarkProtocol), own) if protocol else []
+        return self.obstacles(environment) + breaches
 
     def speaks_against(self, result: BenchmarkRun, request: RerunRow) -> bool:
         """Whether the result, from an environment that fits, would take confirmations away."""

@@ -99,6 +99,13 @@ class Spool:
     def unsent(self) -> list[Slot]:
         return [Slot(file.parent) for file in sorted(self.folder.glob("*/unsent.json"))]
 
+    def failures(self) -> int:
+        """How many results in a row were unusable. Kept here, so that runs with --once add up."""
+        return _load(self.folder / "failures.json", int) or 0
+
+    def save_failures(self, count: int) -> None:
+        _save(self.folder / "failures.json", count)
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Two workers on one spool would measure the same request, and disturb each other's timings."""

@@ -63,7 +63,6 @@ class Worker:
     ) -> None:
         self._client, self._key, self._harness, self._spool, self._tell = client, key, harness, spool, tell
         self.backlog: Final = Backlog()
-        self._failures = 0
 
     def work(self) -> Iterator[Delivery]:
         """Deliver what an earlier pass left unsent, then answer the requests that are open now."""
@@ -94,9 +93,11 @@ class Worker:
             self._require_few_failures()
 
     def _require_few_failures(self) -> None:
-        if self._harness.max_failures and self._failures >= self._harness.max_failures:
+        failures = self._spool.failures()
+        if self._harness.max_failures and failures >= self._harness.max_failures:
+            self._spool.save_failures(0)  # so that the operator need only start it again
             why = (
-                f"gave no usable result {self._failures} times in a row, so any other request is left open; "
+                f"gave no usable result {failures} times in a row, so any other request is left open; "
                 f"its output is in {self._spool.folder}"
             )
             raise Conflict("TOO_MANY_FAILURES", "the harness", why)
@@ -113,9 +114,9 @@ class Worker:
     def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> tuple[Ending, Manifest] | LeftOpen:
         harness, leave = self._harness, partial(LeftOpen, request.request, request.run)
         stated = (harness.environment, *harness.other_environments)
-        fitting = [each for each in stated if not proved.obstacles(each)]
+        fitting = [each for each in stated if not proved.misfits(each)]
         if not fitting:
-            nearest = min(map(proved.obstacles, stated), key=len)
+            nearest = min(map(proved.misfits, stated), key=len)
             return leave("NO_FIT", "; ".join(nearest))
         environment = min(fitting, key=lambda each: each.digest != proved.original.spec.environment_digest)
         if fault := self._check_machine(slot):
@@ -168,7 +169,6 @@ class Worker:
                 reading = incomplete(f"the result speaks against the run, but the machine's check after it {fault}")
                 result = result_of(reading)
         slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
-        self._failures = self._failures + 1 if reading.status == INCOMPLETE else 0
         for line in [*notes, *(f"warning: {remark}" for remark in reading.remarks)]:
             self._tell(line)
         if reading.status == INCOMPLETE and tail(slot.stderr):
@@ -190,6 +190,8 @@ class Worker:
         run = open_event(envelope.payload, signature=envelope.signature, origin=self._client.log_key.name).subject
         rerun = next((each for each in self._client.run_reruns(run) if each.request == request), None)
         slot.mark_sent(receipt)
+        is_unusable = rerun is not None and rerun.verdict == "inconclusive"
+        self._spool.save_failures(self._spool.failures() + 1 if is_unusable else 0)
         yield Delivery(request, rerun)
 
 

@@ -25,7 +25,7 @@ from ledger.store.sql import Session
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
 
-# How long the file may lag behind what was given out, and how long a save may then wait for another worker's.
+# How long after a save the node may go on signing, and how long a save may wait for another worker's.
 _MAX_LAG_S: Final = 1
 _LOCK_WAIT_S: Final = 0.5
 _RECOVERY: Final = (
@@ -53,8 +53,7 @@ class ForkGuard:
         self._newest = self._in_file = self._read_file()
         # What another worker left in the file, until the database has proved that it extends this too.
         self._unproved: Checkpoint | None = None
-        # Until the first save succeeds, nothing shows that this node can remember.
-        self._unsaved_since: float | None = -inf
+        self._saved_at = -inf
 
     @contextmanager
     def permit(self, *, write: bool) -> Iterator[Permit]:
@@ -90,22 +89,21 @@ class ForkGuard:
         with self._lock:
             if self._newest is None or checkpoint.size > self._newest.size:
                 self._newest = checkpoint
-                self._unsaved_since = self._unsaved_since or time.monotonic()
 
     def require_memory(self) -> None:
-        """A server saves in the background, so this saves only where that has failed or fallen behind."""
-        if self._unsaved_since is not None and time.monotonic() - self._unsaved_since > _MAX_LAG_S:
-            self.sync()
+        """Only a recent save shows that the node can remember. A busy server has one from the background."""
+        if time.monotonic() - self._saved_at > _MAX_LAG_S:
+            self.sync(even_if_unchanged=True)
 
-    def sync(self) -> None:
+    def sync(self, *, even_if_unchanged: bool = False) -> None:
         """Meet this node's other workers in the file that they share. It only ever moves along one history."""
         if self._file is None:
             return
         try:
             with locked(self._file.parent, wait_s=_LOCK_WAIT_S):
-                self._merge_with(self._file)
+                self._merge_with(self._file, even_if_unchanged)
         except OSError as cause:
-            self._unsaved_since = -inf
+            self._saved_at = -inf
             why = (
                 f"cannot be saved ({cause.strerror or cause}), so this node signs nothing: it could not tell a stale "
                 "database after a restart. It resumes once its data folder can be written"
@@ -113,24 +111,23 @@ class ForkGuard:
             raise Unavailable("CANNOT_REMEMBER", "the node's checkpoint file", why) from cause
 
     def close(self) -> None:
-        """Save what was given out, if anything was."""
-        if self._newest != self._in_file:
-            self.sync()
+        """Save what was given out, unless another worker has saved as much."""
+        if self._newest != self._in_file and self._newest:
+            found = self._read_file()
+            if found is None or found.size < self._newest.size:
+                self.sync()
 
-    def _merge_with(self, file: Path) -> None:
+    def _merge_with(self, file: Path, even_if_unchanged: bool) -> None:
         found = self._read_file()
         if found != self._in_file:
             self._in_file = self._unproved = found
         if self._unproved or self._newest is None:
             with self._database.read() as session:
                 self.checked_head(Log(session))
-        with self._lock:
-            newest, began = self._newest, time.monotonic()
-        if newest and (newest != found or self._unsaved_since == -inf):
+        began, newest = time.monotonic(), self._newest
+        if newest and (newest != found or even_if_unchanged):
             write_atomically(file, newest.text.encode())
-            self._in_file = newest
-        with self._lock:
-            self._unsaved_since = None if self._newest is newest else began
+            self._in_file, self._saved_at = newest, began
 
     def _read_file(self) -> Checkpoint | None:
         if self._file is None:

@@ -5,10 +5,8 @@ import resource
 import shutil
 import signal
 import socket
-import sqlite3
-import sys
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 
 import httpx
 import msgspec
@@ -18,7 +16,6 @@ import pytest
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from ledger.errors import Unavailable
-from ledger.events import predicates as p
 from ledger.tlog.receipt import Receipt
 from projections.node.folder import DataFolder
 from testbed.faults import Writers, require_intact
@@ -26,40 +23,17 @@ from testbed.postgres import Cluster, create_database
 from testbed.serving import Server, process_tree
 from tests.support.commands import kiledger
 from tests.support.desk import Desk, encoded
+from tests.support.nodes import (
+    NOTE,
+    assert_unavailable,
+    copy_database,
+    limit_file_size,
+    needs_linux,
+    node,
+    post,
+    wait_until,
+)
 from tests.support.wire_cutter import WireCutter
-
-NOTE = p.AttestationFiled(kind="reproduced", body="b")
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as made:
-        yield made
-
-
-@pytest.fixture
-def cluster(postgres_binaries, stack):
-    """A PostgreSQL of this test's own, to break."""
-    return stack.enter_context(Cluster())
-
-
-def node(stack, desk, *flags, folder=None, url=None):
-    if folder:
-        folder.mkdir()
-        shutil.copy(desk.home.log_key_file, folder)
-    url = url or desk.home.database_url or f"sqlite:///{desk.node.database.file}"
-    return stack.enter_context(Server(folder or desk.home.folder, url, "--rate-limits", "off", *flags))
-
-
-def post(server, envelope):
-    return httpx.post(f"{server.url}/v1/events", content=encoded(envelope), timeout=30)
-
-
-def assert_unavailable(server, envelope, code):
-    response = post(server, envelope)
-    assert (response.status_code, response.json()["code"], response.headers["retry-after"]) == (503, code, "1")
-    return response.json()["detail"]
 
 
 def test_two_nodes_writing_at_once_and_sigkill_under_load(desk, stack, tmp_path):
@@ -134,12 +108,6 @@ def test_a_commit_that_reports_failure(cluster, stack, tmp_path, stored):
     )
 
 
-def limit_file_size(pid, size):
-    """The kernel then fails every write that would need more room, as a full disk does."""
-    for member in process_tree(pid):
-        resource.prlimit(member, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-
 @needs_linux
 def test_a_full_disk_under_sqlite(sqlite_desk, stack):
     run, start, server = sqlite_desk.run(), sqlite_desk.size, node(stack, sqlite_desk)
@@ -195,28 +163,6 @@ def test_a_replica_serves_reads_and_a_synchronous_one_takes_over(cluster, stack,
         standby.promote()
         writers.await_more()
     assert require_intact(DataFolder(None, standby.url), writers.receipts) == start + len(writers.receipts)
-
-
-def wait_until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def copy_database(desk, cluster, tmp_path):
-    """Back the database up. Returns a function that puts the backup back under the running nodes."""
-    if not desk.node.database.postgres:
-
-        def copy(source, target):
-            with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
-                one.backup(other)
-
-        copy(desk.node.database.file, tmp_path / "backup.db")
-        return lambda: copy(tmp_path / "backup.db", desk.node.database.file)
-    dump = str(cluster.data.parent / "backup.dump")
-    cluster.run("pg_dump", "-Fc", "-f", dump, desk.home.database_url)
-    return lambda: cluster.run("pg_restore", "--clean", "-d", desk.home.database_url, dump)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])

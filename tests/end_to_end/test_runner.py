@@ -360,6 +360,21 @@ def test_the_runner_stops_after_three_unusable_results_in_a_row(ledger, runner, 
     assert verdicts == ["inconclusive"] * 2 + ["confirmed"] + ["inconclusive"] * 3 + [None] * 2
 
 
+def test_unusable_results_add_up_over_runs_with_once(ledger, runner):
+    for code in (0, 0, 1, 0):
+        ledger.request(ledger.run(None, measurements=m.measured(5, unit="tflops")), runner)
+        work_once(GOOD, code=code)
+
+
+def test_a_machine_whose_settings_the_protocol_rules_out_does_not_measure(ledger, runner):
+    locked = m.manifest("BenchmarkProtocol", m.PROTOCOL.document["spec"] | {"devicePolicy": {"clocksLocked": True}})
+    ledger.request(ledger.run(protocolDigest=ledger.ingest(locked)), runner)
+    free = m.manifest("ExecutionEnvironment", m.ENVIRONMENT.document["spec"] | {"settings": {"clocksLocked": False}})
+    Path("environment.json").write_text(json.dumps(free.document))
+    assert "clocks locked false, but the protocol asks for true" in work_once(GOOD).err
+    assert measurements() == 0
+
+
 def test_the_harnesss_notes_are_published_and_its_output_can_be_checked(ledger, run):
     work_once(f"print('the code matches', file=open(job['notesPath'], 'w')); {GOOD}")
     assert b"the code matches" in ledger.entries()[-1].payload

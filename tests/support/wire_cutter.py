@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that can cut one connection at a chosen moment."""
+"""A TCP proxy on loopback that can cut one connection, or act, at a chosen moment."""
 
 import select
 import socket
@@ -10,7 +10,7 @@ class WireCutter:
     def __init__(self, port):
         self.upstream = port
         self.cuts = 0
-        self._armed = None
+        self._armed = self._pending = None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -18,6 +18,10 @@ class WireCutter:
     def cut_at(self, marker, *, delivered):
         """Cut when a client next sends `marker`: before the server gets it, or as the server answers."""
         self._armed = marker, delivered
+
+    def act_at(self, marker, action):
+        """Call `action` when a client next sends `marker`, before the server gets it."""
+        self._pending = marker, action
 
     def __enter__(self):
         return self
@@ -40,6 +44,9 @@ class WireCutter:
                 data = source.recv(65536)
                 if not data or (source is server and swallow_reply):
                     return
+                if source is client and self._pending and self._pending[0] in data:
+                    action, self._pending = self._pending[1], None
+                    action()
                 if source is client and self._armed and self._armed[0] in data:
                     swallow_reply, self._armed, self.cuts = self._armed[1], None, self.cuts + 1
                     if not swallow_reply:

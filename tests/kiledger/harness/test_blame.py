@@ -43,6 +43,9 @@ def failed(tokens, status, log=""):
         ("INCORRECT_NUMERICAL", "Clocks locked: no", "incorrect_numerical"),
         ("TIMEOUT", "", "timeout"),
         ("INVALID_REFERENCE", "", SPARED),
+        ("TIMEOUT", "Worker failed to start within 30 seconds", SPARED),
+        ("RUNTIME_ERROR", "Failed to load safetensors: no such file", SPARED),
+        ("COMPILE_ERROR", "ModuleNotFoundError: No module named 'triton'", SPARED),
         ("RUNTIME_ERROR", "GPU clocks are not locked on this server", SPARED),
         ("RUNTIME_ERROR", "RuntimeError: Found no NVIDIA driver on your system", SPARED),
         ("RUNTIME_ERROR", "CUDA error: no CUDA-capable device is detected", SPARED),
@@ -55,6 +58,11 @@ def test_traces(stated, log, status):
 def test_a_kernels_failure_stands_beside_the_machines_in_either_order():
     cases = [failed(1, "INVALID_REFERENCE"), failed(2, "INCORRECT_NUMERICAL"), failed(2, "INVALID_REFERENCE")]
     assert {read(lines(order), SUITE).status for order in (cases, cases[::-1])} == {"incorrect_numerical"}
+
+
+def test_an_error_after_the_machines_fault_is_spared_but_not_one_before_it():
+    cases = [failed(2, "RUNTIME_ERROR", "no CUDA-capable device is detected"), failed(1, "RUNTIME_ERROR", "bad access")]
+    assert [read(lines(order), SUITE).status for order in (cases, cases[::-1])] == [SPARED, "runtime_error"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kiledger.harness.derived import under_protocol
 from kiledger.harness.reading import Choice
 from kiledger.harness.sources import check_source
 from tests.support import manifests as m
@@ -115,3 +116,25 @@ def test_a_source_check_recomputes_a_score():
 def test_plain_samples_give_any_statistic_of_a_duration(statistic, value):
     run = original(m.run(None, measurements=m.measured(3, "us", statistic)))
     assert measured({"samplesNs": [1000, 2000, 3000, 6000]}, run) == value
+
+
+def test_a_benchmark_that_fails_at_none_of_the_runs_sizes_blames_nobody():
+    assert refusal(eval_lines(("tokens: 5", "mismatch"), check="fail"), CASE).code == "NO_ENTRY"
+
+
+def test_timings_do_not_count_beside_tests_that_failed_or_crashed():
+    failed = "test-count: 1\ntest.0.spec: tokens: 9\ntest.0.status: fail\n"
+    rows = [row(failed, run_mode="test", run_passed=False), row(eval_lines(*ALL), run_mode="leaderboard")]
+    assert read(rows, CASE).status == "incorrect_numerical"
+    assert refusal(f"{failed}check: fail\n{eval_lines(*ALL)}", CASE).code == "AMBIGUOUS_ENTRY"
+    assert read(f"test-count: 2\ntest.0.status: pass\n{eval_lines(*ALL)}", CASE).status == SPARED
+
+
+def test_a_derived_score_follows_the_new_protocols_statistic():
+    def protocol(statistic):
+        method = {"timer": "events", "primaryStatistic": statistic}
+        return m.manifest("BenchmarkProtocol", {"harness": {"name": "own"}, "measurement": method})
+
+    assert measured(eval_lines(*ALL), under_protocol(LAST, protocol("geomean"))) == 4000
+    assert measured(eval_lines(*ALL), under_protocol(LAST, protocol("mean"))) == 4667
+    assert measured(eval_lines(*ALL), under_protocol(GEOMEAN, protocol("unspecified"))) == 8000

@@ -182,3 +182,11 @@ def test_checking_on_several_cores_equals_checking_on_one(log):
 
     assert outcome(2) == outcome(1)
     assert len(outcome(1)[0]) == 700
+
+
+def test_an_upgrade_with_a_member_that_we_do_not_know_is_no_tampering(log):
+    class Later(p.LedgerUpgraded):
+        migration: dict | None = None
+
+    log.forgery.append(Later(policy="v9", migration={"from": None}), log.desk.admin.id)
+    assert log.audit(log.forgery.export(), code=2)["error"]["code"] == "UPGRADE_REQUIRED"
