@@ -1,8 +1,7 @@
 """What the live audit asks.
 
-Lists are read whole, which shows every event, manifest, run, key, rerun and report. So is all about a run that any
-event touched after its ingestion. Where that leaves a request for each row, rows are drawn at random, so that a
-server cannot know which it may lie about.
+Lists are read whole, which shows every event, manifest, run, key, rerun and report. So is the present of each run
+and cohort. For the other questions rows are drawn at random, so that a server cannot know which it may lie about.
 """
 
 import random
@@ -77,16 +76,13 @@ class Questions:
             yield Question(r.KEY, stranger)
 
     def _runs(self) -> Iterator[Question]:
-        untouched = sa.select(_r.digest).where(_r.digest.not_in(_TOUCHED))
-        for (run,) in self._reader.select(_TOUCHED.distinct()) + self._drawn(untouched):
+        for (run,) in self._reader.select(sa.select(_r.digest)):
             yield from (Question(route, run) for route in (r.RUN, r.HISTORY, r.RUN_RERUNS, r.ATTESTATIONS))
         for run, signer in self._drawn(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
             yield Question(r.ATTESTATIONS, run, {"signer": signer})
 
     def _cohorts(self) -> Iterator[Question]:
-        touched = sa.select(_r.cohort).where(_r.digest.in_(_TOUCHED), _r.cohort.is_not(None))
-        untouched = sa.select(_c.id).where(_c.id.not_in(touched))
-        for (cohort,) in self._reader.select(touched.distinct()) + self._drawn(untouched.distinct()):
+        for (cohort,) in self._reader.select(sa.select(_c.id).distinct()):
             yield Question(r.COHORT, cohort)
             yield Question(r.RECORDS, cohort)
         for (key,) in self._drawn(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
