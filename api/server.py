@@ -1,6 +1,7 @@
 """Serving the app with Granian."""
 
 import gc
+import os
 import resource
 import socket
 import sys
@@ -81,6 +82,10 @@ def _load_worker(settings: Settings) -> Any:
     exit_with_parent()
     # The writer holds the head lock. By default it could wait 5 ms for the GIL after every statement.
     sys.setswitchinterval(0.0002)
+    # A woken thread then leaves the core to the one that woke it, which still holds the GIL.
+    with suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     configure_logging()
     app = create_app(settings)
     # Collections then skip what was made at start-up, and do not walk each batch's parsed JSON again and again.

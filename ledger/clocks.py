@@ -37,7 +37,7 @@ def objection(last: datetime, clocks: Clocks, issued: Iterable[datetime]) -> str
         return f"it is {describe_span(wall - clocks.database)} ahead of the database's clock"
     # The steady clock vouches for the time since `steady_since`. Only the signers can speak to the time before it.
     newest = max((moment for moment in issued if moment - wall <= TOLERANCE), default=None)
-    if newest and clocks.steady_since - max(last, newest) > SHELF_LIFE:
+    if newest and min(clocks.steady_since, wall) - max(last, newest) > SHELF_LIFE:
         return f"the events at hand were signed {describe_span(wall - newest)} earlier"
     return None
 

@@ -1,7 +1,7 @@
 """From a request's body to a committed event: the checks that need no state, then a place in the writer's queue.
 
-New events of granted keys have threads and a queue of their own. All that they share with strangers is the screening,
-whose cost is bounded.
+New events of granted keys have threads and a queue of their own. They share with strangers only the room for bodies and
+the screening, of which one address can take no more than a part.
 """
 
 import asyncio
@@ -85,12 +85,11 @@ class Appends:
     async def _open_batch(self, body: bytes) -> list[Event | Refusal]:
         """The first envelope chooses the threads. Large ones wait for the small, which may grant their keys."""
         screener = self._screeners["batch"]
-        envelopes = dict(enumerate(await screener.run(partial(split_batch, body))))
+        in_order = await screener.run(partial(split_batch, body))
+        first = await screener.run(partial(each_apart, claim_of, in_order[:1]))
+        envelopes = dict(enumerate(in_order))
         large = {place: envelopes.pop(place) for place in list(envelopes) if len(envelopes[place]) >= SMALL_BYTES}
-        first = await _apart(screener, claim_of, {0: large.get(0) or envelopes[0]} if large or envelopes else {})
-        checkers = self._checkers[
-            await self._deserves_priority([each for each in first.values() if isinstance(each, Claim)])
-        ]
+        checkers = self._checkers[await self._deserves_priority([each for each in first if isinstance(each, Claim)])]
         opened: dict[int, Event | Refusal] = await _apart(checkers, self._open, envelopes)
         if large:
             claims = await _apart(checkers, claim_of, large)
@@ -109,15 +108,13 @@ class Appends:
         granted = set(standing.granted)
         for grant in grants:
             granted |= {grant.subject} if grant.signer in granted else set()
-        refusals = {
-            place: claim
-            if isinstance(claim, Refusal)
-            else None
-            if claim.signer in granted
-            else refusal_for_a_stranger(claim)
-            for place, claim in claims.items()
-        }
-        return {place: refusal for place, refusal in refusals.items() if refusal}
+        refusals: dict[int, Refusal] = {}
+        for place, claim in claims.items():
+            if isinstance(claim, Refusal):
+                refusals[place] = claim
+            elif claim.signer not in granted and (refusal := refusal_for_a_stranger(claim)):
+                refusals[place] = refusal
+        return refusals
 
     async def _append(self, events: Sequence[Event], scope: Any) -> list[Outcome]:
         if self._writer is None:

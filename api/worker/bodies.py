@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from math import inf
 from typing import Any, Self
 
 from api.settings import Settings
@@ -19,11 +20,19 @@ _MAX_UNFINISHED = 400
 class Allowance:
     """The bodies of one kind that a worker may hold. When it is full, the slowest sender loses its place."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, bytes_per_address: float = inf) -> None:
         self.settings = settings
         self.held = 0
+        self.held_by: Counter[str] = Counter()
+        self.bytes_per_address = bytes_per_address
         self.large: dict[Body, None] = {}  # large and unfinished, oldest first
         self.unfinished: dict[Body, str] = {}  # with its sender's address, oldest first
+
+    def count(self, address: str, size: int) -> None:
+        self.held += size
+        self.held_by[address] += size
+        if not self.held_by[address]:
+            del self.held_by[address]
 
     def make_room(self) -> None:
         while self.held > self.settings.buffered_bytes and self.large:
@@ -37,7 +46,7 @@ class Body:
     """One request's body. Its bytes count against the allowance until the block ends."""
 
     def __init__(self, allowance: Allowance) -> None:
-        self._allowance, self._size, self._dropped = allowance, 0, False
+        self._allowance, self._size, self._dropped, self._address = allowance, 0, False, ""
         self._chunks: list[bytes] = []
         self._waiting: asyncio.Timeout | None = None
 
@@ -48,7 +57,7 @@ class Body:
         self.drop()
 
     def drop(self) -> None:
-        self._allowance.held -= self._size
+        self._allowance.count(self._address, -self._size)
         self._leave_queues()
         self._size, self._dropped, self._chunks = 0, True, []
         if self._waiting and not self._waiting.expired():
@@ -60,19 +69,21 @@ class Body:
         length = int(announced) if announced.isdigit() else -1
         if length > limit:
             raise _too_large(code, limit)
-        allowance.unfinished[self] = client_address(scope, settings.trusted_proxies)
+        self._address = allowance.unfinished[self] = client_address(scope, settings.trusted_proxies)
         allowance.make_room()
         deadline, more = loop.time() + settings.body_timeout_s, True
         while more and not self._dropped:
             message = await self._next(receive, min(deadline, loop.time() + settings.body_pause_s))
             self._chunks.append(chunk := message.get("body", b""))
             self._size += len(chunk)
-            allowance.held += len(chunk)
+            allowance.count(self._address, len(chunk))
             # Waiting for the empty last message would cost another trip to Granian's thread.
             more = message.get("more_body", False) and self._size != length
             if self._size > limit:
                 raise _too_large(code, limit)
             if self._size > _ALWAYS_ROOM_BYTES:
+                if allowance.held_by[self._address] > allowance.bytes_per_address:
+                    raise overloaded("holds too many large requests from this address")
                 allowance.large[self] = None
                 allowance.make_room()
         if self._dropped:

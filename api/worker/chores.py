@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from api import metrics
-from api.logs import log
+from api.logs import describe, log
 from api.settings import Settings
 from api.worker.appends import Appends
 from api.worker.threads import Threads
@@ -36,6 +36,8 @@ async def _repeat(chore: Callable[[], object], period_s: float) -> None:
                 if str(failure) != last_failure:
                     log.error("chore failed", detail=str(failure))
                 last_failure = str(failure)
+            except Exception as bug:
+                log.error("chore failed", **describe(bug))
             await asyncio.sleep(max(0, period_s - 0.25))
     finally:
         thread.close()

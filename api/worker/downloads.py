@@ -6,6 +6,7 @@ Each kind has its own `Downloads`, so that exports cannot crowd out the dossiers
 import asyncio
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Any, Final
@@ -54,8 +55,10 @@ class Downloads:
     ) -> ASGIResponse:
         spool = self._admit(client_address(scope, self._settings.trusted_proxies), media_type)
         loop, begun = asyncio.get_running_loop(), asyncio.Event()
+        has_thread = threading.Event()
 
         def fill() -> None:
+            has_thread.set()
             with closing(produce()) as pieces:
                 for piece in pieces:
                     self._write(spool, piece)
@@ -72,6 +75,8 @@ class Downloads:
             spool.close()
             if isinstance(error, OSError):
                 raise _no_space() from error
+            if isinstance(error, Unavailable) and not has_thread.is_set():
+                raise overloaded(f"is preparing too many {self._limits.name}") from error
             raise
         return spool
 

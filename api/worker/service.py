@@ -13,6 +13,7 @@ from api.worker.chores import start_chores
 from api.worker.downloads import DOSSIERS, EXPORTS, Downloads
 from api.worker.readers import Readers
 from api.worker.threads import SILENCE_LIMIT_S
+from ledger.limits import ENVELOPE_BYTES
 from projections.node.node import Node
 
 
@@ -25,7 +26,8 @@ class Service:
         )
         self.settings: Final = settings
         # Apart, so that large batches cannot crowd out a rerun's result.
-        self.single_bodies: Final = Allowance(settings)
+        # One address cannot fill it, nor the queue for screening, so a runner's large result gets through.
+        self.single_bodies: Final = Allowance(settings, bytes_per_address=8 * ENVELOPE_BYTES)
         self.bulk_bodies: Final = Allowance(settings)
         self.appends: Final = Appends(self.node, settings)
         self.readers: Final = Readers(self.node)

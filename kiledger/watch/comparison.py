@@ -56,9 +56,9 @@ class Comparison:
                 if mismatch not in found and not (proofs_are_explained and mismatch.code == "BAD_PROOF"):
                     found[mismatch] = None
                     yield mismatch
-        except Unavailable as failure:
+        except Unavailable:
             # A server that fails has told no lie by that. But it must not bury those that it did tell.
-            if not found or failure.code != "INTERNAL_ERROR":
+            if not found:
                 raise
 
     def _of_answers(self, progress: Callable[[int, int], None]) -> Iterator[Mismatch]:

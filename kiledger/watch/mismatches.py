@@ -1,6 +1,7 @@
 """How an answer contradicts the log, with a code and a place for each contradiction."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Final
 from urllib.parse import urlencode
 
@@ -11,7 +12,9 @@ from kiledger.watch.differences import ABSENT, Difference, differences
 from kiledger.watch.expectations import Refused
 from kiledger.watch.reference import ReferenceCopy
 from kiledger.watch.routes import ROUTES, Question
+from ledger.clocks import TOLERANCE
 from ledger.errors import Unavailable, at_event
+from ledger.times import now
 from ledger.tlog.receipt import Receipt
 from projections import views
 from projections.verify.dossier import ProvedEntry
@@ -88,13 +91,14 @@ def _of_run_list(
 
 
 def _is_up_to_the_clock(question: Question, difference: Difference) -> bool:
-    """In the present, the server's own clock says whether an unanswered request has expired."""
+    """In the present, the server's own clock says whether an unanswered request has expired, within reason."""
     rerun = difference.owner
     if question.at is not None or not isinstance(rerun, views.RerunView) or rerun.state == "completed":
         return False
-    if difference.member == "blocked":  # only an open request has it
-        return difference.served is None or rerun.state == "expired"
-    return difference.member == "state" and difference.served in ("open", "expired")
+    # The copy goes by the log's time, so a request that is open there may have expired since the last event.
+    may_have_expired = datetime.fromisoformat(rerun.expires_at) <= now() + TOLERANCE
+    as_if_expired = (difference.member, difference.served) in (("state", "expired"), ("blocked", None))
+    return may_have_expired and as_if_expired
 
 
 def _mismatch(question: Question, where: str, difference: Difference) -> Mismatch:

@@ -9,6 +9,7 @@ from typing import Final
 import sqlalchemy as sa
 
 from kiledger.client.client import LedgerClient
+from kiledger.client.copies import copy_export
 from kiledger.watch.entries import served_entries
 from ledger.files.source import InputFile, export_lines
 from ledger.store import schema
@@ -85,7 +86,7 @@ def reference_copy(
     with TemporaryDirectory(prefix="kiledger-audit-") as folder, Database(Path(folder) / "reference.db") as database:
         export = Path(folder) / "export"
         with export.open("wb") as file:
-            file.writelines(client.http.download("/v1/export"))
+            copy_export(client.http.download("/v1/export"), file, client.log_key)
         with database.change_schema() as connection:
             schema.metadata.create_all(connection)
         lines = export_lines(InputFile(export))

@@ -124,7 +124,8 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
         why = f"is larger than {limits.describe_bytes(limits.COMMUNITY_PAYLOAD_BYTES)}"
         raise TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
     if unknown:
-        check_values({**statement, "predicate": None}, "", allow_null=True)
+        if unknown != ["subject[0].name"] or statement["subject"][0]["name"] != subject:  # the usual name is sound
+            check_values({**statement, "predicate": None}, "", allow_null=True)
         _refuse_extras_if_permanent(event, "payload", unknown)
     if shape is p.LedgerUpgraded and members.get("policy") != p.POLICY:
         # A later policy may have members that we cannot judge. The rules stop there, with no verdict.

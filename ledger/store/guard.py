@@ -18,16 +18,17 @@ import msgspec
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
-from ledger.files.atomic import locked, write_atomically
+from ledger.files.atomic import locked
 from ledger.store.database import Database
 from ledger.store.log import Head, Log
+from ledger.store.memory import save_checkpoint, saved_checkpoints
 from ledger.store.sql import Session
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
 
 # How long after a save the node may go on signing, and how long a save may wait for another worker's.
 _MAX_LAG_S: Final = 1
-_LOCK_WAIT_S: Final = 0.5
+_LOCK_WAIT_S: Final = 2
 _RECOVERY: Final = (
     "This node will sign nothing, because that could fork the log. Point it at a database that holds every "
     "acknowledged event: an up-to-date standby, a point-in-time recovery, or `kiledger restore` of a newer "
@@ -49,10 +50,11 @@ class ForkGuard:
         """A read-only node has no file and no key."""
         self._database, self._log_key, self._file, self._key = database, log_key, file, key
         self._lock = threading.Lock()
-        self._in_file: Checkpoint | None = None
-        self._newest = self._in_file = self._read_file()
-        # What another worker left in the file, until the database has proved that it extends this too.
-        self._unproved: Checkpoint | None = None
+        self._newest: Checkpoint | None = None
+        # Of the saved checkpoints: the texts of those that the newest one extends, and the others, until the database
+        # has proved that it extends them too.
+        self._extended: set[str] = set()
+        self._unproved = list(saved_checkpoints(file, log_key).values()) if file else []
         self._saved_at = -inf
 
     @contextmanager
@@ -63,12 +65,13 @@ class ForkGuard:
         self.require_memory()
         with self._database.write() if write else self._database.snapshot() as session:
             head, checkpoint = self.checked_head(Log(session), lock=write)
+            self.require_memory()  # the wait for the lock may have been long
             yield Permit(session, head, checkpoint, self._key)
 
     def checked_head(self, log: Log, *, lock: bool = False) -> tuple[Head, Checkpoint]:
         """Read the head, and raise unless it is safe to build on."""
         # Taken first: whatever was given out by now is in the head read next.
-        earlier = [each for each in (self._newest, self._unproved) if each]
+        earlier = self._earlier()
         try:
             head = log.head(lock=lock)
             return head, self._accept(log, head, earlier)
@@ -77,9 +80,8 @@ class ForkGuard:
 
     def give_out(self, log: Log) -> Head:
         """The head for a reader. A bad one is still shown, so that auditors can see it, but not remembered."""
-        earlier = [each for each in (self._newest, self._unproved) if each]
-        head = log.head()
-        if not earlier or head.size > earlier[0].size:
+        earlier, head = self._earlier(), log.head()
+        if self._newest is None or head.size > self._newest.size:
             with suppress(Tampering):
                 self._accept(log, head, earlier)
         return head
@@ -93,15 +95,43 @@ class ForkGuard:
     def require_memory(self) -> None:
         """Only a recent save shows that the node can remember. A busy server has one from the background."""
         if time.monotonic() - self._saved_at > _MAX_LAG_S:
-            self.sync(even_if_unchanged=True)
+            self._save(even_if_unchanged=True)
 
-    def sync(self, *, even_if_unchanged: bool = False) -> None:
-        """Meet this node's other workers in the file that they share. It only ever moves along one history."""
+    def sync(self) -> None:
+        """Save what this process gave out, and hold the database to what the node's other processes did."""
+        self._save()
+        if self._unproved:
+            with self._database.read() as session:
+                self.checked_head(Log(session))
+
+    def close(self) -> None:
+        if self._newest and self._newest.text not in self._extended:
+            self._save()
+            if self._unproved:
+                with suppress(Unavailable):  # all is saved; this only brings it into one file
+                    self.sync()
+                    self._save()
+
+    def _earlier(self) -> list[Checkpoint]:
+        with self._lock:
+            return [each for each in (self._newest, *self._unproved) if each]
+
+    def _save(self, *, even_if_unchanged: bool = False) -> None:
         if self._file is None:
             return
         try:
             with locked(self._file.parent, wait_s=_LOCK_WAIT_S):
-                self._merge_with(self._file, even_if_unchanged)
+                saved = saved_checkpoints(self._file, self._log_key)
+                with self._lock:
+                    began, newest = time.monotonic(), self._newest
+                    known = self._extended | {newest.text} if newest else self._extended
+                    self._extended = extended = {each.text for each in saved.values() if each.text in known}
+                    self._unproved = [each for each in saved.values() if each.text not in known]
+                may_tidy = not self._unproved and saved != {self._file: newest}
+                if newest and (even_if_unchanged or may_tidy or newest not in saved.values()):
+                    save_checkpoint(self._file, newest, saved, extended)
+                    with self._lock:
+                        self._extended, self._saved_at = self._extended | {newest.text}, began
         except OSError as cause:
             self._saved_at = -inf
             why = (
@@ -110,44 +140,15 @@ class ForkGuard:
             )
             raise Unavailable("CANNOT_REMEMBER", "the node's checkpoint file", why) from cause
 
-    def close(self) -> None:
-        """Save what was given out, unless another worker has saved as much."""
-        if self._newest != self._in_file and self._newest:
-            found = self._read_file()
-            if found is None or found.size < self._newest.size:
-                self.sync()
-
-    def _merge_with(self, file: Path, even_if_unchanged: bool) -> None:
-        found = self._read_file()
-        if found != self._in_file:
-            self._in_file = self._unproved = found
-        if self._unproved or self._newest is None:
-            with self._database.read() as session:
-                self.checked_head(Log(session))
-        began, newest = time.monotonic(), self._newest
-        if newest and (newest != found or even_if_unchanged):
-            write_atomically(file, newest.text.encode())
-            self._in_file, self._saved_at = newest, began
-
-    def _read_file(self) -> Checkpoint | None:
-        if self._file is None:
-            return None
-        try:
-            text = self._file.read_bytes().decode(errors="replace")
-        except FileNotFoundError:
-            return None
-        if self._in_file and self._in_file.text == text:
-            return self._in_file
-        return open_checkpoint(text, self._log_key, str(self._file))
-
     def _accept(self, log: Log, head: Head, earlier: Sequence[Checkpoint]) -> Checkpoint:
         """Remember the head's checkpoint, if the stored tree gives its root and extends each earlier one."""
         known = next((each for each in earlier if each.text == head.checkpoint), None)
         checkpoint = known or open_checkpoint(head.checkpoint, self._log_key, "the stored checkpoint")
         _require_sound(log, head, checkpoint, [each for each in earlier if each is not known])
         self.remember(checkpoint)
-        if self._unproved in earlier:
-            self._unproved = None
+        with self._lock:
+            self._extended = self._extended | {each.text for each in self._unproved if each in earlier}
+            self._unproved = [each for each in self._unproved if each not in earlier]
         return checkpoint
 
 

@@ -27,18 +27,17 @@ class Timekeeper:
     def time_after(self, recorded_at: str, session: Session, issued: Iterable[str] = ()) -> str:
         """The time for events that follow one recorded at `recorded_at`, or `CLOCK_LEAP`."""
         wall, seconds, last = self.clock(), _steady_seconds(), datetime.fromisoformat(recorded_at)
-        since, seconds_then = self._believed
-        is_own = self.clock is now
+        is_own, is_leap = self.clock is now, wall - last > clocks.TOLERANCE
         # A clock that was behind the log was wrong then, so its being set forward says nothing.
-        if not is_own or last - since > clocks.TOLERANCE + timedelta(seconds=seconds - seconds_then):
-            since, seconds_then = self._believed = wall, seconds
-        if wall - last <= clocks.TOLERANCE:
+        was_behind = last - self._steady_time(seconds) > clocks.TOLERANCE
+        if was_behind or not is_own or not is_leap:
             self._believed = wall, seconds
+        if not is_leap:
             return max(format_time(wall), recorded_at)
         readings = clocks.Clocks(
             wall=wall,
-            steady=since + timedelta(seconds=seconds - seconds_then),
-            steady_since=since,
+            steady=self._steady_time(seconds),
+            steady_since=self._believed[0],
             database=session.clock() if is_own else None,
             confirmed=self._confirmed(),
         )
@@ -50,6 +49,11 @@ class Timekeeper:
             )
             raise Unavailable("CLOCK_LEAP", "the node's clock", why)
         return format_time(wall)
+
+    def _steady_time(self, seconds: float) -> datetime:
+        """Where the wall clock would be if nobody had set it since it was last believed."""
+        moment, seconds_then = self._believed
+        return moment + timedelta(seconds=seconds - seconds_then)
 
     def _confirmed(self) -> datetime | None:
         try:

@@ -16,6 +16,7 @@ from ledger.errors import Conflict, NeedsUpgrade, Tampering, Unreadable
 from ledger.files.atomic import locked
 from ledger.files.source import InputFile, export_lines
 from ledger.store.log import Log
+from ledger.store.memory import saved_checkpoints
 from ledger.store.revisions import migrate
 from ledger.times import now
 from ledger.tlog.checkpoint import open_checkpoint
@@ -27,7 +28,6 @@ from projections.node.rebuild import Progress
 from projections.node.unfinished import Unfinished, any_unfinished
 from projections.verify.audit import audited
 from projections.verify.checking import check_entries, workers_for
-from projections.verify.earlier import EarlierProof
 from projections.verify.files import read_earlier
 from projections.verify.replay import LogReplay
 
@@ -100,9 +100,7 @@ def restore(
     if loaded and not (unfinished.exists() and _stored_checkpoint(home) == checkpoint.text):
         raise _occupied(home)
     # A node that served this log remembers what it gave out. An export that lacks some of that is too old.
-    given_out: list[EarlierProof] = (
-        [read_earlier(InputFile(home.checkpoint_file), verifier)] if home.checkpoint_file.exists() else []
-    )
+    given_out = [read_earlier(InputFile(file), verifier) for file in saved_checkpoints(home.checkpoint_file, verifier)]
     if loaded:
         replay = LogReplay(verifier)
         entries = check_entries(lines, verifier.name, workers=workers_for(checkpoint.size))

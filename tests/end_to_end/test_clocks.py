@@ -69,6 +69,15 @@ def test_a_node_that_starts_a_year_fast_is_refused_until_the_operator_confirms(d
     assert lead(desk) > timedelta(days=364)
 
 
+def test_a_node_that_started_fast_goes_on_once_its_clock_is_right(sqlite_desk, stack, clock):
+    clock.set(days=365)
+    run, server = sqlite_desk.run(), node(stack, sqlite_desk, environment=clock.environment)
+    assert_leap_refused(sqlite_desk, server, run, "signed 365 days earlier")
+    clock.set(days=1)
+    sqlite_desk.skew = timedelta(days=1)
+    assert post(server, sqlite_desk.sign(NOTE, run)).status_code == 201
+
+
 def test_an_idle_ledger_and_last_weeks_envelope_need_no_confirming(sqlite_desk, stack, clock):
     clock.set(days=365)
     run, server = sqlite_desk.run(), node(stack, sqlite_desk, environment=clock.environment)

@@ -6,6 +6,7 @@ import time
 import httpx
 import pytest
 
+from ledger.store.memory import saved_checkpoints
 from testbed.faults import Writers, require_intact
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
@@ -113,3 +114,19 @@ def test_the_file_is_never_replaced_by_a_longer_fork(sqlite_desk, stack, tmp_pat
     assert "FORK" in assert_unavailable(server, desk.sign(NOTE, run), "LOG_UNSAFE")
     server.stop()
     assert saved(desk) == remembered
+
+
+def test_every_workers_receipts_are_remembered_though_the_database_is_gone(cluster, stack, tmp_path):
+    desk = stack.enter_context(Desk(tmp_path / "data", cluster.url))
+    run, server = desk.run(), node(stack, desk, "--workers", "2")
+    with Writers([server.url] * 6, desk.log_key, run) as writers:
+        for _ in range(3):
+            writers.await_more(100)
+            cluster.stop()
+            time.sleep(1.5)
+            sizes = [each.size for each in saved_checkpoints(desk.home.checkpoint_file, desk.log_key).values()]
+            assert max(sizes) > max(receipt.index for receipt in writers.receipts)
+            cluster.start()
+        writers.await_more()
+    newest = httpx.get(f"{server.url}/checkpoint").text
+    wait_until(lambda: (saved(desk), list(desk.home.folder.glob("checkpoint.*"))) == (newest, []))

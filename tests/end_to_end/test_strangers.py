@@ -97,6 +97,19 @@ def test_slow_posts_shut_nobody_out(sqlite_desk, stack):
     assert (noted.status_code, noted.elapsed.total_seconds() < 5) == (201, True)
 
 
+def test_one_address_cannot_take_the_room_of_a_runners_large_result(site, stack):
+    start = b"POST /v1/events HTTP/1.1\r\nHost: x\r\nX-Forwarded-For: 192.0.2.9\r\nContent-Length: 2000000\r\n\r\n"
+    for _ in range(8):
+        begin(stack, site.server, start + b" " * 1_999_999)
+
+    def send(address):
+        large = encoded(site.sign(p.RunRetracted(reason="mistake"), site.run())).ljust(1_500_000)
+        return httpx.post(f"{site.server.url}/v1/events", content=large, headers={"X-Forwarded-For": address})
+
+    wait_until(lambda: send("192.0.2.9").status_code == 503, 8)
+    assert send("192.0.2.10").status_code == 201
+
+
 def test_an_envelope_of_many_ignored_values_is_refused_unread(site):
     def with_values(count):
         return json.dumps(site.sign(NOTE, site.subject, PrivateKey.generate()).to_json() | {"x": [{}] * count})
