@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import manifests as m
 from tests.support.adapter_lane import (
-    CPU,
+    H200,
     LEFT_OPEN,
     RECORDED,
     SUBMISSION,
@@ -42,7 +42,7 @@ def answered(lane, name):
 @pytest.fixture
 def verified(tmp_path):
     (mean_ns,) = re.findall(r"^benchmark\.0\.mean: (.*)$", (OUTPUTS / "first.txt").read_text(), re.M)
-    lane = Lane(tmp_path, gpumode_run(float(mean_ns) / 10**9, code=CODE, environment=CPU))
+    lane = Lane(tmp_path, gpumode_run(float(mean_ns) / 10**9, code=CODE, environment=H200))
     assert (answered(lane, "passed.txt")["verdict"], lane.level) == ("confirmed", "verified")
     return lane
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import manifests as m
 from tests.support.adapter_lane import (
-    CPU,
+    H200,
     LEFT_OPEN,
     PROBLEM,
     PUBLISHED,
@@ -64,18 +64,18 @@ def answered(lane, name):
 @pytest.fixture
 def verified_kernel(tmp_path):
     first = json.loads((OUTPUTS / "kernel-first.json").read_bytes())["12"][0]["runtime"]
-    lane = Lane(tmp_path, kernelbench_run(first, code=CODE, variant="generated", environment=CPU))
+    lane = Lane(tmp_path, kernelbench_run(first, code=CODE, variant="generated", environment=H200))
     assert (answered(lane, "kernel-passed.json")["verdict"], lane.level) == ("confirmed", "verified")
     return lane
 
 
 def test_the_published_run_stays_open_and_its_problem_timed_on_another_device_is_verified(tmp_path, checkout):
-    lane = Lane(tmp_path, PUBLISHED, CPU)
+    lane = Lane(tmp_path, PUBLISHED, H200)
     lane.request()
     assert "stays open" in lane.work(replay(OUTPUTS / "baseline-passed.json"))
     assert (lane.reruns[0]["state"], lane.level) == ("open", "reported")
 
-    lane.derive((OUTPUTS / "baseline-first.json").read_bytes(), kernelbench_protocol(samples=3))
+    lane.derive((OUTPUTS / "baseline-first.json").read_bytes(), kernelbench_protocol(samples=100))
     assert (answered(lane, "baseline-passed.json")["verdict"], lane.level) == ("confirmed", "verified")
     assert (answered(lane, "baseline-outage.json")["verdict"], lane.level) == ("inconclusive", "verified")
 

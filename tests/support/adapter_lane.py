@@ -16,6 +16,7 @@ from tests.support.shared import EXAMPLES, ROOT
 ADAPTERS, RECORDED = ROOT / "examples" / "harnesses", ROOT / "tests" / "recorded"
 LEFT_OPEN = 3  # how `rerun work --once` exits when it could not answer a request
 H100_SXM = m.environment(product="NVIDIA H100", formFactor="SXM", architecture="sm_90")
+H200 = m.environment(product="NVIDIA H200", architecture="sm_90")
 CPU = m.environment(vendor="generic", product="CPU", architecture="cpu")
 
 PROBLEM = "level1/12_Matmul_with_diagonal_matrices_.py"

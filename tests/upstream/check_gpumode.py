@@ -129,7 +129,7 @@ def test_a_right_submission_is_verified(tmp_path):
     record("first.txt", first.result)
     (score,) = means_s(first)
     lane = Lane(tmp_path, gpumode_run(score, code=RIGHT, environment=GPU))
-    lane.request(0.25 if GPU is CPU else 0.05)
+    lane.request(0.25)  # two timings of this submission on one H200 were 10% apart
     assert "PyTorch sees no GPU" in lane.work(command(tmp_path, RIGHT), code=LEFT_OPEN, **NO_GPU)
     assert (lane.level, lane.reruns[0]["state"]) == ("reported", "open")
     lane.work(command(tmp_path, RIGHT))

@@ -158,6 +158,11 @@ def meddled(live, suffix, change):
         return next(found, None)
 
 
+def expire_early(page):
+    for rerun in page["items"]:
+        rerun["state"] = rerun["state"].replace("open", "expired")
+
+
 @pytest.mark.parametrize(
     ("suffix", "change", "code"),
     [
@@ -169,6 +174,7 @@ def meddled(live, suffix, change):
         ("/v1/runs", lambda page: page["items"].append({"digest": m.fake_digest(1)}), "RUN_INVENTED"),
         ("/v1/runs", lambda page: page["items"][0].pop("rank"), "RANK_DIFFERS"),
         ("/v1/runs", lambda page: page.update(items=7), "RUN_DIFFERS"),
+        ("/v1/reruns", expire_early, "RERUNS_DIFFER"),
         ("/dossier", lambda dossier: dossier["events"].pop(), "DOSSIER_DIFFERS"),
     ],
 )
