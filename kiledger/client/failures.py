@@ -13,7 +13,16 @@ from projections.wire import Problem, error_of
 
 # Waiting does not mend these.
 _LASTING: Final = frozenset(
-    {"READ_ONLY", "LOG_UNSAFE", "CLOCK_LEAP", "INTERNAL_ERROR", "NOT_A_LEDGER", "REPLY_TOO_LARGE", "PROJECTION_DAMAGED", "MISSING_EVENT"}
+    {
+        "READ_ONLY",
+        "LOG_UNSAFE",
+        "CLOCK_LEAP",
+        "INTERNAL_ERROR",
+        "NOT_A_LEDGER",
+        "REPLY_TOO_LARGE",
+        "PROJECTION_DAMAGED",
+        "MISSING_EVENT",
+    }
 )
 
 
