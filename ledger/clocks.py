@@ -57,4 +57,5 @@ def describe_span(span: timedelta) -> str:
     for unit, length in (("days", timedelta(days=1)), ("hours", timedelta(hours=1))):
         if span >= 2 * length:
             return f"{round(span / length):,} {unit}"
-    return f"{round(span / timedelta(minutes=1))} minutes"
+    minutes = round(span / timedelta(minutes=1))
+    return f"{minutes} minute{'s' * (minutes != 1)}"

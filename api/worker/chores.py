@@ -34,7 +34,7 @@ async def _repeat(chore: Callable[[], object], period_s: float) -> None:
                 last_failure = ""
             except (LedgerError, OSError) as failure:
                 if str(failure) != last_failure:
-                    log.error("chore failed", detail=str(failure))
+                    log.error("chore failed", code=getattr(failure, "code", "FILE_ERROR"), detail=str(failure))
                 last_failure = str(failure)
             except Exception as bug:
                 log.error("chore failed", **describe(bug))

@@ -28,7 +28,10 @@ _LISTED = 50
 @url_option
 @log_key_option
 @click.option(
-    "--against", multiple=True, metavar="FILE", help="A checkpoint, receipt, dossier or export that you kept earlier."
+    "--against",
+    multiple=True,
+    metavar="FILE",
+    help="A checkpoint, receipt, dossier or export that you kept earlier. May be repeated.",
 )
 @click.option("--exhaustive", is_flag=True, help="With --url, ask every question that is otherwise sampled.")
 @output.json_option

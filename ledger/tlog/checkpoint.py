@@ -33,7 +33,7 @@ def open_checkpoint(text: str, log_key: VerifierKey, where: str = "checkpoint") 
         if body is None or len(root := from_base64(body[3])) != merkle.HASH_BYTES:
             raise FormatError("is not an origin, a size and a root on three lines")
     except UnknownKeyError as cause:
-        raise Tampering("WRONG_LOG_KEY", where, f"{cause}; it is from another log, or the key is") from None
+        raise Tampering("WRONG_LOG_KEY", where, f"{cause}; it is from another log, or you gave the wrong key") from None
     except SignatureError as cause:
         raise Tampering("BAD_CHECKPOINT", where, f"the log's signature {cause}") from None
     except FormatError as cause:

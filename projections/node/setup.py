@@ -175,4 +175,7 @@ def _locked_folder(home: DataFolder) -> AbstractContextManager[None]:
 
 
 def _occupied(home: DataFolder) -> Conflict:
-    return Conflict("ALREADY_INITIALISED", f"database {home.database().name}", "already holds a ledger")
+    why = (
+        "already holds a ledger; to restore another, move it aside, and keep the folder's log.key and checkpoint files"
+    )
+    return Conflict("ALREADY_INITIALISED", f"database {home.database().name}", why)
