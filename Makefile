@@ -5,6 +5,9 @@ PORT ?= 8000
 # Each file runs in one process, and files start in the order that tests/conftest.py gives them.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
+# The tests start hundreds of processes, and each would compile the whole project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-fast lint bench
 
 run: $(VENV)/.installed

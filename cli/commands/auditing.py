@@ -95,7 +95,7 @@ def _show_audit(summary: AuditSummary, earlier: Sequence[EarlierProof], server: 
                     f"{summary.unanswered_requests:,} ({summary.expired_requests:,} expired)",
                 ),
                 ("consistent with", ", ".join(each.name for each in earlier) or None),
-                ("server", server and f"{server} gave the answers that the log does"),
+                ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
             ]
         )
         output.say()

@@ -7,7 +7,11 @@ from kiledger.watch.comparison import Comparison
 from kiledger.watch.mismatches import Mismatch as Mismatch
 from kiledger.watch.reference import reference_copy
 from ledger.errors import Tampering, at_event
+from projections.rules.ranking import Entrant
 from projections.verify.replay import Applied, LogReplay
+
+# A cohort's entrants with their ranks. Release 1.0 offered this name.
+Order = list[tuple[int, Entrant]]
 
 
 class ServerAudit:
