@@ -3,17 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PORT ?= 8000
 # Each file runs in one process, and files start in the order that tests/conftest.py gives them.
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# Three processes keep two cores busy, since many tests wait.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of processes, and each would compile the whole project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-fast lint bench
+.PHONY: run test test-all test-fast lint bench
 
 run: $(VENV)/.installed
 	$(BIN)/kiledger serve --demo --data .demo --port $(PORT)
 
 test: $(VENV)/.installed-dev
+	$(PYTEST) -m 'not repeat' $(ARGS)
+
+test-all: $(VENV)/.installed-dev
 	$(PYTEST) $(ARGS)
 
 # Needs no PostgreSQL, browser or network.

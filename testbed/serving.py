@@ -105,7 +105,17 @@ class Server:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.wait()
-        self.thaw()  # a frozen worker whose server died first sees that now, and exits
+            self.thaw()  # a frozen worker whose server died first sees that now, and exits
+            self._await_free_port()
+        self.thaw()
+
+    def _await_free_port(self) -> None:
+        """A killed worker may close its socket a moment after its server is gone."""
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline:
+            with suppress(OSError), socket.create_server(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.005)
 
     def freeze(self) -> None:
         """SIGSTOP to the server and its workers. Connections stay open, and nothing answers."""

@@ -1,4 +1,5 @@
 import os
+import re
 from contextlib import ExitStack
 
 import httpx
@@ -23,14 +24,26 @@ for name in [name for name in os.environ if name.startswith("KILEDGER_") and not
     del os.environ[name]
 
 
+# Slow tests that repeat another on the second database, or from a second source. Only `make test-all` runs them.
+REPEATS = re.compile(
+    r"test_(limits|live_audit|pages)\.py.*postgresql|test_the_api_keeps_to_its_openapi_document\[sqlite"
+    r"|test_an_installed_package_serves_the_demo\[git"
+)
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "repeat: repeats another test, so `make test` leaves it out")
     config.addinivalue_line("markers", "postgresql: needs PostgreSQL, so `make test-fast` leaves it out")
     config.addinivalue_line("markers", "slow: takes several seconds by itself, so `make test-fast` leaves it out")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The end-to-end files go first, so that short ones are left to even out the processes at the end."""
     items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+    for item in items:
+        if REPEATS.search(item.nodeid):
+            item.add_marker("repeat")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -25,7 +25,7 @@ class Allowance:
         self.held = 0
         self.held_by: Counter[str] = Counter()
         self.bytes_per_address = bytes_per_address
-        self.large: dict[Body, None] = {}  # large and unfinished, oldest first
+        self.large: dict[Body, str] = {}  # large and unfinished, with its sender's address, oldest first
         self.unfinished: dict[Body, str] = {}  # with its sender's address, oldest first
 
     def count(self, address: str, size: int) -> None:
@@ -34,7 +34,11 @@ class Allowance:
         if not self.held_by[address]:
             del self.held_by[address]
 
-    def make_room(self) -> None:
+    def make_room(self, sender: str) -> None:
+        if self.held_by[sender] > self.bytes_per_address:
+            for body in [body for body, address in self.large.items() if address == sender]:
+                if self.held_by[sender] > self.bytes_per_address:
+                    body.drop()
         while self.held > self.settings.buffered_bytes and self.large:
             next(iter(self.large)).drop()
         if len(self.unfinished) > _MAX_UNFINISHED:
@@ -70,7 +74,7 @@ class Body:
         if length > limit:
             raise _too_large(code, limit)
         self._address = allowance.unfinished[self] = client_address(scope, settings.trusted_proxies)
-        allowance.make_room()
+        allowance.make_room(self._address)
         deadline, more = loop.time() + settings.body_timeout_s, True
         while more and not self._dropped:
             message = await self._next(receive, min(deadline, loop.time() + settings.body_pause_s))
@@ -82,10 +86,8 @@ class Body:
             if self._size > limit:
                 raise _too_large(code, limit)
             if self._size > _ALWAYS_ROOM_BYTES:
-                if allowance.held_by[self._address] > allowance.bytes_per_address:
-                    raise overloaded("holds too many large requests from this address")
-                allowance.large[self] = None
-                allowance.make_room()
+                allowance.large[self] = self._address
+                allowance.make_room(self._address)
         if self._dropped:
             raise overloaded("holds too many large or unfinished requests")
         self._leave_queues()

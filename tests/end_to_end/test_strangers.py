@@ -97,17 +97,15 @@ def test_slow_posts_shut_nobody_out(sqlite_desk, stack):
     assert (noted.status_code, noted.elapsed.total_seconds() < 5) == (201, True)
 
 
-def test_one_address_cannot_take_the_room_of_a_runners_large_result(site, stack):
-    start = b"POST /v1/events HTTP/1.1\r\nHost: x\r\nX-Forwarded-For: 192.0.2.9\r\nContent-Length: 2000000\r\n\r\n"
-    for _ in range(8):
-        begin(stack, site.server, start + b" " * 1_999_999)
+def test_one_address_has_only_a_share_of_the_room_for_large_bodies(site, stack):
+    def nearly_send(address):
+        start = b"POST /v1/events HTTP/1.1\r\nHost: x\r\nX-Forwarded-For: %b\r\nContent-Length: 2000000\r\n\r\n"
+        return begin(stack, site.server, start % address + b" " * 1_999_999)
 
-    def send(address):
-        large = encoded(site.sign(p.RunRetracted(reason="mistake"), site.run())).ljust(1_500_000)
-        return httpx.post(f"{site.server.url}/v1/events", content=large, headers={"X-Forwarded-For": address})
-
-    wait_until(lambda: send("192.0.2.9").status_code == 503, 8)
-    assert send("192.0.2.10").status_code == 201
+    other, greedy = nearly_send(b"192.0.2.10"), [nearly_send(b"192.0.2.9") for _ in range(9)]
+    assert greedy[0].recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 503"
+    other.sendall(b" ")
+    assert other.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 400", "it was read to its end"
 
 
 def test_an_envelope_of_many_ignored_values_is_refused_unread(site):
