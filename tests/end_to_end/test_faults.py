@@ -186,8 +186,9 @@ def test_a_stale_backup_stops_the_node_until_a_newer_export_is_restored(request,
         server.kill()
         server.start()
     assert desk.size == receipts[0].index
+    forgetful = node(stack, desk, folder=tmp_path / "forgetful")
     for _ in range(3):  # a node that remembers nothing forks the log, and makes it longer than before
-        desk.attest(run)
+        assert post(forgetful, desk.sign(NOTE, run)).status_code == 201
     assert "FORK" in assert_unavailable(server, desk.sign(NOTE, run), "LOG_UNSAFE")
     fresh = DataFolder(desk.home.folder, create_database(cluster.url) if cluster else f"sqlite:///{tmp_path}/fresh.db")
     server.kill()
