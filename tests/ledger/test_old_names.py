@@ -14,7 +14,12 @@ from tests.support.shared import ROOT
 
 RELEASE = ROOT / "tests" / "frozen" / "1.0.0"
 # What holds later versions to 1.0, and so must speak as 1.0 did.
-MAY_USE_OLD_NAMES = ("ledger/old_names.py", "tests/ledger/test_old_names.py", "tests/frozen/")
+MAY_USE_OLD_NAMES = (
+    "tests/kiledger/test_public_api.py",
+    "ledger/old_names.py",
+    "tests/ledger/test_old_names.py",
+    "tests/frozen/",
+)
 FOLDERS = "keys migrations ledger projections kiledger api cli examples benchmarks testbed tests"
 
 # A fork has imported nothing of ours, and costs less than a new interpreter.

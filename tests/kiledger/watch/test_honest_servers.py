@@ -107,8 +107,8 @@ def test_a_list_whose_pages_are_too_large_is_followed_to_its_end_in_smaller_ones
 
 def test_a_read_only_node_and_a_request_that_expired_after_the_last_event(sqlite_desk):
     desk = sqlite_desk
-    desk.request(desk.run(), desk.runner(), expires_in=timedelta(seconds=1))
-    time.sleep(1)
+    desk.request(desk.run(), desk.runner(), expires_in=timedelta(seconds=3))
+    time.sleep(3)
     with Server(desk.home.folder, None, "--read-only") as server:
         assert httpx.get(f"{server.url}/v1/reruns").json()["items"][0]["state"] == "expired"
         assert mismatches(server.url) == []
