@@ -15,7 +15,7 @@ run: $(VENV)/.installed
 	$(BIN)/kiledger serve --demo --data .demo --port $(PORT)
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m 'not repeat' $(ARGS)
+	$(PYTEST) -m 'not extended' $(ARGS)
 
 test-all: $(VENV)/.installed-dev
 	$(PYTEST) $(ARGS)

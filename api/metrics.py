@@ -28,6 +28,9 @@ repeated = Counter("kiledger_events_repeated", "Events that were in the log alre
 refused = Counter("kiledger_events_refused", "Events refused", ["code"], registry=_registry)
 commit_seconds = Histogram("kiledger_commit_seconds", "Time to sequence and commit a group", registry=_registry)
 commit_failures = Counter("kiledger_commit_failures", "Groups that did not commit", ["code"], registry=_registry)
+witness_answers = Counter(
+    "kiledger_witness_answers", "Cosignatures, objections and failures", ["witness", "outcome"], registry=_registry
+)
 _queued = Gauge("kiledger_queued_events", "Events waiting to commit", registry=_registry)
 
 # What the worker that answers has just seen, so not summed.
@@ -35,6 +38,10 @@ _seen = CollectorRegistry()
 database_up = Gauge("kiledger_database_up", "Whether the database answered just now", registry=_seen)
 log_size = Gauge("kiledger_log_size", "Events in the log", registry=_seen)
 time_ahead = Gauge("kiledger_time_ahead_seconds", "How far the log's time is ahead of the clock", registry=_seen)
+witnessed_size = Gauge("kiledger_witnessed_size", "Events under the witnessed checkpoint", registry=_seen)
+witnessed_age = Gauge("kiledger_witnessed_age_seconds", "Since a quorum of witnesses last cosigned", registry=_seen)
+audited_size = Gauge("kiledger_audited_seal_size", "Events under the newest audited seal", registry=_seen)
+audited_age = Gauge("kiledger_audited_seal_age_seconds", "Since the last event under that seal", registry=_seen)
 
 
 class _Family(msgspec.Struct):

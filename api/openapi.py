@@ -13,8 +13,8 @@ from ledger.events.statement import PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TY
 from ledger.limits import BATCH_EVENTS
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import API_VERSION, SPECS
-from projections.verify.dossier import Dossier
-from projections.wire import PROBLEM_TYPE, ManifestQuery, Problem
+from projections.verify.dossier_format import Dossier
+from projections.wire import PROBLEM_TYPE, ManifestQuery, Problem, SealSignature
 
 _READ_PROBLEMS: Final = {
     "404": "Unknown",
@@ -67,6 +67,7 @@ def _complete(generated: dict[str, Any]) -> dict[str, Any]:
         ("submitEvent", _ref("Envelope")),
         ("submitBatch", batch),
         ("lookUpManifests", _ref("ManifestQuery")),
+        ("submitSealSignature", _ref("SealSignature")),
     ):
         operations[name]["requestBody"] = {"required": True, **_json(schema)}
     submitted = operations["submitEvent"]["responses"]
@@ -87,7 +88,7 @@ def _with_portable_pattern(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _signed_schemas() -> dict[str, Any]:
-    shapes = [Problem, ManifestQuery, Dossier, Metadata, *SPECS.values(), *PREDICATES.values()]
+    shapes = [Problem, ManifestQuery, SealSignature, Dossier, Metadata, *SPECS.values(), *PREDICATES.values()]
     components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")[1]
     schemas: dict[str, Any] = _without_nulls(components)
     for shape in PREDICATES.values():

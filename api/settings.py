@@ -5,7 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from keys.note import VerifierKey
 from ledger.store.quotas import RateLimits
+from ledger.witnesses.policy import WitnessPolicy
 from projections.node.folder import DataFolder
 
 
@@ -24,3 +26,8 @@ class Settings(msgspec.Struct, frozen=True):
     log_requests: bool = True
     # Where the workers of one server share their metrics.
     metrics_folder: Path | None = None
+    # The least time between two seals. With None the node makes none by itself.
+    seal_every_s: float | None = 60
+    # Whose signatures on seals are kept.
+    auditors: tuple[VerifierKey, ...] = ()
+    witnesses: WitnessPolicy | None = None

@@ -11,18 +11,27 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name, to_base64
+from keys.files import write_private_key
+from keys.note import VerifierKey, signature_line
 from kiledger.readers.reader import read_manifests
 from ledger.errors import Conflict, Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import open_event, sign_event
+from ledger.files.atomic import write_atomically
 from ledger.files.source import InputFile
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest, parse_manifest
 from ledger.store.sequencer import Submission
 from ledger.times import format_time, now
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from projections.node import sealing
 from projections.node.folder import read_key
 from projections.node.node import Node
+from projections.verify.audit import audit
+from projections.verify.earlier import EarlierProof
+from projections.verify.seal import open_seal
 
 _FICTIONAL: Final = "fictional-demo"
+_AUDITOR: Final = "fictional-auditor"
 _NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (
     ("reproduced", "Fictional note: the same result here.", 41_500),
     ("reproduced", "Fictional note: agreed. However many of us say so, the level stays where it is.", 40_900),
@@ -59,6 +68,23 @@ def fill_demo(node: Node) -> list[tuple[str, str]]:
             if isinstance(outcome, Refusal):
                 raise outcome
     return [(each.manifest.digest, each.manifest.metadata.title or "") for each in runs]
+
+
+def audit_demo(node: Node) -> VerifierKey:
+    """Seal the demo, and have its fictional auditor replay the log and sign. Saves both verifier keys."""
+    folder = node.home.log_key_file.parent
+    if not (file := folder / "auditor.key").exists():
+        write_private_key(file, PrivateKey.generate())
+    key, view = read_key(file), sealing.seal(node)
+    auditor, seal = VerifierKey(_AUDITOR, key.public), open_seal(view.seal, node.log_key)
+    with node.reading(snapshot=True) as reader:
+        entries = (entry for page in reader.log.pages(reader.size) for entry in page)
+        sealed = EarlierProof("the demo's seal", Checkpoint(seal.size, seal.root, view.seal), seal=seal)
+        audit(entries, open_checkpoint(reader.head.checkpoint, node.log_key), node.log_key, against=[sealed])
+    sealing.add_signature(node, seal.size, signature_line(seal.text, name=_AUDITOR, key=key), [auditor])
+    for name, verifier in (("log.vkey", node.log_key), ("auditor.vkey", auditor)):
+        write_atomically(folder / name, f"{verifier}\n".encode())
+    return auditor
 
 
 class _Story:

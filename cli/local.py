@@ -17,7 +17,9 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
-        app = create_app(Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False))
+        app = create_app(
+            Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+        )
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
         self._stack.enter_context(self._portal.wrap_async_context_manager(app.app.lifespan()))

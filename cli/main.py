@@ -32,10 +32,13 @@ SECTIONS: Final = {
     "Check": {
         "digest": ("digest", "Validate manifests and print their digests, offline"),
         "check-source": ("sources", "Recompute a run's figures from the file that it cites"),
-        "dossier": ("fetching", "Fetch a run's offline proof"),
-        "verify": ("verifying", "Check a dossier or a receipt, offline"),
+        "certificate": ("fetching", "Fetch a run's level and rank, under an auditor's seal"),
+        "dossier": ("fetching", "Fetch the events behind a run's level"),
+        "receipt": ("fetching", "Fetch the proof that an event is in the log"),
+        "verify": ("verifying", "Check a certificate, a dossier or a receipt, offline"),
         "export": ("fetching", "Fetch the whole log"),
         "audit": ("auditing", "Replay the whole log, and hold a server to it"),
+        "mirror": ("mirroring", "Keep a verified copy of a ledger, and sign its seals"),
         "monitor": ("monitoring", "Follow a log, and report changes and forks"),
     },
     "Maintain": {
@@ -52,6 +55,7 @@ SECTIONS: Final = {
     "Operate": {
         "init": ("operating", "Create a ledger"),
         "serve": ("serving", "Serve a ledger, or the demo"),
+        "seal": ("operating", "Seal all runs' results now"),
         "rebuild": ("operating", "Check or repair the projections against the log"),
         "restore": ("operating", "Build a ledger from an export"),
         "migrate": ("operating", "Bring the database schema up to date"),

@@ -54,7 +54,18 @@ database_option = click.option(
     metavar="URL",
     help="A PostgreSQL database, in place of DIR/ledger.db.",
 )
-_patience_option = click.option(
+auditor_option = click.option(
+    "--auditor",
+    "auditors",
+    multiple=True,
+    metavar="VKEY",
+    help="An auditor's verifier key, or a file that holds it. May be repeated.",
+)
+quorum_option = click.option(
+    "--quorum", type=click.IntRange(1), metavar="N", help="How many of the auditors must have signed.  [default: all]"
+)
+witnesses_option = click.option("--witnesses", metavar="FILE", help="A C2SP tlog-policy file that names the witnesses.")
+patience_option = click.option(
     "--retry-for",
     envvar="KILEDGER_RETRY_FOR",
     show_envvar=True,
@@ -108,7 +119,7 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
         home = data_folder(data, database_url) if local else None
         command(target=Target(url or DEFAULT_URL, home, parse_log_key(log_key) if log_key else None, retry_for), **rest)
 
-    for option in (json_option, _patience_option, database_option, data_option, log_key_option, url_option):
+    for option in (json_option, patience_option, database_option, data_option, log_key_option, url_option):
         run = option(run)
     return run
 

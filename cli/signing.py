@@ -16,8 +16,8 @@ from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
 from keys.files import parse_any_public_key, parse_private_key
 from kiledger.arguments import is_file
-from kiledger.client.copies import require_replaceable
 from kiledger.credentials import PassphraseNeeded, open_key, private_key_text
+from kiledger.saving import require_replaceable
 from ledger.errors import Unreadable
 from ledger.events.predicates import Predicate
 from ledger.events.statement import open_event, sign_event

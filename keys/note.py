@@ -29,51 +29,68 @@ class VerifierKey(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = text.split("+", 2)  # the base64 may hold more
-        if len(parts) != 3:
-            raise FormatError("is not a verifier key, which reads origin+hash+key")
-        material = from_base64(parts[2])
+        name, material = parse_key_text(text)
         if material[:1] != _ED25519 or len(material) != 1 + ed25519.KEY_BYTES:
             raise FormatError("is not an Ed25519 verifier key")
-        key = cls(parts[0], material[1:])
-        if key.hint.hex() != parts[1]:
-            raise FormatError("has a hash that does not fit its name and key; it may be mistyped")
-        return key
+        return cls(name, material[1:])
 
     @property
     def hint(self) -> bytes:
-        """Selects this key's line in a note, and proves nothing."""
-        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
+        return key_hint(self.name, _ED25519 + self.public)
 
     def __str__(self) -> str:
         return f"{self.name}+{self.hint.hex()}+{to_base64(_ED25519 + self.public)}"
 
 
+def key_hint(name: str, material: bytes) -> bytes:
+    """Selects a key's line in a note, and proves nothing. `material` is the type's byte and the public key."""
+    return sha256(name.encode(errors="replace") + b"\n" + material).digest()[:4]
+
+
+def parse_key_text(text: str) -> tuple[str, bytes]:
+    """The name and the material of a verifier key of any type."""
+    parts = text.split("+", 2)  # the base64 may hold more
+    if len(parts) != 3:
+        raise FormatError("is not a verifier key, which reads name+hash+key")
+    material = from_base64(parts[2])
+    if key_hint(parts[0], material).hex() != parts[1]:
+        raise FormatError("has a hash that does not fit its name and key; it may be mistyped")
+    return parts[0], material
+
+
 def sign_note(text: str, *, name: str, key: ed25519.PrivateKey) -> str:
-    signature = VerifierKey(name, key.public).hint + key.sign(text.encode())
-    return f"{text}\n— {name} {to_base64(signature)}\n"
+    return f"{text}\n{signature_line(text, name=name, key=key)}"
+
+
+def signature_line(text: str, *, name: str, key: ed25519.PrivateKey) -> str:
+    return f"— {name} {to_base64(VerifierKey(name, key.public).hint + key.sign(text.encode()))}\n"
 
 
 def open_note(note: str, key: VerifierKey) -> str:
     """Return the text that `key` signed. Signatures by other keys are skipped."""
+    text, signatures = split_note(note)
+    if (key.name, key.hint) not in signatures:
+        raise UnknownKeyError(f"has no signature from {key.name}+{key.hint.hex()}")
+    for signature in signatures[key.name, key.hint]:
+        ed25519.verify(text.encode(), signature=signature, public=key.public)
+    return text
+
+
+def split_note(note: str) -> tuple[str, dict[tuple[str, bytes], list[bytes]]]:
+    """The text, and its signatures by key name and hint. None is checked."""
     if _FORBIDDEN.search(note):
         raise FormatError("holds a control character")
     text, separator, block = note.rpartition("\n\n")
     if not separator or not block.endswith("\n"):
         raise FormatError("has no signature lines after an empty line")
-    text += "\n"
     lines = block[:-1].split("\n")
     if len(lines) > MAX_SIGNATURES:
         raise FormatError(f"has more than {MAX_SIGNATURES} signatures")
-    signed = False
+    signatures: dict[tuple[str, bytes], list[bytes]] = {}
     for number, line in enumerate(lines, 1):
         parts = _SIGNATURE_LINE.fullmatch(line)
         if parts is None:
             raise FormatError(f"has a malformed signature line {number}")
         signature = from_base64(parts[2])
-        if parts[1] == key.name and signature[:4] == key.hint:
-            ed25519.verify(text.encode(), signature=signature[4:], public=key.public)
-            signed = True
-    if not signed:
-        raise UnknownKeyError(f"has no signature from {key.name}+{key.hint.hex()}")
-    return text
+        signatures.setdefault((parts[1], signature[:4]), []).append(signature[4:])
+    return text + "\n", signatures

@@ -15,13 +15,16 @@ if TYPE_CHECKING:
     from kiledger.credentials import load_key
     from kiledger.digests import digest, load_manifests
     from kiledger.verifying import CheckpointOnly, VerifiedReceipt, verify
+    from kiledger.watch.mirror import Mirror, MirrorPass
     from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Tampering, Unavailable, Unreadable
     from ledger.events import predicates
     from ledger.manifests.manifest import Manifest
     from ledger.tlog.checkpoint import Checkpoint
     from ledger.tlog.receipt import Receipt
-    from projections.verify.audit import AuditSummary
+    from ledger.witnesses.quorum import Witnessed
+    from projections.verify.certificate import VerifiedCertificate
     from projections.verify.dossier import VerifiedDossier
+    from projections.verify.summary import AuditSummary
 
 __all__ = [
     "AuditSummary",
@@ -30,6 +33,8 @@ __all__ = [
     "LedgerClient",
     "LedgerError",
     "Manifest",
+    "Mirror",
+    "MirrorPass",
     "NeedsUpgrade",
     "PrivateKey",
     "Receipt",
@@ -38,9 +43,11 @@ __all__ = [
     "Tampering",
     "Unavailable",
     "Unreadable",
+    "VerifiedCertificate",
     "VerifiedDossier",
     "VerifiedReceipt",
     "VerifierKey",
+    "Witnessed",
     "audit",
     "digest",
     "load_key",
@@ -57,11 +64,14 @@ _NAMES_BY_MODULE = {
     "kiledger.digests": ["digest", "load_manifests"],
     "kiledger.auditing": ["audit"],
     "kiledger.verifying": ["CheckpointOnly", "VerifiedReceipt", "verify"],
+    "kiledger.watch.mirror": ["Mirror", "MirrorPass"],
+    "ledger.witnesses.quorum": ["Witnessed"],
+    "projections.verify.certificate": ["VerifiedCertificate"],
     "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],
     "ledger.manifests.manifest": ["Manifest"],
     "ledger.tlog.checkpoint": ["Checkpoint"],
     "ledger.tlog.receipt": ["Receipt"],
-    "projections.verify.audit": ["AuditSummary"],
+    "projections.verify.summary": ["AuditSummary"],
     "projections.verify.dossier": ["VerifiedDossier"],
 }
 

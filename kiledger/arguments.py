@@ -1,14 +1,21 @@
-"""Paths and log keys in the forms that a person would pass them."""
+"""Paths, verifier keys and witness policies in the forms that a person would pass them."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import Unreadable
 from ledger.files.source import STDIN, InputFile
 
+if TYPE_CHECKING:
+    from ledger.witnesses.policy import WitnessPolicy
+
 PathLike = str | os.PathLike[str]
+# A verifier key, its text, or a file that holds it.
+KeyLike = VerifierKey | PathLike
 
 
 def input_file(path: PathLike) -> InputFile:
@@ -30,6 +37,28 @@ def load_log_key(log_key: VerifierKey | PathLike, argument: str = "log_key") -> 
         return VerifierKey.parse(text.strip())
     except FormatError as cause:
         raise Unreadable("BAD_LOG_KEY", where, str(cause)) from None
+
+
+def load_auditors(
+    given: KeyLike | Iterable[KeyLike], quorum: int | None = None, argument: str = "auditors"
+) -> list[VerifierKey]:
+    names = [given] if isinstance(given, VerifierKey | str | os.PathLike) else given
+    try:
+        keys = list(dict.fromkeys(load_log_key(name, argument) for name in names))
+    except Unreadable as error:
+        raise Unreadable(error.code.replace("LOG_KEY", "AUDITOR"), error.where, error.why) from None
+    if quorum is not None and (quorum < 1 or not keys):
+        raise Unreadable("BAD_QUORUM", "quorum", "must be 1 or more, and needs the auditors to count")
+    return keys
+
+
+def load_witnesses(policy: "WitnessPolicy | PathLike") -> "WitnessPolicy":
+    from ledger.witnesses.policy import WitnessPolicy, parse_policy  # most commands need none
+
+    if isinstance(policy, WitnessPolicy):
+        return policy
+    file = input_file(policy)
+    return parse_policy(file.read().decode(errors="backslashreplace"), file.name)  # names are opaque bytes
 
 
 def is_file(name: str) -> bool:

@@ -2,38 +2,83 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from keys.note import VerifierKey
-from kiledger.arguments import PathLike, input_file, load_log_key
-from ledger.errors import errors_within
+from kiledger.arguments import PathLike, input_file, is_file, load_log_key
+from ledger.errors import Unreadable, errors_within
 from ledger.files.source import InputFile, export_lines
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import read_header
 from projections.verify import audit as auditing
-from projections.verify.audit import AuditSummary
 from projections.verify.checking import workers_for
-from projections.verify.earlier import EarlierProof
 from projections.verify.replay import Applied, LogReplay
+from projections.verify.summary import AuditSummary, summarise
+
+if TYPE_CHECKING:
+    from kiledger.report.page import Report
+    from projections.verify.earlier import EarlierProof
 
 
 def audit(
-    export: PathLike, log_key: VerifierKey | PathLike, *, against: PathLike | Iterable[PathLike] = (), workers: int = 1
+    export: PathLike,
+    log_key: VerifierKey | PathLike,
+    *,
+    against: PathLike | Iterable[PathLike] = (),
+    workers: int = 1,
+    report: PathLike | None = None,
+    runs: str | Iterable[str] = (),
 ) -> AuditSummary:
-    """Replay a whole log, and hold it to checkpoints, receipts, dossiers or exports that were kept earlier.
+    """Replay a whole log, and hold it to checkpoints, receipts, dossiers, certificates or exports kept earlier.
 
-    With more than one worker, a script must start its work under `if __name__ == "__main__"`.
+    `report` names an HTML page to write, which tells of each of the `runs` in full. With more than one worker, a script
+    must start its work under `if __name__ == "__main__"`.
     """
     key, file = load_log_key(log_key), input_file(export)
     names = [against] if isinstance(against, str | os.PathLike) else against
     earlier = [earlier_proof(name, key) for name in names]
-    with errors_within(file.name):
-        return auditing.summarise(replay_export(file, key, earlier, workers=workers)[0], key)
+    page = report_for(report, key, file.name, earlier, [runs] if isinstance(runs, str) else list(runs))
+    return audit_file(file, key, earlier, page, workers=workers)
+
+
+def audit_file(
+    file: InputFile,
+    log_key: VerifierKey,
+    against: Sequence["EarlierProof"],
+    report: "Report | None",
+    *,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> AuditSummary:
+    with report.telling_faults() if report else nullcontext(), errors_within(file.name):
+        observe = report.observe if report else lambda applied: None
+        replay, _ = replay_export(file, log_key, against, workers=workers, observe=observe, progress=progress)
+    summary = summarise(replay, log_key)
+    if report:
+        report.take(replay)
+        report.write(summary)
+    return summary
+
+
+def report_for(
+    file: PathLike | None, log_key: VerifierKey, source: str, against: Sequence["EarlierProof"], runs: Sequence[str]
+) -> "Report | None":
+    if file is None:
+        return None
+    from kiledger.report.page import Report  # most audits need no templates
+
+    path, names = Path(file).expanduser(), [each.name for each in against]
+    if path.exists() and any(is_file(name) and path.samefile(name) for name in (source, *names)):
+        raise Unreadable("FILE_EXISTS", str(file), "is read by this audit; choose another name for its report")
+    return Report(path, log_key, source=source, against=names, runs=runs)
 
 
 def replay_export(
     file: InputFile,
     log_key: VerifierKey,
-    against: Sequence[EarlierProof],
+    against: Sequence["EarlierProof"],
     *,
     workers: int | None = None,
     observe: Callable[[Applied], None] = lambda applied: None,
@@ -51,7 +96,7 @@ def replay_export(
     return auditing.audit(lines, checkpoint, log_key, against=against, workers=workers, observe=step), checkpoint
 
 
-def earlier_proof(file: PathLike, log_key: VerifierKey) -> EarlierProof:
-    from projections.verify.files import read_earlier  # an audit against nothing needs no reader of dossiers
+def earlier_proof(file: PathLike, log_key: VerifierKey) -> "EarlierProof":
+    from projections.verify.earlier import read_earlier  # an audit against nothing needs no reader of dossiers
 
     return read_earlier(input_file(file), log_key)

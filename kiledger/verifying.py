@@ -1,16 +1,27 @@
-"""Checking a dossier, a receipt or a checkpoint, offline."""
+"""Checking a certificate, a dossier, a receipt or a checkpoint, offline."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
 from keys.note import VerifierKey
-from kiledger.arguments import PathLike, input_file, load_log_key
-from ledger.errors import Unreadable, errors_within
+from kiledger.arguments import KeyLike, PathLike, input_file, load_auditors, load_log_key, load_witnesses
+from ledger.errors import Tampering, Unreadable, errors_within
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
-from ledger.tlog.export import EXPORT_FORMAT
 from ledger.tlog.leaf import Leaf
 from ledger.tlog.receipt import Receipt, verify_receipt
-from projections.verify.dossier import VerifiedDossier, verify_dossier
-from projections.verify.files import BareProof, read_proof_as_given
+from ledger.witnesses.policy import WitnessPolicy
+from ledger.witnesses.quorum import Witnessed, require_witnessed
+from projections.verify.certificate import Certificate, VerifiedCertificate, verify_certificate
+from projections.verify.dossier_format import Dossier
+from projections.verify.files import BareProof, is_export, read_proof_as_given
+
+if TYPE_CHECKING:
+    from projections.verify.dossier import VerifiedDossier
+
+    Verified: TypeAlias = "VerifiedCertificate | VerifiedDossier | VerifiedReceipt | Checkpoint"
 
 
 class VerifiedReceipt(Leaf, frozen=True):
@@ -30,27 +41,64 @@ class CheckpointOnly(Checkpoint, frozen=True):
 
 
 def verify(
-    proof: PathLike | Receipt, log_key: VerifierKey | PathLike
-) -> VerifiedDossier | VerifiedReceipt | Checkpoint:
-    """Check a dossier, a receipt or a checkpoint. For a dossier, recompute the run's level.
+    proof: PathLike | Receipt,
+    log_key: KeyLike,
+    *,
+    auditors: KeyLike | Iterable[KeyLike] = (),
+    quorum: int | None = None,
+    witnesses: WitnessPolicy | PathLike | None = None,
+) -> "Verified":
+    """Check a certificate, a dossier, a receipt or a checkpoint. For a dossier, recompute the run's level.
 
-    A bare tlog-proof gives a `CheckpointOnly`, which says nothing of any event.
+    A certificate must be signed by `quorum` of the `auditors`, by default all. Any other proof's checkpoint must meet
+    the quorum of `witnesses`. A bare tlog-proof gives a `CheckpointOnly`, which says nothing of any event.
     """
-    key = load_log_key(log_key)
+    return verify_with_witnesses(proof, log_key, auditors, quorum, witnesses)[0]
+
+
+def verify_with_witnesses(
+    proof: PathLike | Receipt,
+    log_key: KeyLike,
+    auditors: KeyLike | Iterable[KeyLike],
+    quorum: int | None,
+    witnesses: WitnessPolicy | PathLike | None,
+) -> tuple["Verified", Witnessed | None]:
+    key, keys = load_log_key(log_key), load_auditors(auditors, quorum)
+    policy = None if witnesses is None else load_witnesses(witnesses)
+    parsed, place = _read(proof)
+    with place:
+        if isinstance(parsed, Certificate):
+            if policy:
+                why = "is a certificate, and witnesses sign no seal; it takes auditors"
+                raise Tampering("TOO_FEW_WITNESSES", "this proof", why)
+            return verify_certificate(parsed, key, keys, quorum), None
+        if keys:
+            raise Tampering("TOO_FEW_AUDITORS", "this proof", "is no certificate, and auditors sign nothing else")
+        verified, checkpoint = _under_checkpoint(parsed, key)
+        return verified, require_witnessed(checkpoint, policy) if policy else None
+
+
+def _read(
+    proof: PathLike | Receipt,
+) -> tuple[Dossier | Certificate | Receipt | BareProof | str, AbstractContextManager[None]]:
+    """The proof, and what places an error in its file."""
     if isinstance(proof, Receipt):
-        return _verified_receipt(proof, key)
+        return proof, nullcontext()
     file = input_file(proof)
-    if EXPORT_FORMAT.encode() in file.start().partition(b"\n")[0]:
+    if is_export(file):
         raise Unreadable("WRONG_FORMAT", file.name, "is an export; check it with `kiledger audit`")
-    parsed = read_proof_as_given(file)
-    with errors_within(file.name):
-        if isinstance(parsed, BareProof):
-            return CheckpointOnly(*msgspec.structs.astuple(open_checkpoint(parsed.checkpoint, key)))
-        if isinstance(parsed, str):
-            return open_checkpoint(parsed, key)
-        return _verified_receipt(parsed, key) if isinstance(parsed, Receipt) else verify_dossier(parsed, key)
+    return read_proof_as_given(file), errors_within(file.name)
 
 
-def _verified_receipt(receipt: Receipt, log_key: VerifierKey) -> VerifiedReceipt:
-    leaf, checkpoint = verify_receipt(receipt, log_key)
-    return VerifiedReceipt(**msgspec.structs.asdict(leaf), size=checkpoint.size)
+def _under_checkpoint(
+    proof: Dossier | Receipt | BareProof | str, log_key: VerifierKey
+) -> tuple["Verified", Checkpoint]:
+    if isinstance(proof, Receipt):
+        leaf, checkpoint = verify_receipt(proof, log_key)
+        return VerifiedReceipt(**msgspec.structs.asdict(leaf), size=checkpoint.size), checkpoint
+    checkpoint = open_checkpoint(proof if isinstance(proof, str) else proof.checkpoint, log_key)
+    if isinstance(proof, Dossier):
+        from projections.verify.dossier import verify_dossier  # no other proof needs the policy
+
+        return verify_dossier(proof, log_key), checkpoint
+    return checkpoint if isinstance(proof, str) else CheckpointOnly(*msgspec.structs.astuple(checkpoint)), checkpoint

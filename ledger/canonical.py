@@ -20,6 +20,11 @@ def digest_of(value: Any) -> str:
     return sha256_name(canonical_json(value))
 
 
+def plain_number(value: float) -> int | float:
+    """A whole number as an int, so that every encoder spells it as RFC 8785 does."""
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
 def exact(number: float) -> Decimal:
     """The decimal that RFC 8785 spells for this number: 0.05 is five hundredths, not the nearest double."""
     return Decimal(repr(number))

@@ -57,5 +57,7 @@ def describe_span(span: timedelta) -> str:
     for unit, length in (("days", timedelta(days=1)), ("hours", timedelta(hours=1))):
         if span >= 2 * length:
             return f"{round(span / length):,} {unit}"
+    if span < timedelta(minutes=1):
+        return f"{span.total_seconds():.0f} s"
     minutes = round(span / timedelta(minutes=1))
     return f"{minutes} minute{'s' * (minutes != 1)}"

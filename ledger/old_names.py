@@ -42,11 +42,19 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     "ledger.events.leaf": ["ledger.tlog.leaf", "ledger.events.entries"],
     "ledger.files.found": ["kiledger.readers.found", "Found=kiledger.readers.found:FoundManifest"],
     "ledger.harness": [],
-    "projections.audit": ["projections.verify.audit", "export_lines=ledger.files.source:export_lines"],
-    "projections.dossier": ["projections.verify.cover", "projections.verify.dossier"],
+    "projections.audit": [
+        "projections.verify.audit",
+        "projections.verify.summary",
+        "export_lines=ledger.files.source:export_lines",
+    ],
+    "projections.dossier": [
+        "projections.verify.cover",
+        "projections.verify.dossier_format",
+        "projections.verify.dossier",
+    ],
     "projections.kept": [
         "Kept=projections.verify.earlier:EarlierProof",
-        "read_kept=projections.verify.files:read_earlier",
+        "read_kept=projections.verify.earlier:read_earlier",
         "read_proof=projections.verify.files:read_proof",
     ],
     "projections.rules.listing": ["projections.queries.indexer"],

@@ -5,7 +5,7 @@ from typing import Final
 from sqlalchemy import Connection
 
 # Stated here so that a server can check its database without loading Alembic. A test holds it to the scripts.
-REVISION: Final = "0002"
+REVISION: Final = "0003"
 
 
 def upgrade(connection: Connection) -> None:

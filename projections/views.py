@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from ledger.canonical import plain_number as plain_number
 from ledger.events.predicates import Source
 from ledger.manifests.comparison import Primary
 from projections import explaining
@@ -253,16 +254,20 @@ class ManifestStatus(View, frozen=True):
     metadata_digest: str
 
 
+class SealView(View, frozen=True):
+    size: int
+    # The text with all its signatures.
+    seal: str
+    # The verifier keys of the auditors who signed it.
+    auditors: list[str]
+
+
 class Totals(View, frozen=True):
     """Runs by level, by source and by hardware."""
 
     levels: dict[str, int]
     sources: dict[str, int]
     hardware: dict[str, int]
-
-
-def plain_number(value: float) -> int | float:
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def evidence_view(run: RunRow, latest: HistoryRow, reruns: Sequence[RerunRow]) -> Evidence:

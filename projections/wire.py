@@ -55,6 +55,11 @@ class ManifestQuery(Strict):
     digests: Annotated[list[Digest], msgspec.Meta(max_length=PAGE_ITEMS)]
 
 
+class SealSignature(Strict):
+    # One signature line of a signed note.
+    signature: Annotated[str, msgspec.Meta(max_length=1000)]
+
+
 class LogSize(View, frozen=True):
     size: int
 

@@ -1,4 +1,4 @@
-"""A server that starts in a fraction of the time, for when it is killed a thousand times.
+"""A server that starts in a fraction of the time, for tests and the soak, which start hundreds.
 
 Most of a start is spent importing libraries. Here they are imported once, by a process that opens no ledger, and each
 server is a fork of that process which then runs `kiledger serve` from its first line.
@@ -14,18 +14,23 @@ from cli.main import main
 from ledger.processes import exit_with_parent
 from testbed.serving import KILEDGER, Server
 
-_FORKS: Final = multiprocessing.get_context("forkserver")
+FORKS: Final = multiprocessing.get_context("forkserver")
 _PRELOADED: Final = [
     __name__,
     "testbed.faults",
     "testbed.ledgers",
     "testbed.postgres",
     "cli.commands.serving",
+    "cli.commands.operating",
+    "cli.commands.mirroring",
+    "alembic.command",
+    "alembic.config",
     "api.app",
     "psycopg",
     "uvloop",
     "sqlalchemy.dialects.postgresql.psycopg",
 ]
+FORKS.set_forkserver_preload(_PRELOADED)
 
 
 class ForkedServer(Server):
@@ -37,8 +42,7 @@ class _Fork:
     """As much of `subprocess.Popen` as a `Server` uses."""
 
     def __init__(self, arguments: list[str], environment: dict[str, str], output: str) -> None:
-        _FORKS.set_forkserver_preload(_PRELOADED)
-        self._process = _FORKS.Process(target=_run, args=(arguments, environment, output))
+        self._process = FORKS.Process(target=_run, args=(arguments, environment, output))
         self._process.start()
         self.pid = self._process.pid or 0
 

@@ -1,18 +1,25 @@
 import os
 import re
+import ssl
 from contextlib import ExitStack
 
 import httpx
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from testbed import postgres
-from testbed.serving import Server
 from tests.support.databases import DATABASES, new_database
 from tests.support.desk import Desk
+from tests.support.servers import Server
 
+# No shrinking: over a database it takes minutes.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    phases=[Phase.explicit, Phase.generate],
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -24,15 +31,23 @@ for name in [name for name in os.environ if name.startswith("KILEDGER_") and not
     del os.environ[name]
 
 
-# Slow tests that repeat another on the second database, or from a second source. Only `make test-all` runs them.
-REPEATS = re.compile(
-    r"test_(limits|live_audit|pages)\.py.*postgresql|test_the_api_keeps_to_its_openapi_document\[sqlite"
-    r"|test_an_installed_package_serves_the_demo\[git"
+# Loading a file of certificates costs each HTTP client 0.1 s. A folder of them is read only when TLS is used.
+if certificates := ssl.get_default_verify_paths().capath:
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = certificates
+
+# Slow tests that repeat another, on the second database or from a second source, or that run the benchmarks. Only
+# `make test-all` runs them.
+EXTENDED = re.compile(
+    r"test_(limits|live_audit|pages|catalogue|honest_servers|monitor|understanding_reruns)\.py.*postgresql"
+    r"|test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)"
+    r"|test_a_stale_backup_stops_the_node_until.*sqlite|test_an_installed_package_serves_the_demo\[git"
+    r"|test_every_benchmark_at_a_tiny_size|works_as_a_programs_first.*from"
 )
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "repeat: repeats another test, so `make test` leaves it out")
+    config.addinivalue_line("markers", "extended: only `make test-all` runs it")
     config.addinivalue_line("markers", "postgresql: needs PostgreSQL, so `make test-fast` leaves it out")
     config.addinivalue_line("markers", "slow: takes several seconds by itself, so `make test-fast` leaves it out")
 
@@ -42,8 +57,8 @@ def pytest_collection_modifyitems(items):
     """The end-to-end files go first, so that short ones are left to even out the processes at the end."""
     items.sort(key=lambda item: item.path.parent.name != "end_to_end")
     for item in items:
-        if REPEATS.search(item.nodeid):
-            item.add_marker("repeat")
+        if EXTENDED.search(item.nodeid):
+            item.add_marker("extended")
 
 
 @pytest.hookimpl(wrapper=True)

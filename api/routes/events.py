@@ -9,12 +9,13 @@ from litestar.response.base import ASGIResponse
 
 from api import metrics
 from api.problems import AnyRequest
-from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name, Witnessed
 from api.worker.bodies import Body
 from api.worker.service import Service, service_of
 from api.worker.writer import Outcome
 from ledger import limits
 from ledger.errors import Refusal
+from ledger.store.witnessed import head_covering
 from ledger.tlog.export import export_chunks
 from ledger.tlog.receipt import Receipt
 from projections.queries import lookups
@@ -63,13 +64,14 @@ async def list_events(
 
 
 @get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")
-async def get_event(request: AnyRequest, id: Name) -> ProvedEvent:
+async def get_event(request: AnyRequest, id: Name, witnessed: Witnessed = False) -> ProvedEvent:
     """Takes an event id or its prefix, or a log index of up to 7 digits."""
     service = service_of(request)
 
     def read(reader: LedgerReader) -> ProvedEvent:
         (event,) = lookups.events_at(reader, [reader.event_index(id)])
-        receipt = reader.log.receipt(event.index, event.leaf, service.node.guard.give_out(reader.log))
+        head = head_covering(reader.session, event.index + 1) if witnessed else service.node.guard.give_out(reader.log)
+        receipt = reader.log.receipt(event.index, event.leaf, size=head.size, checkpoint=head.checkpoint)
         members: dict[str, Any] = msgspec.structs.asdict(event)
         return ProvedEvent(**members, receipt=receipt)
 

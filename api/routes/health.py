@@ -3,6 +3,7 @@
 import asyncio
 import time
 from datetime import datetime
+from math import nan
 
 from litestar import Response, get
 
@@ -13,8 +14,10 @@ from api.worker.threads import in_time
 from ledger.clocks import describe_lead
 from ledger.errors import LedgerError
 from ledger.store import quotas
+from ledger.store.witnessed import witnessed_head
 from ledger.times import now
 from projections.queries.reader import LedgerReader
+from projections.queries.seals import newest_audited_size
 from projections.wire import Health
 
 _HEAD_WITHIN_S = 3
@@ -46,15 +49,28 @@ async def get_metrics(request: AnyRequest) -> Response[bytes]:
     service, folder = service_of(request), service_of(request).settings.metrics_folder
     try:
         async with in_time(_HEAD_WITHIN_S):
-            head = await service.read(lambda reader: reader.head)
+            await service.read(_measure)
         metrics.database_up.set(1)
-        metrics.log_size.set(head.size)
-        metrics.time_ahead.set(max(0, (datetime.fromisoformat(head.recorded_at) - now()).total_seconds()))
     except LedgerError:
         metrics.database_up.set(0)
     if folder:
         await asyncio.sleep(2 * metrics.SHARE_EVERY_S)  # so that the other workers' copies hold all up to this request
     return Response(metrics.render(folder, queued=service.appends.queued), media_type="text/plain; version=0.0.4")
+
+
+def _measure(reader: LedgerReader) -> None:
+    """The age of what does not exist yet is NaN."""
+    metrics.log_size.set(reader.size)
+    metrics.time_ahead.set(max(0, -_age_s(reader.head.recorded_at)))
+    witnessed, audited = witnessed_head(reader.session), newest_audited_size(reader)
+    metrics.witnessed_size.set(witnessed.size if witnessed else 0)
+    metrics.witnessed_age.set(max(0, time.time() - witnessed.cosigned_at) if witnessed else nan)
+    metrics.audited_size.set(audited or 0)
+    metrics.audited_age.set(max(0, _age_s(reader.log.recorded_at(audited - 1))) if audited else nan)
+
+
+def _age_s(recorded_at: str) -> float:
+    return (now() - datetime.fromisoformat(recorded_at)).total_seconds()
 
 
 ROUTES = [get_health, get_readiness, get_metrics]

@@ -13,3 +13,4 @@ At = Annotated[int | None, QueryParameter(ge=1, description="Answer as the ledge
 Limit = Annotated[int, QueryParameter(ge=1, le=PAGE_ITEMS, description="Items a page, at most")]
 Cursor = Annotated[str | None, QueryParameter(max_length=100, description="The `next` of the page before")]
 Filter = Annotated[str | None, QueryParameter(max_length=500)]
+Witnessed = Annotated[bool, QueryParameter(description="Prove under the newest checkpoint that the witnesses cosigned")]

@@ -1,14 +1,14 @@
 """Runs, their histories, and their cohorts."""
 
 from collections.abc import Generator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from litestar import get
 from litestar.params import FromQuery, QueryParameter
 from litestar.response.base import ASGIResponse
 
 from api.problems import AnyRequest
-from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name, Witnessed
 from api.worker.service import service_of
 from projections import views
 from projections.queries import cohorts, histories, runs, search
@@ -75,12 +75,25 @@ async def get_attestations(
 
 
 @get("/v1/runs/{digest:str}/dossier", operation_id="getDossier", summary="A run's offline proof")
-async def get_dossier(request: AnyRequest, digest: Name) -> ASGIResponse:
+async def get_dossier(
+    request: AnyRequest,
+    digest: Name,
+    wanted: Annotated[
+        Literal["evidence"] | None, QueryParameter(name="scope", description="Leave out notes and reports")
+    ] = None,
+    at: At = None,
+    witnessed: Witnessed = False,
+) -> ASGIResponse:
+    """`at` and `witnessed` apply to `scope=evidence` alone."""
     service = service_of(request)
 
     def produce() -> Generator[bytes, None, None]:
         with service.node.signing() as (reader, permit):
-            yield from dossier_chunks(reader, digest, permit)
+            if wanted and witnessed:
+                permit = permit.under_witnessed(service.node.log_key, covering=at or reader.run(digest).log_index + 1)
+            if wanted:
+                reader = reader.at(at or permit.checkpoint.size)
+            yield from dossier_chunks(reader, digest, permit, evidence_only=bool(wanted))
 
     return await service.dossiers.prepare(produce, "application/json", request.scope)
 

@@ -12,6 +12,7 @@ from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, Cursor, Limit
 from api.worker.service import service_of
 from ledger.errors import NotFound
+from ledger.store.witnessed import head_covering
 from ledger.tlog.tiles import Tile
 from projections.queries.reader import LedgerReader, start_of
 from projections.views import Page
@@ -27,6 +28,13 @@ async def get_checkpoint(request: AnyRequest) -> Response[str]:
     service = service_of(request)
     head = await service.read(lambda reader: service.node.guard.give_out(reader.log))
     return Response(head.checkpoint, media_type="text/plain", headers={"Cache-Control": "no-cache", **_PUBLIC})
+
+
+@get("/v1/witnessed", operation_id="getWitnessed", media_type="text/plain", summary="The newest witnessed checkpoint")
+async def get_witnessed(request: AnyRequest) -> Response[str]:
+    """The newest checkpoint that a quorum of this node's witnesses cosigned, with their cosignatures."""
+    head = await service_of(request).read(lambda reader: head_covering(reader.session, 1))
+    return Response(head.checkpoint, media_type="text/plain", headers=_PUBLIC)
 
 
 @get(
@@ -57,4 +65,4 @@ async def list_hashes(request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor:
     return await service_of(request).read(read)
 
 
-ROUTES = [get_checkpoint, get_tile, list_hashes]
+ROUTES = [get_checkpoint, get_witnessed, get_tile, list_hashes]

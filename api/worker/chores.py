@@ -13,12 +13,15 @@ from ledger.clocks import describe_lead
 from ledger.errors import LedgerError
 from ledger.times import now
 from projections.node.node import Node
+from projections.node.sealing import seal_if_due
 
 
 def start_chores(node: Node, appends: Appends, settings: Settings) -> list[asyncio.Task[None]]:
     chores: list[tuple[float, Callable[[], object]]] = [(3600, partial(_warn_if_ahead, node))]
     if not node.read_only:
         chores += [(0.25, node.guard.sync), (0.25, node.sequencer.scrub), (2, partial(_evict_frozen_writers, node))]
+        if (every_s := settings.seal_every_s) is not None:
+            chores.append((min(max(every_s, 0.1), 1), partial(seal_if_due, node, every_s)))
     if folder := settings.metrics_folder:
         chores.append((metrics.SHARE_EVERY_S, lambda: metrics.share(folder, queued=appends.queued)))
     return [asyncio.create_task(_repeat(chore, period_s)) for period_s, chore in chores]

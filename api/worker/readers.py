@@ -25,6 +25,11 @@ class Readers:
         async with in_time():
             return await (self._present if at is None else self._past).run(lambda: read_now(self._node, query, at))
 
+    async def run(self, work: Callable[[], T]) -> T:
+        """For work that opens its own connection, and may wait for the database."""
+        async with in_time():
+            return await self._past.run(work)
+
     async def run_view(self, name: str) -> RunView:
         async with in_time():
             return await self._run_views.submit(name)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from api.problems import AnyRequest
 from api.settings import Settings
@@ -15,6 +15,9 @@ from api.worker.readers import Readers
 from api.worker.threads import SILENCE_LIMIT_S
 from ledger.limits import ENVELOPE_BYTES
 from projections.node.node import Node
+
+if TYPE_CHECKING:
+    from api.worker.witnessing import Witnessing
 
 
 class Service:
@@ -37,7 +40,10 @@ class Service:
 
     @asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
+        witnessing = await self._start_witnessing()
         chores = start_chores(self.node, self.appends, self.settings)
+        if witnessing:
+            chores.append(asyncio.create_task(witnessing.keep_sending()))
         try:
             yield
         finally:
@@ -45,8 +51,19 @@ class Service:
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)
+            if witnessing:
+                await witnessing.close()
             for part in (self.readers, self.exports, self.dossiers, self.node):
                 part.close()
+
+    async def _start_witnessing(self) -> "Witnessing | None":
+        if self.settings.witnesses is None or self.node.read_only:
+            return None
+        from api.worker.witnessing import Witnessing  # a node with no witnesses needs no HTTP client
+
+        witnessing = Witnessing(self.node, self.settings.witnesses)
+        await witnessing.ask_first()
+        return witnessing
 
 
 def service_of(request: AnyRequest) -> Service:

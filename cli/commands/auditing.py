@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -11,14 +11,18 @@ from click.core import ParameterSource
 from cli import output
 from cli.options import log_key_option, required_log_key, url_option
 from cli.output import counted
+from keys.encoding import to_base64
 from keys.note import VerifierKey
-from kiledger.auditing import earlier_proof, replay_export
+from kiledger.arguments import is_file
+from kiledger.auditing import audit_file, earlier_proof, report_for
 from ledger.clocks import describe_lead
-from ledger.errors import errors_within
 from ledger.files.source import InputFile
 from ledger.times import now
-from projections.verify.audit import AuditSummary, summarise
-from projections.verify.earlier import EarlierProof
+from projections.verify.summary import AuditSummary
+
+if TYPE_CHECKING:
+    from kiledger.report.page import Report
+    from projections.verify.earlier import EarlierProof
 
 _LISTED = 50
 
@@ -31,11 +35,23 @@ _LISTED = 50
     "--against",
     multiple=True,
     metavar="FILE",
-    help="A checkpoint, receipt, dossier or export that you kept earlier. May be repeated.",
+    help="A checkpoint, receipt, dossier, certificate or export that you kept earlier. May be repeated.",
 )
 @click.option("--exhaustive", is_flag=True, help="With --url, ask every question that is otherwise sampled.")
+@click.option("--report", metavar="FILE", help="Also write the findings as one HTML page.")
+@click.option(
+    "--run", "runs", multiple=True, metavar="RUN", help="Give this run's level, rank and history in the report."
+)
 @output.json_option
-def audit(file: str | None, url: str | None, log_key: str | None, against: tuple[str, ...], exhaustive: bool) -> None:
+def audit(
+    file: str | None,
+    url: str | None,
+    log_key: str | None,
+    against: tuple[str, ...],
+    exhaustive: bool,
+    report: str | None,
+    runs: tuple[str, ...],
+) -> None:
     """Replay a whole log: every signature, the tree and every rule. Names the first event at fault.
 
     With FILE, an export is checked offline. With --url, the server's export is checked, and then its answers on
@@ -47,24 +63,37 @@ def audit(file: str | None, url: str | None, log_key: str | None, against: tuple
         raise click.UsageError("Give FILE or --url, not both. To hold a server to an export, use --against FILE.")
     if file and exhaustive:
         raise click.UsageError("--exhaustive is for --url. The audit of a FILE samples nothing.")
+    if runs and not report:
+        raise click.UsageError("--run needs --report FILE.")
     key = required_log_key(log_key)
     earlier = [earlier_proof(name, key) for name in against]
+    page = report_for(report, key, file or url or "", earlier, [_run_name(name) for name in runs])
     if file is None:
-        _audit_server(url or "", key, earlier, exhaustive=exhaustive)
+        _audit_server(url or "", key, earlier, page, exhaustive=exhaustive)
         return
-    source = InputFile(file)
-    with errors_within(source.name), output.progress("Auditing") as advance:
-        replay, _ = replay_export(source, key, earlier, progress=advance)
-    _show_audit(summarise(replay, key), earlier)
+    with output.progress("Auditing") as advance:
+        summary = audit_file(InputFile(file), key, earlier, page, progress=advance)
+    _show_audit(summary, earlier)
 
 
-def _audit_server(url: str, key: VerifierKey, earlier: list[EarlierProof], *, exhaustive: bool) -> None:
+def _run_name(name: str) -> str:
+    """A file gives its run's digest. Other names are looked up as the log is replayed."""
+    if not is_file(name):
+        return name
+    from cli.naming import run_digest
+
+    return run_digest(name, None)
+
+
+def _audit_server(
+    url: str, key: VerifierKey, earlier: list["EarlierProof"], report: "Report | None", *, exhaustive: bool
+) -> None:
     from kiledger.client.client import LedgerClient
     from kiledger.client.trust import state_folder
     from kiledger.watch.live_audit import audit_server
 
     with LedgerClient(url, log_key=key, state=state_folder()) as client:
-        summary, mismatches = audit_server(client, earlier, output.progress, exhaustive=exhaustive)
+        summary, mismatches = audit_server(client, earlier, output.progress, exhaustive=exhaustive, report=report)
     if not mismatches:
         _show_audit(summary, earlier, server=url)
         return
@@ -76,7 +105,7 @@ def _audit_server(url: str, key: VerifierKey, earlier: list[EarlierProof], *, ex
     sys.exit(1)
 
 
-def _show_audit(summary: AuditSummary, earlier: Sequence[EarlierProof], server: str | None = None) -> None:
+def _show_audit(summary: AuditSummary, earlier: Sequence["EarlierProof"], server: str | None = None) -> None:
     def for_people() -> None:
         output.say(
             f"Audit passed: {summary.origin}, {counted(summary.size, 'event')}, the last at {summary.recorded_at}."
@@ -84,6 +113,7 @@ def _show_audit(summary: AuditSummary, earlier: Sequence[EarlierProof], server: 
         output.fields(
             [
                 ("state digest", summary.state_digest),
+                ("results root", to_base64(summary.results_root)),
                 (
                     "runs",
                     ", ".join(f"{count:,} {level}" for level, count in summary.levels.items())

@@ -10,10 +10,10 @@ from cli.inputs import manifests_in, only_manifest
 from cli.measuring import choice_options, environment_in, names_file, original_of, reading_of
 from cli.options import LEDGER_PARAMETERS, Target, ledger_options, one_from_stdin, typed_among
 from kiledger.arguments import is_file
-from kiledger.client.copies import saving
 from kiledger.harness.derived import derived_run, under_protocol
 from kiledger.harness.reading import Choice
 from kiledger.harness.results import require_same_hardware
+from kiledger.saving import saving
 from ledger.durations import format_quantity
 from ledger.errors import Unreadable, errors_within
 from ledger.files.source import STDIN, InputFile

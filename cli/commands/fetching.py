@@ -1,17 +1,22 @@
-"""`kiledger dossier`, `export` and `publish`: copies to keep."""
+"""`kiledger dossier`, `certificate`, `receipt`, `export` and `publish`: copies to keep."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
+import msgspec
 
 from cli import output
-from cli.naming import run_digest
-from cli.options import Target, ledger_options
+from cli.naming import event_of_run, log_size, run_digest
+from cli.options import Target, auditor_option, ledger_options, quorum_option
 from keys.note import VerifierKey
-from kiledger.client.copies import Sink, copy_export, saving
+from kiledger.arguments import load_auditors
+from kiledger.client.copies import copy_export
+from kiledger.saving import Sink, saving
 from ledger.files.source import STDIN
 from ledger.tlog import publishing
 from ledger.tlog.checkpoint import Checkpoint
@@ -22,23 +27,74 @@ _output_option = click.option(
 )
 
 
+_witnessed_option = click.option(
+    "--witnessed", is_flag=True, help="Prove it under the newest checkpoint that the witnesses cosigned."
+)
+
+
 @click.command()
 @click.argument("run")
 @_output_option
+@click.option("--evidence", is_flag=True, help="Leave out notes and reports, which move no level.")
+@click.option("--at", metavar="SIZE|TIME", help="With --evidence: as the run stood at a log size, a time or a date.")
+@_witnessed_option
 @ledger_options
-def dossier(target: Target, run: str, out: str) -> None:
+def dossier(target: Target, run: str, out: str, evidence: bool, at: str | None, witnessed: bool) -> None:
     """Fetch everything needed to recompute a run's level offline, with `kiledger verify`."""
+    if (at or witnessed) and not evidence:
+        raise click.UsageError("--at and --witnessed need --evidence.")
     client = target.connect()
     digest = run_digest(run, client)
+    replayed = client.dossier(
+        digest, partial(_write, out), evidence=evidence, at=log_size(at, client), witnessed=witnessed
+    )
+    cover, level = replayed.cover, replayed.latest.level
+    summary = {
+        "file": out,
+        "run": digest,
+        "level": level,
+        "size": cover.size,
+        "at": cover.end,
+        "logKey": str(client.log_key),
+    }
+    when = f" at size {cover.end:,}" * (cover.end < cover.size)
+    headline = f"Wrote {out}: {output.counted(len(cover.indexes), 'event')}, level {level}{when}."
+    _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
 
-    def keep(data: bytes) -> None:
-        with _writing(out) as file:
-            file.write(data)
 
-    replayed = client.dossier(digest, keep)
-    level, events = replayed.latest.level, output.counted(len(replayed.cover.indexes), "event")
-    summary = {"file": out, "run": digest, "level": level, "size": replayed.cover.size, "logKey": str(client.log_key)}
-    _report(out, summary, f"Wrote {out}: {events}, level {level}.", "verify", client.log_key)
+@click.command()
+@click.argument("run")
+@_output_option
+@auditor_option
+@quorum_option
+@click.option("--size", type=click.IntRange(1), metavar="N", help="Under the seal of this log size.")
+@ledger_options
+def certificate(
+    target: Target, run: str, out: str, auditors: tuple[str, ...], quorum: int | None, size: int | None
+) -> None:
+    """Fetch a run's level, rank and standing under the newest seal that enough of these auditors signed."""
+    keys, client = load_auditors(auditors, quorum, "--auditor"), target.connect()
+    found = client.certificate(run_digest(run, client), partial(_write, out), auditors=keys, quorum=quorum, size=size)
+    summary = {"file": out, **msgspec.to_builtins(found), "logKey": str(client.log_key)}
+    rank = "not ranked" if found.rank is None else f"rank {found.rank:,} of {found.cohort_size:,}"
+    headline = f"Wrote {out}: level {found.level}, {rank}, as of {found.recorded_at}."
+    flags = [word for name in auditors for word in ("--auditor", name)] + ["--quorum", str(quorum)] * bool(quorum)
+    _report(out, summary, headline, "verify", client.log_key, *flags)
+
+
+@click.command()
+@click.argument("event")
+@_output_option
+@_witnessed_option
+@ledger_options
+def receipt(target: Target, event: str, out: str, witnessed: bool) -> None:
+    """Fetch the proof that an event is in the log. EVENT is its id, the first 8 or more digits, or its index."""
+    client = target.connect()
+    _, found = client.event(event_of_run([event], client)[1], witnessed=witnessed)
+    _write(out, msgspec.json.encode(found) + b"\n")
+    summary = {"file": out, "event": found.event, "index": found.index, "logKey": str(client.log_key)}
+    headline = f"Wrote {out}: the receipt of event {found.index}."
+    _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
 
 
 @click.command()
@@ -92,10 +148,19 @@ def _writing(out: str) -> Iterator[Sink]:
             yield file
 
 
-def _report(out: str, summary: dict[str, object], headline: str, checker: str, log_key: VerifierKey) -> None:
+def _write(out: str, data: bytes) -> None:
+    with _writing(out) as file:
+        file.write(data)
+
+
+def _report(
+    out: str, summary: dict[str, object], headline: str, checker: str, log_key: VerifierKey, *flags: str
+) -> None:
     def for_people() -> None:
         output.say(headline)
-        output.say(f"Check it offline with: kiledger {checker} {out} --log-key {log_key}")
+        output.say(
+            "Check it offline with: " + shlex.join(["kiledger", checker, out, "--log-key", str(log_key), *flags])
+        )
 
     if out != STDIN:
         output.result(summary, for_people)

@@ -12,8 +12,10 @@ from cli.output import short
 from cli.signing import Signer, public_key, signing_options
 from keys.ed25519 import PrivateKey, key_id
 from keys.encoding import to_base64
+from keys.errors import FormatError
 from keys.files import write_private_key
-from ledger.errors import Conflict
+from keys.note import VerifierKey
+from ledger.errors import Conflict, Unreadable
 from ledger.events import predicates as p
 from projections import views
 
@@ -39,10 +41,11 @@ def key() -> None:
 
 @key.command("show")
 @click.argument("file")
+@click.option("--name", metavar="NAME", help="Also print the verifier key under this name, as an auditor gives it out.")
 @output.json_option
-def show_key(file: str) -> None:
+def show_key(file: str, name: str | None) -> None:
     """Print a key file's id and public key, which are safe to share."""
-    _show_public(public_key(file), file)
+    _show_public(public_key(file), file, name)
 
 
 @key.command()
@@ -130,6 +133,11 @@ def _state(view: views.KeyView) -> str:
     return f"revoked at {view.revoked_at} ({view.revocation_reason}{distrust})"
 
 
-def _show_public(public: bytes, file: str) -> None:
+def _show_public(public: bytes, file: str, name: str | None = None) -> None:
     members = {"file": file, "keyId": key_id(public), "publicKey": to_base64(public)}
-    output.result(members, lambda: output.fields(zip(("file", "key id", "public key"), members.values(), strict=True)))
+    try:
+        members |= {} if name is None else {"verifierKey": str(VerifierKey(name, public))}
+    except FormatError as cause:
+        raise Unreadable("BAD_NAME", "--name", f"a verifier key {cause}") from None
+    labels = ("file", "key id", "public key", "verifier key")
+    output.result(members, lambda: output.fields(zip(labels, members.values(), strict=False)))

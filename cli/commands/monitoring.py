@@ -1,22 +1,28 @@
 """`kiledger monitor`."""
 
-import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
 from cli import output
+from cli.following import describe_witnessed, keep_following
 from cli.naming import key_id_of, run_digest
-from cli.options import Target, ledger_options
+from cli.options import Target, ledger_options, witnesses_option
 from cli.values import SECONDS
+from kiledger.arguments import load_witnesses
+from kiledger.client.client import LedgerClient
 from kiledger.client.trust import file_name, state_folder
 from kiledger.watch.monitor import Monitor, Notice
+from kiledger.watch.notices import Watch
 from ledger.clocks import describe_lead
-from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
 from ledger.times import now
-from ledger.tlog.checkpoint import open_checkpoint
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+
+if TYPE_CHECKING:
+    from kiledger.watch.mirror_monitor import MirrorMonitor
 
 
 @click.command()
@@ -42,6 +48,13 @@ from ledger.tlog.checkpoint import open_checkpoint
     metavar="DIR",
     help="Where to save the two checkpoints of a fork.",
 )
+@click.option(
+    "--mirror",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Keep a mirror here, and follow through it. Only new events are then replayed.",
+)
+@witnesses_option
 @ledger_options
 def monitor(
     target: Target,
@@ -51,6 +64,8 @@ def monitor(
     runs: tuple[str, ...],
     keys: tuple[str, ...],
     evidence: Path,
+    mirror: Path | None,
+    witnesses: str | None,
 ) -> None:
     """Follow a log, checking every event, and print level changes, grants and revocations.
 
@@ -71,30 +86,39 @@ def monitor(
         if bookmark.exists()
         else None
     )
-    follower = Monitor(client, seen=None if from_start else seen, runs=watched_runs, keys=watched_keys)
-    warned_of_lead = False
-    while True:
-        try:
-            for notice in follower.poll():
-                _show(notice)
-        except Tampering as fault:
-            _save_evidence(fault, evidence)
-            raise
-        except Unavailable as outage:
-            if once:
-                raise
-            output.note(f"warning: {outage}")
-        if follower.seen and (once or follower.seen != seen):
-            seen = follower.seen
-            write_atomically(bookmark, seen.text.encode())
-            output.note(f"{client.log_key.name} is sound at size {seen.size:,}.")
-        lead = describe_lead(follower.recorded_at, now()) if follower.recorded_at else None
-        if lead and not warned_of_lead:
+    policy = load_witnesses(witnesses) if witnesses else None
+    follower = _follower(client, mirror, Watch(watched_runs, watched_keys), None if from_start else seen)
+    said: dict[str, object] = {"seen": None if once else seen}
+
+    def is_news(topic: str, state: object) -> bool:
+        before, said[topic] = said.get(topic, ...), state
+        return state != before
+
+    def one_pass() -> None:
+        witnessed = client.witnessed(policy) if policy else None
+        for notice in follower.poll():
+            _show(notice)
+        if follower.seen and is_news("seen", follower.seen):
+            write_atomically(bookmark, follower.seen.text.encode())
+            output.note(f"{client.log_key.name} is sound at size {follower.seen.size:,}.")
+        if policy and is_news("witnessed", (witnessed, follower.seen)):
+            output.note(describe_witnessed(witnessed[0] if witnessed else None))
+        lead = describe_lead(follower.recorded_at, now())
+        if is_news("ahead", lead is not None) and lead:
             output.note(f"warning: {lead}")
-        warned_of_lead = lead is not None
-        if once:
-            return
-        time.sleep(interval)
+
+    keep_following(one_pass, once=once, interval_s=interval, evidence=evidence)
+
+
+def _follower(
+    client: LedgerClient, mirror: Path | None, watch: Watch, seen: Checkpoint | None
+) -> "Monitor | MirrorMonitor":
+    if mirror is None:
+        return Monitor(client, seen=seen, runs=watch.runs, keys=watch.keys)
+    from kiledger.watch.mirror import Mirror  # only a copy needs a database
+    from kiledger.watch.mirror_monitor import MirrorMonitor
+
+    return MirrorMonitor(Mirror(mirror, client), watch, seen)
 
 
 def _show(notice: Notice) -> None:
@@ -102,11 +126,3 @@ def _show(notice: Notice) -> None:
         output.write_bytes(msgspec.json.encode(notice) + b"\n")
     else:
         output.say(f"{notice.recorded_at}  event {notice.index}  {notice.subject}  {notice.detail}")
-
-
-def _save_evidence(fault: Tampering, folder: Path) -> None:
-    for name, text in fault.evidence.items():
-        file = folder / f"{file_name(''.join(fault.evidence.values()))[:8]}-{name}.checkpoint"
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, text.encode())
-        output.note(f"Saved the {name} signed checkpoint to {file}")

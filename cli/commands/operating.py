@@ -1,4 +1,4 @@
-"""`kiledger init`, `migrate`, `rebuild` and `restore`: work on the database itself."""
+"""`kiledger init`, `migrate`, `seal`, `rebuild` and `restore`: work on the database itself."""
 
 import sys
 from pathlib import Path
@@ -10,6 +10,7 @@ import migrations
 from cli import output
 from cli.options import data_folder, data_option, database_option, log_key_option, parse_log_key
 from cli.output import counted
+from keys.encoding import to_base64
 from keys.note import VerifierKey
 from kiledger.arguments import is_file
 from ledger.errors import LedgerError
@@ -17,9 +18,10 @@ from ledger.files.source import InputFile
 from ledger.store import revisions
 from ledger.store.schema import metadata
 from projections.node import rebuild as rebuilding
-from projections.node import setup
+from projections.node import sealing, setup
 from projections.node.node import Node
-from projections.verify.audit import summarise
+from projections.verify.seal import open_seal
+from projections.verify.summary import summarise
 
 _LISTED = 200
 
@@ -80,6 +82,21 @@ def migrate(data: Path | None, database_url: str | None, service_role: str | Non
 @click.command()
 @data_option
 @database_option
+@click.option("--at", type=click.IntRange(1), metavar="SIZE", help="The log size to seal.  [default: the present]")
+@output.json_option
+def seal(data: Path | None, database_url: str | None, at: int | None) -> None:
+    """Sign every run's level, rank and standing at one log size. A running node does this by itself."""
+    with Node(data_folder(data, database_url, needs_folder=True)) as node:
+        view = sealing.seal(node, at)
+    made = open_seal(view.seal, node.log_key)
+    members = {"runs": made.runs, "resultsRoot": made.results_root, "recordedAt": made.recorded_at}
+    headline = f"Sealed {counted(made.runs, 'run')} at size {made.size:,}."
+    output.result({**msgspec.to_builtins(view), **members}, lambda: output.say(headline))
+
+
+@click.command()
+@data_option
+@database_option
 @log_key_option
 @click.option("--check", is_flag=True, help="Only name the rows that differ, and exit 1 if any do.")
 @output.json_option
@@ -109,7 +126,13 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
             if report.repaired
             else "The projections match the log."
         )
-        output.fields([("size", f"{report.size:,}"), ("state digest", report.state_digest)])
+        output.fields(
+            [
+                ("size", f"{report.size:,}"),
+                ("state digest", report.state_digest),
+                ("results root", to_base64(report.results_root)),
+            ]
+        )
 
     output.result({"ok": not failed, **msgspec.to_builtins(report)}, for_people)
     if failed:

@@ -10,9 +10,12 @@ from api import server
 from api.logs import configure_logging, log
 from api.settings import Settings
 from cli import output
-from cli.demo import fill_demo
+from cli.demo import audit_demo, fill_demo
 from cli.options import data_folder, data_option, database_option
+from cli.values import SECONDS_OR_NONE
+from kiledger.arguments import load_auditors, load_witnesses
 from kiledger.client.trust import state_folder
+from ledger.errors import Unreadable
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import migrate
 from projections.node.node import Node
@@ -47,6 +50,31 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
     envvar="KILEDGER_RATE_LIMITS",
     show_envvar=True,
 )
+@click.option(
+    "--seal-every",
+    type=SECONDS_OR_NONE,
+    default=60,
+    metavar="SECONDS",
+    envvar="KILEDGER_SEAL_EVERY",
+    show_envvar=True,
+    help="The least time between two seals.  [default: 60]",
+)
+@click.option(
+    "--auditor",
+    "auditors",
+    multiple=True,
+    metavar="VKEY",
+    envvar="KILEDGER_AUDITORS",
+    show_envvar=True,
+    help="Keep this auditor's signatures on seals. May be repeated.",
+)
+@click.option(
+    "--witnesses",
+    metavar="FILE",
+    envvar="KILEDGER_WITNESSES",
+    show_envvar=True,
+    help="Send checkpoints to the witnesses of this C2SP tlog-policy file.",
+)
 def serve(
     data: Path | None,
     database_url: str | None,
@@ -57,12 +85,19 @@ def serve(
     read_only: bool,
     proxies: tuple[str, ...],
     rate_limits: str,
+    seal_every: float,
+    auditors: tuple[str, ...],
+    witnesses: str | None,
 ) -> None:
     """Serve a ledger. An empty DIR is initialised first, as localhost/kiledger. admin.key is not needed."""
     try:
         trusted = tuple(ip_network(each, strict=False) for given in proxies for each in given.split(",") if each)
     except ValueError as cause:
         raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
+    auditor_keys = load_auditors(auditors, argument="--auditor")
+    policy = load_witnesses(witnesses) if witnesses else None
+    if policy and not read_only and not policy.is_met_by([name for name, each in policy.witnesses.items() if each.url]):
+        raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), "gives too few witnesses a URL to ever meet its quorum")
     home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
     address, port = server.claim_port(host, port)
     if not read_only:
@@ -72,12 +107,23 @@ def serve(
             migrate(database)
     with Node(home, read_only=read_only) as node:  # a bad set-up fails here, once, and not in every worker
         demo_runs = fill_demo(node) if demo else []
+        auditor_keys += [audit_demo(node)] if demo and not read_only else []
     url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
     output.say(f"Serving {node.origin} at {url}{' (read-only)' * read_only}")
     output.say(f"Log key: {node.log_key}")
+    for auditor in auditor_keys:
+        output.say(f"Auditor: {auditor}")
     for digest, title in demo_runs:
         output.say(f"  kiledger show {output.short(digest)[:8]}   {title}")
     configure_logging()
     log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
-    settings = Settings(home, read_only, RateLimits() if rate_limits == "on" else None, trusted)
+    settings = Settings(
+        home,
+        read_only,
+        RateLimits() if rate_limits == "on" else None,
+        trusted,
+        seal_every_s=seal_every,
+        auditors=tuple(auditor_keys),
+        witnesses=policy,
+    )
     server.serve(settings, address=address, port=port, workers=workers)

@@ -1,39 +1,82 @@
 """`kiledger verify`. It opens no socket, and loads no network or database code."""
 
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import click
 import msgspec
 
 from cli import output
-from cli.options import log_key_option, required_log_key
+from cli.options import auditor_option, log_key_option, quorum_option, required_log_key, witnesses_option
 from cli.output import counted
-from cli.wording import describe_level, describe_standing, rerun_table
 from keys.note import VerifierKey
 from kiledger import verifying
+from kiledger.arguments import load_auditors
 from ledger.tlog.checkpoint import Checkpoint
-from projections.verify.dossier import VerifiedDossier
+from projections.verify.certificate import VerifiedCertificate
+
+if TYPE_CHECKING:
+    from projections.verify.dossier import VerifiedDossier
 
 
 @click.command()
 @click.argument("file")
 @log_key_option
+@auditor_option
+@quorum_option
+@witnesses_option
 @output.json_option
-def verify(file: str, log_key: str | None) -> None:
-    """Check a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level."""
-    key = required_log_key(log_key)
-    verified = verifying.verify(file, key)
-    passed = {"ok": True, "inclusionChecked": not isinstance(verified, Checkpoint)}
+def verify(
+    file: str, log_key: str | None, auditors: tuple[str, ...], quorum: int | None, witnesses: str | None
+) -> None:
+    """Check a certificate, a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level.
+
+    --auditor is for a certificate, and --witnesses for the others.
+    """
+    key, keys = required_log_key(log_key), load_auditors(auditors, quorum, "--auditor")
+    verified, witnessed = verifying.verify_with_witnesses(file, key, keys, quorum, witnesses)
+    members: dict[str, Any]
     if isinstance(verified, verifying.CheckpointOnly):
-        reply = {**passed, "kind": "checkpoint", "size": verified.size, "note": verified.note}
-        output.result(reply, lambda: _show_checkpoint_only(verified, key))
+        members = {"kind": "checkpoint", "size": verified.size, "note": verified.note}
+        show = partial(_show_checkpoint_only, verified, key)
     elif isinstance(verified, Checkpoint):
-        headline = f"Verified: {key.name} signed this checkpoint of {counted(verified.size, 'event')}."
-        output.result({**passed, "kind": "checkpoint", "size": verified.size}, lambda: output.say(headline))
-    elif isinstance(verified, VerifiedDossier):
-        reply = {**passed, "kind": "dossier", **msgspec.to_builtins(verified)}
-        output.result(reply, lambda: _show_dossier(verified, key))
+        members = {"kind": "checkpoint", "size": verified.size}
+        show = partial(output.say, f"Verified: {key.name} signed this checkpoint of {counted(verified.size, 'event')}.")
+    elif isinstance(verified, VerifiedCertificate):
+        members, show = (
+            {"kind": "certificate", **msgspec.to_builtins(verified)},
+            partial(_show_certificate, verified, key),
+        )
+    elif isinstance(verified, verifying.VerifiedReceipt):
+        members, show = {"kind": "receipt", **msgspec.to_builtins(verified)}, partial(_show_receipt, verified, key)
     else:
-        reply = {**passed, "kind": "receipt", **msgspec.to_builtins(verified)}
-        output.result(reply, lambda: _show_receipt(verified, key))
+        members, show = {"kind": "dossier", **msgspec.to_builtins(verified)}, partial(_show_dossier, verified, key)
+    cosigned = {"witnessed": witnessed} if witnessed else {}
+    output.result({"ok": True, "inclusionChecked": not isinstance(verified, Checkpoint), **members, **cosigned}, show)
+    if witnessed and witnessed.cosigned_at and not output.wants_json():
+        output.say(f"The checkpoint is cosigned by {', '.join(witnessed.witnesses)}, as of {witnessed.cosigned_at}.")
+
+
+def _show_certificate(found: VerifiedCertificate, key: VerifierKey) -> None:
+    output.say(f"Verified: this is how the run stood at {found.recorded_at}. It may have changed since.")
+    standing = ["RETRACTED"] * found.retracted + [f"SUPERSEDED by {found.superseded_by}"] * bool(found.superseded_by)
+    output.fields(
+        [
+            ("run", found.run),
+            ("status", found.status),
+            ("value", None if found.value is None else f"{found.value} ({found.metric})"),
+            ("level", f"{found.level}, contested" if found.contested else found.level),
+            ("rank", "not ranked" if found.rank is None else f"{found.rank:,} of {found.cohort_size or 0:,}"),
+            ("cohort", found.cohort),
+            ("standing", ", ".join(standing) or None),
+            ("sealed by", f"{key.name} at size {found.size:,}"),
+            *(("audited by", auditor) for auditor in found.auditors),
+        ]
+    )
+    if not found.auditors:
+        output.say(
+            "This is the log's word alone. Give --auditor VKEY to demand that someone replayed the log and agreed."
+        )
 
 
 def _show_checkpoint_only(checkpoint: verifying.CheckpointOnly, key: VerifierKey) -> None:
@@ -53,8 +96,16 @@ def _show_receipt(proved: verifying.VerifiedReceipt, key: VerifierKey) -> None:
     )
 
 
-def _show_dossier(verified: VerifiedDossier, key: VerifierKey) -> None:
-    output.say(f"Verified: {verified.title}")
+def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
+    from cli.wording import describe_level, describe_standing, rerun_table  # they load the policy
+
+    is_past = verified.at < verified.size
+    output.say(f"Verified{' for the PAST' * is_past}: {verified.title}")
+    if is_past:
+        output.say(
+            f"It shows the run at size {verified.at:,}, of the {verified.size:,} events that the log had. "
+            "The run may have been retracted or have fallen since."
+        )
     output.fields(
         [
             ("run", verified.run),
@@ -65,7 +116,10 @@ def _show_dossier(verified: VerifiedDossier, key: VerifierKey) -> None:
                 "checked",
                 f"{counted(verified.events, 'event')} ({verified.erased} erased): inclusion, signature and authority",
             ),
-            ("holds for", f"{key.name} at size {verified.size:,}, as of {verified.issued_at}"),
+            (
+                "holds for",
+                f"{key.name} at size {verified.at:,}, as of {verified.as_of if is_past else verified.issued_at}",
+            ),
         ]
     )
     if verified.reruns:

@@ -1,35 +1,14 @@
-"""Saving exports and dossiers, whole or not at all, and never over a key or a database."""
+"""Copying an export as it arrives."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Final
+from collections.abc import Callable, Iterable
 
 from keys.note import VerifierKey
 from kiledger.client.bodies import too_large
-from ledger.errors import Tampering, Unreadable, at_event
-from ledger.files.atomic import replacing
-from ledger.files.compression import zstd
+from kiledger.saving import Sink
+from ledger.errors import Tampering, at_event
 from ledger.limits import LINE_BYTES
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.export import header_checkpoint
-
-Sink = IO[bytes] | zstd.ZstdFile
-
-_IRREPLACEABLE: Final = {b"PRIVATE KEY-----": "a private key", b"SQLite format 3": "a database"}
-_WITH_CHECKSUM: Final[dict[int, int]] = {zstd.CompressionParameter.checksum_flag: 1}
-
-
-@contextmanager
-def saving(path: Path) -> Iterator[Sink]:
-    """A name that ends in .zst is compressed."""
-    require_replaceable(path)
-    with replacing(path) as file:
-        if path.suffix.lower() == ".zst":
-            with zstd.open(file, "wb", options=_WITH_CHECKSUM) as compressing:
-                yield compressing
-        else:
-            yield file
 
 
 def copy_export(
@@ -57,18 +36,3 @@ def copy_export(
     if checkpoint is None or lines - 1 < checkpoint.size:
         raise Tampering("TRUNCATED", at_event(max(0, lines - 1)), "was not sent, so no file was written")
     return checkpoint
-
-
-def require_replaceable(path: Path) -> None:
-    """Checked before anything is signed or fetched, so that a slip of `-o` costs nothing."""
-    if not path.absolute().parent.is_dir():
-        raise Unreadable("FILE_ERROR", str(path), "is in a folder that does not exist")
-    if not path.exists():
-        return
-    if not path.is_file():
-        raise Unreadable("FILE_ERROR", str(path), "is not an ordinary file; use - for standard output")
-    with path.open("rb") as file:
-        start = file.read(4096).replace(b"\0", b"")
-    for mark, what in _IRREPLACEABLE.items():
-        if mark in start:
-            raise Unreadable("FILE_EXISTS", str(path), f"is {what}, and is never overwritten; choose another name")

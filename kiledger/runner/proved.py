@@ -30,7 +30,7 @@ class ProvedRun:
     """Its constructor is the check: every event's inclusion, signature and authority, and every manifest's digest."""
 
     def __init__(self, client: LedgerClient, digest: str) -> None:
-        replayed = client.dossier(digest)
+        replayed = client.dossier(digest, evidence=True)
         self.original: Final = Original.among(replayed.manifests, digest)
         self._replayed = replayed
         self._run, self._state = replayed.run, replayed.state

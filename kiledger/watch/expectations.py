@@ -24,7 +24,7 @@ from projections import views
 from projections.queries import lookups
 from projections.queries.dossiers import dossier_chunks
 from projections.verify.cover import Cover, verify_cover
-from projections.verify.dossier import Dossier
+from projections.verify.dossier_format import Dossier
 from projections.wire import ProvedEvent
 
 T = TypeVar("T")
@@ -65,9 +65,9 @@ def _event(copy: ReferenceCopy, name: str, body: bytes) -> ProvedEvent:
     checkpoint = _proved_checkpoint(copy, parse_proof(stated.receipt.proof)[2] if stated else None)
     with copy.reading() as reader:
         (event,) = lookups.events_at(reader, [reader.event_index(name)])
-        head = msgspec.structs.replace(reader.head, size=checkpoint.size, checkpoint=checkpoint.text)
+        receipt = reader.log.receipt(event.index, event.leaf, size=checkpoint.size, checkpoint=checkpoint.text)
         members: dict[str, Any] = msgspec.structs.asdict(event)
-        return ProvedEvent(**members, receipt=reader.log.receipt(event.index, event.leaf, head))
+        return ProvedEvent(**members, receipt=receipt)
 
 
 def _dossier(copy: ReferenceCopy, run: str, body: bytes) -> Dossier:

@@ -17,7 +17,7 @@ from ledger.errors import Unavailable, at_event
 from ledger.times import now
 from ledger.tlog.receipt import Receipt
 from projections import views
-from projections.verify.dossier import ProvedEntry
+from projections.verify.dossier_format import ProvedEntry
 
 # Members whose code is not their route's.
 _CODES: Final[dict[tuple[type, str], str]] = {

@@ -1,32 +1,16 @@
 """Follows a log, replaying every event, and says what changed. It believes nothing that the server derives."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Final
-
-import msgspec
 
 from kiledger.client.client import LedgerClient
 from kiledger.watch.entries import served_entries
-from ledger.events import predicates as p
+from kiledger.watch.notices import Notice as Notice
+from kiledger.watch.notices import Watch
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
 from projections.changes import LevelFollower
-from projections.rows import Row
 from projections.verify.checking import check_entries, workers_for
-from projections.verify.replay import Checked, LogReplay
-
-
-class Notice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
-    """`kind` is `level`, `grant`, `revocation`, or `event` for anything else that touches what is watched."""
-
-    kind: str
-    index: int
-    recorded_at: str
-    type: str
-    signer: str
-    subject: str
-    detail: str
-    before: str | None = None
-    after: str | None = None
+from projections.verify.replay import LogReplay
 
 
 class Monitor:
@@ -40,7 +24,7 @@ class Monitor:
     ) -> None:
         """`seen` is where an earlier monitor stopped. The log is replayed from 0, but reported only from there."""
         self.seen = seen
-        self._client, self._runs, self._keys = client, runs, keys
+        self._client, self._watch = client, Watch(runs, keys)
         self._replay: Final = LogReplay(client.log_key)
         self._levels = LevelFollower()
         # Replayed, but not yet under a verified root. They survive an outage in the middle of a poll.
@@ -54,13 +38,9 @@ class Monitor:
 
     def poll(self) -> list[Notice]:
         """Catch up. Raises `Tampering`; for a fork or a rollback its `evidence` holds both signed checkpoints."""
-        checkpoint = self._catch_up()
-        # A payload may have been erased by a redaction that came after the checkpoint we were reading to.
-        while waiting := set(self._replay.unexplained):
-            checkpoint = self._catch_up()
-            if waiting & self._replay.unexplained:
-                self._replay.unexplained &= waiting
-                self._replay.require_erasures_explained()
+        reached = [self._catch_up()]
+        self._replay.await_redactions(lambda: reached.append(self._catch_up()))
+        checkpoint = reached[-1]
         notices, self._unproved = self._unproved, []
         self.seen, self._root_at_seen = checkpoint, checkpoint.root
         return notices
@@ -72,7 +52,7 @@ class Monitor:
         start, origin = replay.frontier.size, self._client.log_key.name
         entries = served_entries(self._client, start, checkpoint.size)
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
-            notices = list(self._notices(checked, replay.advance(checked).rows))
+            notices = list(self._watch.notices(checked, self._levels.follow(replay.advance(checked).rows)))
             if seen is None or checked.index >= seen.size:
                 self._unproved += notices
             elif checked.index + 1 == seen.size:
@@ -81,27 +61,3 @@ class Monitor:
         if seen and self._root_at_seen != seen.root:
             raise fork(seen, checkpoint)
         return checkpoint
-
-    def _notices(self, checked: Checked, rows: Collection[Row]) -> Iterator[Notice]:
-        event, everything = checked.event, not self._runs and not self._keys
-        of_key = event.signer in self._keys or event.subject in self._keys
-
-        def notice(kind: str, subject: str, detail: str, before: str | None = None, after: str | None = None) -> Notice:
-            return Notice(
-                kind, checked.index, checked.recorded_at, event.type, event.signer, subject, detail, before, after
-            )
-
-        match event.predicate:
-            case p.KeyGranted() as grant if everything or of_key:
-                yield notice("grant", event.subject, f"granted the role {grant.role} as {grant.name}")
-            case p.KeyRevoked() as revoked if everything or of_key:
-                since = "" if revoked.distrust_from is None else f", and distrusted from event {revoked.distrust_from}"
-                yield notice("revocation", event.subject, f"revoked as {revoked.reason}{since}")
-            case _ if of_key or event.subject in self._runs:
-                named = "".join(f": {each.kind} {each.metadata.name}" for each in event.manifests[:1])
-                yield notice("event", event.subject, event.type + named)
-        for change in self._levels.follow(rows):
-            if change.before and (everything or of_key or change.run in self._runs):
-                yield notice(
-                    "level", change.run, f"level {change.before} → {change.after}", change.before, change.after
-                )

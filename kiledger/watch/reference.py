@@ -9,20 +9,16 @@ from typing import Final
 import sqlalchemy as sa
 
 from kiledger.client.client import LedgerClient
-from kiledger.client.copies import copy_export
-from kiledger.watch.entries import served_entries
-from ledger.files.source import InputFile, export_lines
+from kiledger.watch.entries import served_entries, served_export
 from ledger.store import schema
 from ledger.store.database import Database
-from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, fork
-from ledger.tlog.export import read_header
 from projections.node import loading
 from projections.queries.rank_cache import RankCache
 from projections.queries.reader import LedgerReader
-from projections.verify.audit import summarise
 from projections.verify.earlier import EarlierProof
-from projections.verify.replay import LogReplay
+from projections.verify.replay import Applied, LogReplay
+from projections.verify.summary import summarise
 
 
 class ReferenceCopy:
@@ -36,7 +32,8 @@ class ReferenceCopy:
         self.newest = checkpoint
         # How many of the export's events were erased by redactions that came after it.
         self.late_erasures = 0
-        self._client, self._database, self._replay = client, database, replay
+        self.replay: Final = replay
+        self._client, self._database = client, database
         self._log_key_text, self._rank_cache = str(self.log_key), RankCache()
 
     @property
@@ -51,12 +48,12 @@ class ReferenceCopy:
 
     def last_event_of(self, run: str) -> int | None:
         """None if the log holds no such run."""
-        latest = self._replay.state.latest[run]
+        latest = self.replay.state.latest[run]
         return latest.log_index if latest else None
 
     def root_at(self, size: int) -> bytes:
         with self.reading() as reader:
-            return merkle.hash_spans([(0, size)], reader.log.nodes)[0]
+            return reader.log.root_at(size)
 
     def catch_up(self) -> None:
         self.follow(self._client.unproved_checkpoint())
@@ -69,7 +66,7 @@ class ReferenceCopy:
                 raise fork(checkpoint, held)
             return
         entries = served_entries(self._client, held.size, checkpoint.size)
-        loading.extend(self._database, self._replay, entries, checkpoint, self.log_key)
+        loading.extend(self._database, self.replay, entries, checkpoint, self.log_key)
         self.newest, events = checkpoint, schema.events.c
         with self.reading() as reader:
             erased = reader.select(sa.select(events.log_index).where(events.erased_by >= held.size))
@@ -81,16 +78,14 @@ def reference_copy(
     client: LedgerClient,
     against: Sequence[EarlierProof] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
+    observe: Callable[[Applied], None] = lambda applied: None,
 ) -> Iterator[ReferenceCopy]:
     """Audit the server's export into a temporary database. Raises `Tampering` if the log is at fault."""
     with TemporaryDirectory(prefix="kiledger-audit-") as folder, Database(Path(folder) / "reference.db") as database:
-        export = Path(folder) / "export"
-        with export.open("wb") as file:
-            copy_export(client.http.download("/v1/export"), file, client.log_key)
         with database.change_schema() as connection:
             schema.metadata.create_all(connection)
-        lines = export_lines(InputFile(export))
-        checkpoint = read_header(lines, client.log_key)
-        replay = loading.load(database, lines, checkpoint, client.log_key, against=against, progress=progress)
-        export.unlink()
+        with served_export(client, Path(folder)) as (lines, checkpoint):
+            replay = loading.load(
+                database, lines, checkpoint, client.log_key, against=against, progress=progress, observe=observe
+            )
         yield ReferenceCopy(client, database, replay, checkpoint)

@@ -156,3 +156,7 @@ class RunReinstated(Predicate):
 
 PREDICATES: Final = {shape.TYPE: shape for shape in Predicate.__subclasses__()}
 ERASABLE: Final = frozenset({AttestationFiled.TYPE, ReportFiled.TYPE})
+# What strangers write about a run, and what answers them. None of it moves a level or a rank.
+COMMUNITY_TYPES: Final = tuple(
+    shape.TYPE for shape in (AttestationFiled, AttestationWithdrawn, ReportFiled, ReportResolved, ContentRedacted)
+)

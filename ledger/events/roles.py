@@ -14,14 +14,14 @@ _INCLUDED: Final[dict[str | None, tuple[str, ...]]] = {
     None: (),
 }
 
-_COMMUNITY_TYPES: Final = frozenset(
+_OPEN_TYPES: Final = frozenset(
     shape.TYPE for shape in (p.LedgerCreated, p.AttestationFiled, p.AttestationWithdrawn, p.ReportFiled)
 )
 
 
 def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:
     """Whether strangers can send it, so that tighter bounds apply. This grants nothing: the policy does."""
-    return event_type in _COMMUNITY_TYPES or (event_type == p.KeyRevoked.TYPE and signer == subject)
+    return event_type in _OPEN_TYPES or (event_type == p.KeyRevoked.TYPE and signer == subject)
 
 
 def holds(role: str | None, needed: str) -> bool:

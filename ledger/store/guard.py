@@ -23,6 +23,7 @@ from ledger.store.database import Database
 from ledger.store.log import Head, Log
 from ledger.store.memory import save_checkpoint, saved_checkpoints
 from ledger.store.sql import Session
+from ledger.store.witnessed import head_covering
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
 
@@ -44,6 +45,12 @@ class Permit(msgspec.Struct, frozen=True):
     checkpoint: Checkpoint
     key: PrivateKey
 
+    def under_witnessed(self, log_key: VerifierKey, *, covering: int) -> "Permit":
+        """The same, for the witnessed checkpoint in place of the newest."""
+        earlier = open_checkpoint(head_covering(self.session, covering).checkpoint, log_key)
+        require_extends(earlier, self.checkpoint, Log(self.session).nodes)
+        return msgspec.structs.replace(self, checkpoint=earlier)
+
 
 class ForkGuard:
     def __init__(self, database: Database, log_key: VerifierKey, file: Path | None, key: PrivateKey | None) -> None:
@@ -56,6 +63,8 @@ class ForkGuard:
         self._extended: set[str] = set()
         self._unproved = list(saved_checkpoints(file, log_key).values()) if file else []
         self._saved_at = -inf
+        # Why the witnesses hold that the database is stale, if so many do that no quorum is left.
+        self.objection: str | None = None
 
     @contextmanager
     def permit(self, *, write: bool) -> Iterator[Permit]:
@@ -63,6 +72,7 @@ class ForkGuard:
         if self._key is None:
             raise refused_as_read_only()
         self.require_memory()
+        self.require_no_objection()
         with self._database.write() if write else self._database.snapshot() as session:
             head, checkpoint = self.checked_head(Log(session), lock=write)
             self.require_memory()  # the wait for the lock may have been long
@@ -96,6 +106,11 @@ class ForkGuard:
         """Only a recent save shows that the node can remember. A busy server has one from the background."""
         if time.monotonic() - self._saved_at > _MAX_LAG_S:
             self._save(even_if_unchanged=True)
+
+    def require_no_objection(self) -> None:
+        if self.objection:
+            advice = "Their answers are unsigned: if they are wrong, take them out of the --witnesses file"
+            raise Unavailable("LOG_UNSAFE", "the witnesses", f"{self.objection}. {advice}. {_RECOVERY}")
 
     def sync(self) -> None:
         """Save what this process gave out, and hold the database to what the node's other processes did."""

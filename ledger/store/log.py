@@ -107,8 +107,7 @@ class Log:
                 break
         return [Entry(*row) for row in self.session.rows(_ENTRY_RANGE, start=start, end=start + count)]
 
-    def pages(self, size: int) -> Iterator[list[Entry]]:
-        start = 0
+    def pages(self, size: int, start: int = 0) -> Iterator[list[Entry]]:
         while start < size:
             page = self.page(start, min(size, start + 1000))
             start += len(page)
@@ -121,9 +120,9 @@ class Log:
         """Up to two event ids with their indexes: enough to tell a unique prefix from an ambiguous one."""
         return self.session.select(sa.select(_e.id, _e.log_index).where(has_prefix(_e.id, prefix)).limit(2))
 
-    def receipt(self, index: int, leaf: bytes, head: Head) -> Receipt:
-        proof = merkle.prove_inclusion(index, head.size, self.nodes)
-        return Receipt(decode_leaf(leaf).event, index, leaf, format_proof(index, proof, head.checkpoint))
+    def receipt(self, index: int, leaf: bytes, *, size: int, checkpoint: str) -> Receipt:
+        proof = merkle.prove_inclusion(index, size, self.nodes)
+        return Receipt(decode_leaf(leaf).event, index, leaf, format_proof(index, proof, checkpoint))
 
     def tile(self, tile: tiles.Tile, size: int) -> bytes:
         if not tile.exists_at(size):
@@ -134,6 +133,9 @@ class Log:
         if len(rows) < tile.width:
             self.leaves(tile.positions)  # names the first one missing
         return tiles.pack_bundle(leaf for (leaf,) in rows)
+
+    def root_at(self, size: int) -> bytes:
+        return merkle.hash_spans([(0, size)], self.nodes)[0]
 
     def recorded_at(self, index: int) -> str:
         return self.leaves([index])[index].recorded_at

@@ -46,7 +46,7 @@ def grant_service_role(database: Database, role: str, tables: Iterable[str]) -> 
             "SELECT ON alembic_version",
             f"SELECT, INSERT ON {', '.join(tables)}",
             "UPDATE (payload, erased_by) ON events",
-            "UPDATE ON head",
+            "UPDATE ON head, witnessed",
             "UPDATE, DELETE ON quotas",
         ):
             session.run_sql(f"GRANT {grant} TO {name}")

@@ -53,3 +53,14 @@ quotas = sa.Table(
     sa.Column("used", Integer, nullable=False),
     sqlite_with_rowid=False,
 )
+
+# One row: the newest checkpoint that enough witnesses cosigned, with their signatures. No part of the log.
+witnessed = sa.Table(
+    "witnessed",
+    metadata,
+    sa.Column("id", Integer, primary_key=True, autoincrement=False),
+    sa.Column("size", Integer, nullable=False),
+    # POSIX seconds.
+    sa.Column("cosigned_at", Integer, nullable=False),
+    sa.Column("checkpoint", Text, nullable=False),
+)

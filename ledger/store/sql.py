@@ -114,6 +114,10 @@ class Session:
     def execute(self, statement: sa.Executable) -> None:
         self._core.execute(statement)
 
+    def insert_into(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT in this database's dialect, which can be told what to do on a conflict."""
+        return postgresql.insert(table) if self.postgres else sqlite.insert(table)
+
     def stream(self, statement: sa.Executable) -> Generator[Record, None, None]:
         """Rows of a result too large to hold. Needs a transaction, and must be closed before that ends."""
         with nullcontext() if self.postgres else self._small_cache():

@@ -29,20 +29,19 @@ def export_chunks(checkpoint: str, pages: Iterable[list[Entry]]) -> Iterator[byt
     yield from map(_encode_lines, pages)
 
 
-def require_format(document: object, expected: str, where: str) -> None:
+def require_format(document: object, expected: str, where: str, *, later: str | None = None) -> None:
+    """`later` is a second version that this release reads."""
     found = document.get("format") if isinstance(document, dict) else None
+    if found is not None and found in (expected, later):
+        return
     family = expected.partition("/")[0]
-    if found != expected and isinstance(found, str) and found.startswith(family + "/"):
+    if isinstance(found, str) and found.startswith(family + "/"):
         raise NeedsUpgrade("UPGRADE_REQUIRED", where, f"is in the format {found}; upgrade kiledger to read it")
-    if (
-        found != expected
-        and isinstance(document, dict)
-        and document.keys() & {"cover", "proof"}
-        and family.endswith("export")
-    ):
-        raise Unreadable("WRONG_FORMAT", where, "starts a dossier or a receipt; check those with `kiledger verify`")
-    if found != expected:
-        raise Unreadable("WRONG_FORMAT", where, f'is not a {family}: it lacks "format": "{expected}"')
+    if isinstance(document, dict) and document.keys() & {"cover", "proof"} and family.endswith("export"):
+        raise Unreadable(
+            "WRONG_FORMAT", where, "starts a dossier, a certificate or a receipt; check those with `kiledger verify`"
+        )
+    raise Unreadable("WRONG_FORMAT", where, f'is not a {family}: it lacks "format": "{expected}"')
 
 
 def read_header(lines: Iterator[bytes], log_key: VerifierKey) -> Checkpoint:

@@ -84,11 +84,22 @@ class Frontier:
         return dict(zip(nodes_covering(0, self.size), self.hashes, strict=True))
 
 
+def root_of(hashes: Iterable[bytes]) -> bytes:
+    """The root over leaf hashes, or over the roots of subtrees that are complete and alike but for the last."""
+    tree = Frontier()
+    for node in hashes:
+        tree.append(node)
+    return tree.root()
+
+
 class MemoryTree:
     """A whole tree in memory, at 64 bytes a leaf."""
 
-    def __init__(self) -> None:
+    def __init__(self, hashes: Iterable[bytes] = ()) -> None:
         self._levels: list[bytearray] = []
+        frontier = Frontier()
+        for node in hashes:
+            self.add(frontier.append(node))
 
     def add(self, completed: Sequence[bytes]) -> None:
         """Keep what `Frontier.append` returned."""

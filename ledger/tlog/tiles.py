@@ -92,7 +92,7 @@ def tile_reader(size: int, fetch: Callable[[Tile], bytes]) -> merkle.NodeReader:
             if len(data) != tile.width * merkle.HASH_BYTES:
                 raise Tampering("BAD_TILE", tile.path, f"has {len(data)} bytes, not {tile.width} hashes")
             fetched[tile] = merkle.split_hashes(data)
-        return _root_of(fetched[tile][offset : offset + (1 << rise)])
+        return merkle.root_of(fetched[tile][offset : offset + (1 << rise)])
 
     def read(nodes: Collection[merkle.Node]) -> dict[merkle.Node, bytes]:
         return {wanted: node(*wanted) for wanted in nodes}
@@ -120,16 +120,9 @@ def verified_tiles(size: int, root: bytes, fetch: Callable[[Tile], bytes]) -> Ca
         else:
             node = (HEIGHT * (tile.level + 1), tile.number)
             above = tile_reader(size, checked)([node])[node]
-            fits = len(data) == WIDTH * merkle.HASH_BYTES and _root_of(merkle.split_hashes(data)) == above
+            fits = len(data) == WIDTH * merkle.HASH_BYTES and merkle.root_of(merkle.split_hashes(data)) == above
         if not fits:
             raise Tampering("BAD_TILE", tile.path, f"does not fit the root signed at size {size}")
         return data
 
     return checked
-
-
-def _root_of(hashes: Iterable[bytes]) -> bytes:
-    subtree = merkle.Frontier()
-    for below in hashes:
-        subtree.append(below)
-    return subtree.root()

@@ -1,9 +1,10 @@
 """Filling a database from a log: a new ledger's single event, a whole export, or the events since one."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import tee
+from itertools import islice, tee
 from typing import Final
 
 from keys.ed25519 import PrivateKey
@@ -25,13 +26,14 @@ from ledger.tlog.export import Entry, decode_entry
 from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import erased_by
-from projections.store.projector import insert_rows
+from projections.store.projector import insert_rows, stored_state
 from projections.verify.audit import audited
 from projections.verify.checking import Unchecked, check_entries, workers_for
 from projections.verify.earlier import EarlierProof
 from projections.verify.replay import Applied, Checked, LogReplay
 
 _FLUSH_BYTES: Final = 2 * MIB
+_EVENTS_IN_MEMORY: Final = 1000
 
 
 def genesis(origin: str, *, log: PrivateKey, admin: PrivateKey, now: datetime) -> tuple[Entry, Checkpoint]:
@@ -50,6 +52,7 @@ def load(
     *,
     against: Sequence[EarlierProof] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
+    observe: Callable[[Applied], None] = lambda applied: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
     replay = LogReplay(log_key)
@@ -59,8 +62,9 @@ def load(
         # The head goes in first, so that a second loader waits for it and then fails.
         session.insert(schema.head, [(1, 0, "", "", b"", 0)])
         pairs = check_entries(entries, log_key.name, workers=workers_for(checkpoint.size))
-        for size in _store(session, replay, pairs, lambda checked: audited(replay, checked, checkpoint, against)):
-            progress(size, checkpoint.size)
+        for applied in _store(session, replay, pairs, lambda checked: audited(replay, checked, checkpoint, against)):
+            progress(replay.frontier.size, checkpoint.size)
+            observe(applied)
         move_head(session, replay.frontier, checkpoint, replay.recorded_at)
     database.scrub()
     return replay
@@ -76,10 +80,41 @@ def extend(
     start = replay.frontier.size
     pairs = check_entries(entries, log_key.name, start=start, workers=workers_for(checkpoint.size - start))
     with database.write(long=True) as session:
-        for _ in _store(session, replay, pairs, lambda checked: map(replay.advance, checked)):
-            pass
+        deque(_store(session, replay, pairs, lambda checked: map(replay.advance, checked)), maxlen=0)
         replay.require_root(checkpoint)
         move_head(session, replay.frontier, checkpoint, replay.recorded_at)
+
+
+def follow(
+    database: Database,
+    log_key: VerifierKey,
+    newest: Callable[[], Checkpoint],
+    entries: Callable[[int, int], Iterable[Entry]],
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """Audit and store what a live log has gained, in one transaction. The cost does not depend on the copy's size.
+
+    `newest` gives a checkpoint that is proved to extend the copy's, and `entries` those from an index up to a size.
+    """
+    with database.write(long=True) as session:
+        head = Log(session).head(lock=True)
+        frontier = merkle.Frontier(head.size, merkle.split_hashes(head.frontier))
+        replay = LogReplay(log_key, stored_state(session, str(log_key)), frontier)
+        replay.recorded_at = head.recorded_at
+
+        def catch_up() -> None:
+            checkpoint, start = newest(), frontier.size
+            workers = workers_for(checkpoint.size - start)
+            pairs = check_entries(entries(start, checkpoint.size), log_key.name, start=start, workers=workers)
+            while part := list(islice(pairs, _EVENTS_IN_MEMORY)):
+                deque(_store(session, replay, part, lambda checked: map(replay.advance, checked)), maxlen=0)
+                replay.state = stored_state(session, str(log_key))  # all that it had cached is in the tables now
+                progress(frontier.size - head.size, checkpoint.size - head.size)
+            replay.require_root(checkpoint)
+            move_head(session, frontier, checkpoint, replay.recorded_at)
+
+        catch_up()
+        replay.await_redactions(catch_up)
 
 
 def _store(
@@ -87,8 +122,8 @@ def _store(
     replay: LogReplay,
     pairs: Iterable[tuple[Unchecked, Checked]],
     apply: Callable[[Iterator[Checked]], Iterator[Applied]],
-) -> Iterator[int]:
-    """Store each event as `apply` advances the replay over it, and yield the size reached."""
+) -> Iterator[Applied]:
+    """Store each event as `apply` advances the replay over it."""
     ahead, behind = tee(pairs)
     tree, weight = PendingEvents(copy.deepcopy(replay.frontier)), 0
     rows: list[Row] = []
@@ -102,6 +137,6 @@ def _store(
             tree.store(session)
             insert_rows(session, rows)
             tree, rows, weight = PendingEvents(tree.frontier), [], 0
-        yield tree.size
+        yield applied
     tree.store(session)
     insert_rows(session, rows)

@@ -101,6 +101,7 @@ class Node:
             raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
         self._require_room()
         self.guard.require_memory()
+        self.guard.require_no_objection()
         self._timekeeper.time_after(head.recorded_at, reader.session)
 
     def checkpoint_of(self, snapshot: LedgerReader) -> str:

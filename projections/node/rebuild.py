@@ -24,9 +24,10 @@ from projections.index_rows import INDEX_ROWS
 from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import in_force
+from projections.rules.results import replayed_results, results_root
 from projections.state_digest import StateHasher
 from projections.store.projector import insert_rows
-from projections.store.tables import TABLES
+from projections.store.tables import TABLES, seal_signatures, seals
 from projections.verify.checking import check_entries, workers_for
 from projections.verify.replay import Applied, LogReplay
 
@@ -37,6 +38,8 @@ _STORED = {shape: sa.select(table).order_by(table.c.log_index, table.c[shape.KEY
 _e = schema.events.c
 _STORED_EVENTS = sa.select(_e.log_index, _e.id, _e.hashes).order_by(_e.log_index)
 _COUNT_REBUILD = sa.update(schema.head).values(rebuilds=schema.head.c.rebuilds + 1)
+# They may have been made from the damaged rows. The node seals again.
+_DROP_UNAUDITED_SEALS = sa.delete(seals).where(seals.c.size.not_in(sa.select(seal_signatures.c.size)))
 
 Progress = Callable[[int, int], None]  # events done, and their total
 
@@ -59,6 +62,11 @@ class RebuildReport(msgspec.Struct, rename="camel"):
     differences: list[Difference] = []
     tables: list[str] = []
     repaired: bool = False
+    results_root: bytes = b""
+
+    def take_totals(self, replay: LogReplay) -> None:
+        self.size, self.root, self.state_digest = replay.frontier.size, replay.frontier.root(), replay.state_digest()
+        self.results_root = results_root(replayed_results(replay.state))
 
     def note(self, shape: type[Row], record: Record, problem: str) -> None:
         self.differing += 1
@@ -90,11 +98,8 @@ def check(database: Database, log_key: VerifierKey, progress: Progress = lambda 
         for table in tables.values():
             table.finish()
     report.tables += [shape.TABLE for shape in TABLES if shape not in present and shape.TABLE not in report.tables]
-    report.size, report.root = replay.frontier.size, replay.frontier.root()
-    report.state_digest, report.stored_state_digest = (
-        replay.state_digest(),
-        stored_state.digest(report.size, in_force(replay.state)),
-    )
+    report.take_totals(replay)
+    report.stored_state_digest = stored_state.digest(report.size, in_force(replay.state))
     return report
 
 
@@ -122,12 +127,9 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
                     insert_rows(session, pending)
                     pending.clear()
         insert_rows(session, pending)
+        session.execute(_DROP_UNAUDITED_SEALS)
         session.execute(_COUNT_REBUILD)
-    report.size, report.root, report.state_digest = (
-        replay.frontier.size,
-        replay.frontier.root(),
-        replay.state_digest(),
-    )
+    report.take_totals(replay)
     report.repaired = True
     return report
 

@@ -28,7 +28,7 @@ from projections.node.rebuild import Progress
 from projections.node.unfinished import Unfinished, any_unfinished
 from projections.verify.audit import audited
 from projections.verify.checking import check_entries, workers_for
-from projections.verify.files import read_earlier
+from projections.verify.earlier import read_earlier
 from projections.verify.replay import LogReplay
 
 _MAX_ORIGIN: Final = 255

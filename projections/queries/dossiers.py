@@ -6,36 +6,42 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
-from ledger.manifests.manifest import RUN_KINDS, named_digests
+from ledger.events.predicates import ManifestIngested
+from ledger.manifests.manifest import named_digests
 from ledger.store.guard import Permit
 from ledger.times import now
 from ledger.tlog import merkle
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
+from projections.rows import RunRow
 from projections.store import tables as t
+from projections.verify.contents import dossier_indexes
 from projections.verify.cover import sign_cover
-from projections.verify.dossier import DOSSIER_FORMAT, ProvedEntry
+from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, ProvedEntry
 
 _CHUNK_EVENTS: Final = 200
 
+_h, _k = t.history.c, t.keys.c
 
-def dossier_chunks(reader: LedgerReader, name: str, permit: Permit) -> Iterator[bytes]:
-    """The dossier's JSON in pieces, since a busy run's is large. `reader` must be in the permit's snapshot."""
-    run, checkpoint = reader.run(name).digest, permit.checkpoint
-    named = lookups.manifest_statuses(reader, named_digests(lookups.manifest(reader, run)))
-    own = reader.select(
-        sa.union(
-            sa.select(t.history.c.log_index).where(t.history.c.run == run, t.history.c.log_index < t.SIZE),
-            # Event 0 is the first admin's row in `keys`.
-            sa.select(t.keys.c.log_index).where(t.keys.c.role > "", t.keys.c.log_index < t.SIZE),
+
+def dossier_chunks(reader: LedgerReader, name: str, permit: Permit, *, evidence_only: bool = False) -> Iterator[bytes]:
+    """The dossier's JSON in pieces, since a busy run's is large.
+
+    `reader` must be in the permit's snapshot. For an evidence dossier it may be at an earlier size than the checkpoint.
+    """
+    run, checkpoint = reader.run(name), permit.checkpoint
+    indexes = _indexes(reader, run, evidence_only)
+    if evidence_only:
+        as_of = reader.log.recorded_at(reader.size - 1)
+        cover = sign_cover(
+            run.digest, checkpoint, indexes, permit.key, now(), at=reader.size, as_of=as_of, scope="evidence"
         )
-    )
-    # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
-    indexes = sorted({index for (index,) in own} | {status.index for status in named if status.kind not in RUN_KINDS})
+    else:
+        cover = sign_cover(run.digest, checkpoint, indexes, permit.key, now())
     opening = {
-        "format": DOSSIER_FORMAT,
+        "format": DOSSIER_V2_FORMAT if evidence_only else DOSSIER_FORMAT,
         "checkpoint": checkpoint.text,
-        "cover": sign_cover(run, checkpoint, indexes, permit.key, now()),
+        "cover": cover,
     }
     lead = msgspec.json.encode(opening).removesuffix(b"}") + b',"events":['
     for start in range(0, len(indexes), _CHUNK_EVENTS):
@@ -48,3 +54,17 @@ def dossier_chunks(reader: LedgerReader, name: str, permit: Permit) -> Iterator[
         closing = b"]}\n" if part[-1] == indexes[-1] else b""
         yield lead + msgspec.json.encode(proved)[1:-1] + closing
         lead = b","
+
+
+def _indexes(reader: LedgerReader, run: RunRow, evidence_only: bool) -> list[int]:
+    touching = sa.select(_h.log_index, _h.type).where(_h.run == run.digest)
+    of_run = dict(reader.select(touching.where(t.IS_EVIDENCE) if evidence_only else touching))
+    named = named_digests(lookups.manifests_at(reader, run.log_index)[0])
+    reader.state.manifests.prefetch(named)
+    return dossier_indexes(
+        of_run={run.log_index: ManifestIngested.TYPE, **of_run},
+        of_keys=[index for (index,) in reader.select(sa.select(_k.log_index).where(_k.role > ""))],
+        named=[row for digest in named if (row := reader.state.manifests[digest])],
+        evidence_only=evidence_only,
+        at=reader.size,
+    )

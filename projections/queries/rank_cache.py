@@ -1,4 +1,4 @@
-"""The ranks and records of large cohorts, kept between reads. The least recently used go first."""
+"""The ranks and records of large cohorts, and seals' outlines, kept between reads. The least used go first."""
 
 import threading
 from collections.abc import Callable, Hashable, Sized

@@ -37,6 +37,10 @@ class LedgerReader:
         self.size: Final[int] = self.head.size if at is None else at
         self._log_key, self._past = log_key, at is not None
 
+    def at(self, size: int) -> "LedgerReader":
+        """The same session, at another size."""
+        return LedgerReader(self.session, self._log_key, self.rank_cache, size)
+
     @cached_property
     def state(self) -> State:
         return stored_state(self.session, self._log_key, self.size)

@@ -5,9 +5,11 @@ from typing import Any, Final, get_args
 import msgspec
 import sqlalchemy as sa
 
+from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
 from projections.index_rows import ActRow, ListingRow, TermRow
+from projections.rules.results import CHANGING_TYPES
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -46,6 +48,11 @@ runs = _table(
     by_implementation=("implementation", "workload", "protocol"),
 )
 history = _table(r.HistoryRow, ("run", "log_index"))
+# Two small indexes that pass over notes and ingestions. A query uses one only if it has the very same condition.
+IS_EVIDENCE: Final = sa.text(f"type NOT IN {(ManifestIngested.TYPE, *COMMUNITY_TYPES)}")
+MAY_CHANGE_RESULT: Final = sa.text(f"type IN {CHANGING_TYPES}")
+sa.Index("history_evidence", history.c.run, history.c.log_index, sqlite_where=IS_EVIDENCE, postgresql_where=IS_EVIDENCE)
+sa.Index("history_results", history.c.log_index, sqlite_where=MAY_CHANGE_RESULT, postgresql_where=MAY_CHANGE_RESULT)
 cohorts = _table(r.CohortRow, ("id", "log_index"), by_key=("comparison_key", "workload"))
 reruns = _table(
     r.RerunRow,
@@ -66,6 +73,27 @@ listings = _table(
     by_hardware=("hardware", "log_index"),
 )
 terms = _table(TermRow, ("term", "log_index"))
+
+# Seals lie outside the log: no row of these two follows from an event, and a seal can be made again.
+seals = sa.Table(
+    "seals",
+    metadata,
+    sa.Column("size", Integer, primary_key=True, autoincrement=False),
+    # POSIX seconds, by the clock of the node that made it.
+    sa.Column("made_at", sa.Double, nullable=False),
+    # With the log's signature alone.
+    sa.Column("note", Text, nullable=False),
+    # An outline of the results tree: see `projections.queries.results`.
+    sa.Column("groups", sa.LargeBinary, nullable=False),
+)
+seal_signatures = sa.Table(
+    "seal_signatures",
+    metadata,
+    sa.Column("size", Integer, primary_key=True, autoincrement=False),
+    sa.Column("auditor", Text, primary_key=True),
+    sa.Column("line", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
 
 SIZE: Final = sa.bindparam("size", type_=Integer)
 LIMIT: Final = sa.bindparam("limit", type_=Integer)

@@ -1,39 +1,22 @@
 """The offline audit: every signature, the tree, and every rule, from the pinned log key alone."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from keys.note import VerifierKey
 from ledger.tlog.checkpoint import Checkpoint
-from projections.rules.evidence import LEVELS
-from projections.rules.reruns import rerun_state
 from projections.verify.checking import Unchecked, check_entries
-from projections.verify.earlier import EarlierCheck, EarlierProof
 from projections.verify.replay import Applied, Checked, LogReplay
 
-
-class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
-    origin: str
-    size: int
-    root: bytes
-    state_digest: str
-    recorded_at: str
-    events: dict[str, int]
-    levels: dict[str, int]
-    contested: int
-    erased: int
-    unanswered_requests: int
-    expired_requests: int
+if TYPE_CHECKING:  # an audit against nothing needs none of it
+    from projections.verify.earlier import EarlierProof
 
 
 def audited(
-    replay: LogReplay, entries: Iterable[Checked], checkpoint: Checkpoint, against: Sequence[EarlierProof] = ()
+    replay: LogReplay, entries: Iterable[Checked], checkpoint: Checkpoint, against: Sequence["EarlierProof"] = ()
 ) -> Iterator[Applied]:
     """Replay a whole log step by step. Nothing yielded is proved until the iterator ends."""
-    checks = [EarlierCheck(earlier, replay) for earlier in against]
+    checks = [check for earlier in against for check in earlier.checks(replay)]
     for applied in replay.run(entries, checkpoint):
         for check in checks:
             check.observe(applied)
@@ -48,7 +31,7 @@ def audit(
     checkpoint: Checkpoint,
     log_key: VerifierKey,
     *,
-    against: Sequence[EarlierProof] = (),
+    against: Sequence["EarlierProof"] = (),
     workers: int = 1,
     observe: Callable[[Applied], None] = lambda applied: None,
 ) -> LogReplay:
@@ -58,23 +41,3 @@ def audit(
     for applied in audited(replay, checked, checkpoint, against):
         observe(applied)
     return replay
-
-
-def summarise(replay: LogReplay, log_key: VerifierKey) -> AuditSummary:
-    moment = datetime.fromisoformat(replay.recorded_at)
-    runs = [latest for latest in replay.state.latest.values() if latest]
-    levels = Counter(latest.level for latest in runs)
-    states = Counter(rerun_state(row, moment) for reruns in replay.state.reruns.values() for row in reruns)
-    return AuditSummary(
-        origin=log_key.name,
-        size=replay.frontier.size,
-        root=replay.frontier.root(),
-        state_digest=replay.state_digest(),
-        recorded_at=replay.recorded_at,
-        events=dict(sorted(replay.types.items())),
-        levels={level: levels[level] for level in LEVELS},
-        contested=sum(latest.contested for latest in runs),
-        erased=replay.erased,
-        unanswered_requests=states["open"] + states["expired"],
-        expired_requests=states["expired"],
-    )

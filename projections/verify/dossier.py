@@ -5,40 +5,25 @@ the log's word: signed, so that a full audit can prove it false.
 """
 
 from datetime import datetime
-from typing import Any, Final
 
 import msgspec
 
 from keys.note import VerifierKey
-from ledger.errors import Tampering
-from ledger.events.predicates import ManifestIngested
+from ledger.errors import Tampering, at_event
+from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
 from ledger.manifests.manifest import Manifest
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
-from ledger.tlog.export import Entry, require_format
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.tlog.export import Entry
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import require_included
 from projections import views
 from projections.replications import replications, with_environment
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
-from projections.verify.cover import Cover, require_complete, verify_cover
+from projections.verify.cover import Cover, require_complete
+from projections.verify.dossier_format import Dossier, open_cover
 from projections.verify.event_index import PackedEventIndex
 from projections.verify.replay import Replay, check_entry
-
-DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
-
-
-class ProvedEntry(msgspec.Struct, frozen=True, gc=False):
-    leaf: bytes
-    payload: bytes | None
-    proof: list[bytes]
-
-
-class Dossier(msgspec.Struct, frozen=True):
-    format: str
-    checkpoint: str
-    events: list[ProvedEntry]
-    cover: dict[str, Any]
 
 
 class ReplayedDossier(msgspec.Struct, frozen=True):
@@ -69,19 +54,10 @@ class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
     issued_at: str
     events: int
     erased: int
-
-
-def parse_dossier(document: Any) -> Dossier:
-    require_format(document, DOSSIER_FORMAT, "")
-    try:
-        return msgspec.convert(document, Dossier)
-    except (msgspec.ValidationError, UnicodeEncodeError) as cause:
-        raise Tampering("MALFORMED_DOSSIER", "dossier", str(cause)) from None
-
-
-def open_cover(dossier: Dossier, log_key: VerifierKey) -> tuple[Cover, Checkpoint]:
-    checkpoint = open_checkpoint(dossier.checkpoint, log_key)
-    return verify_cover(dossier.cover, checkpoint, log_key), checkpoint
+    # The log size that the level holds for. Below `size`, the run may have been retracted or have fallen since.
+    at: int = 0
+    as_of: str | None = None
+    scope: str = "all"
 
 
 def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
@@ -95,11 +71,15 @@ def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
     for index, entry in zip(indexes, dossier.events, strict=True):
         require_included(entry.leaf, index, entry.proof, checkpoint)
         checked = check_entry(Entry(entry.leaf, entry.payload), log_key.name, index)
+        if cover.scope == "evidence" and checked.event.type in COMMUNITY_TYPES:
+            raise Tampering("MALFORMED_DOSSIER", at_event(index), f"an evidence dossier holds no {checked.event.type}")
         replay.apply(checked)
         carried[index] = checked.event.manifests
         if checked.event.type == ManifestIngested.TYPE:
             manifests[checked.event.subject] = checked.event.manifests[0]
     replay.require_erasures_explained()
+    if cover.as_of and cover.as_of < replay.recorded_at:
+        raise Tampering("BAD_COVER", "cover", "its `asOf` is before the last of its events")
     run, latest = replay.state.runs[cover.run], replay.state.latest[cover.run]
     if run is None or latest is None:
         raise Tampering("INCOMPLETE_DOSSIER", "events", f"do not include the ingestion of the run {cover.run}")
@@ -118,11 +98,14 @@ def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
         contested=evidence.contested,
         reasons=evidence.reasons,
         standing=views.standing_view(replayed.latest),
-        reruns=replayed.replications(datetime.fromisoformat(cover.issued_at)),
+        reruns=replayed.replications(cover.moment),
         size=cover.size,
         issued_at=cover.issued_at,
         events=len(cover.indexes),
         erased=replayed.erased,
+        at=cover.end,
+        as_of=cover.as_of,
+        scope=cover.scope or "all",
     )
 
 

@@ -1,7 +1,7 @@
 """Replaying a log that may lie, with the very rules that admitted its events."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Final
 
@@ -44,7 +44,7 @@ class Replay:
     """Applies events in log order. They need not be all of the log: a dossier holds only some."""
 
     def __init__(self, state: State) -> None:
-        self.state: Final = state
+        self.state = state
         self.recorded_at = ""
         self.erased = 0
         # Events whose payload is missing and whose redaction has not come yet.
@@ -73,6 +73,14 @@ class Replay:
             self.unexplained.discard(erased)
         return rows
 
+    def await_redactions(self, catch_up: Callable[[], object]) -> None:
+        """A live log may have erased a payload by a redaction beyond the checkpoint that was being read to."""
+        while waiting := set(self.unexplained):
+            catch_up()
+            if waiting & self.unexplained:
+                self.unexplained &= waiting
+                self.require_erasures_explained()
+
     def require_erasures_explained(self) -> None:
         if self.unexplained:
             why = "its payload is missing, and no later content.redacted names it"
@@ -87,11 +95,13 @@ class Applied(msgspec.Struct, gc=False):
 
 
 class LogReplay(Replay):
-    """A replay of the whole log from event 0, which also regrows its tree."""
+    """A replay of every event, which also regrows the tree. It starts at event 0, or goes on from a stored copy."""
 
-    def __init__(self, log_key: VerifierKey) -> None:
-        super().__init__(State(str(log_key), PackedEventIndex()))
-        self.frontier: Final = merkle.Frontier()
+    def __init__(
+        self, log_key: VerifierKey, state: State | None = None, frontier: merkle.Frontier | None = None
+    ) -> None:
+        super().__init__(state or State(str(log_key), PackedEventIndex()))
+        self.frontier: Final = frontier or merkle.Frontier()
         self.types: Final = Counter[str]()
         self._hasher = StateHasher()
 

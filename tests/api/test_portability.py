@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 from api.patterns import portable_pattern
 from ledger import shapes
 from ledger.events import predicates  # noqa: F401 (declares patterns)
-from testbed.serving import Server
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
 

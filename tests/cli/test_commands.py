@@ -8,10 +8,11 @@ import subprocess
 import pytest
 
 from cli.main import SECTIONS
-from testbed.serving import KILEDGER, Server, free_port
+from testbed.serving import KILEDGER, free_port
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import ORIGIN
+from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, PAGES
 
 

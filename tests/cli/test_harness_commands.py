@@ -7,11 +7,12 @@ import pytest
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name
-from testbed.serving import Server, free_port
+from testbed.serving import free_port
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import ORIGIN, Desk
 from tests.support.harness_files import PROBLEM, kernelbench_run, lines, suite_run, suite_traces, timings, trace
+from tests.support.servers import Server
 
 
 @pytest.fixture(scope="module")

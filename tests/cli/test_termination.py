@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from testbed.serving import KILEDGER, Server, clean_environment
+from testbed.serving import KILEDGER, clean_environment
 from tests.support.desk import Desk
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
 

@@ -10,10 +10,10 @@ from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
 from ledger.events.statement import open_event
 from ledger.store.sequencer import Submission
-from testbed.serving import Server
 from tests.support.browser import MARKUP, chromium, needs_chromium, visit
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
+from tests.support.servers import Server
 
 pytestmark = needs_chromium
 

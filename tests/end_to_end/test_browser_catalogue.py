@@ -5,11 +5,11 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from testbed.serving import Server
 from tests.support import shared
 from tests.support.browser import chromium, needs_chromium, visit
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
+from tests.support.servers import Server
 
 pytestmark = [needs_chromium, shared.needs_data]
 

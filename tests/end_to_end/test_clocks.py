@@ -9,10 +9,10 @@ import pytest
 from keys.ed25519 import PrivateKey
 from ledger.files.atomic import write_atomically
 from ledger.times import now
-from testbed.serving import Server
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.nodes import NOTE, assert_unavailable, metric, node, post, wait_until
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parents[1]

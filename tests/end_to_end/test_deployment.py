@@ -12,8 +12,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from testbed.postgres import Cluster, binaries
-from testbed.serving import Server
 from tests.support.commands import kiledger
+from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")

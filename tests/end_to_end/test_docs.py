@@ -10,7 +10,7 @@ import pytest
 
 import kiledger
 from cli.main import SECTIONS
-from testbed.serving import Server
+from tests.support.servers import Server
 from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -20,7 +20,7 @@ from ledger.tlog.receipt import Receipt
 from projections.node.folder import DataFolder
 from testbed.faults import Writers, require_intact
 from testbed.postgres import Cluster, create_database
-from testbed.serving import Server, process_tree
+from testbed.serving import process_tree
 from tests.support.commands import kiledger
 from tests.support.desk import Desk, encoded
 from tests.support.nodes import (
@@ -33,6 +33,7 @@ from tests.support.nodes import (
     post,
     wait_until,
 )
+from tests.support.servers import Server
 from tests.support.wire_cutter import WireCutter
 
 

@@ -6,9 +6,10 @@ import httpx
 
 from ledger.events import predicates as p
 from ledger.tlog.checkpoint import open_checkpoint
-from testbed.serving import Server, free_port
+from testbed.serving import free_port
 from tests.support.commands import kiledger
 from tests.support.forgery import Forgery
+from tests.support.servers import Server
 
 NOTE = p.AttestationFiled(kind="reproduced", body="b")
 

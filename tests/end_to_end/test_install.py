@@ -7,7 +7,7 @@ import sys
 import httpx
 import pytest
 
-from testbed.serving import Server
+from tests.support.servers import Server
 from tests.support.shared import PAGES, ROOT
 
 

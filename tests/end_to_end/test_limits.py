@@ -20,9 +20,10 @@ from ledger.canonical import canonical_json
 from ledger.events import predicates as p
 from ledger.events.statement import PAYLOAD_TYPE
 from ledger.limits import MIB
-from testbed.serving import KILEDGER, Server, peak_memory, process_tree
+from testbed.serving import KILEDGER, peak_memory, process_tree
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN, encoded
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 NOTE = p.AttestationFiled(kind="reproduced", body="b")

@@ -7,8 +7,8 @@ import pytest
 
 from ledger.store.sql import Session
 from projections.node import rebuild
-from testbed.serving import Server
 from tests.support.commands import kiledger
+from tests.support.servers import Server
 
 
 @pytest.fixture

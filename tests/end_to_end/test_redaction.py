@@ -10,8 +10,8 @@ from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from ledger.events import predicates as p
 from ledger.tlog.receipt import verify_receipt
-from testbed.serving import Server
 from tests.support.commands import kiledger
+from tests.support.servers import Server
 
 SECRET = "Reach me at 12 Secret Street. "
 

@@ -22,11 +22,12 @@ from kiledger.client.client import LedgerClient
 from kiledger.client.connection import Connection
 from kiledger.runner.command import split_command
 from ledger.errors import Unavailable
-from testbed.serving import KILEDGER, Server
+from testbed.serving import KILEDGER
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.harness_files import lines, suite_run, suite_traces
+from tests.support.servers import Server
 from tests.support.shared import ROOT
 
 PRELUDE = """

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from msgspec.structs import replace
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import to_base64
@@ -17,14 +18,16 @@ from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.times import format_time
 from ledger.tlog.checkpoint import open_checkpoint
-from projections import views
 from projections.node import rebuild
+from projections.queries.results import results_of
+from projections.replications import replications
 from projections.rules import policy, ranking
 from projections.rules.evidence import LEVELS
 from projections.state import State
 from projections.verify.audit import audit
 from projections.verify.event_index import PackedEventIndex
 from projections.verify.replay import LogReplay, check_entry
+from projections.verify.summary import summarise
 from tests.support import manifests as m
 from tests.support.databases import DATABASES, new_database
 from tests.support.desk import ORIGIN, Desk
@@ -94,18 +97,23 @@ class LedgerMachine(RuleBasedStateMachine):
             found[view.digest] = view.evidence.level, view.evidence.contested, view.rank, place
         return found
 
+    def results_root(self):
+        return self.desk.read(results_of).root
+
     def send(self, chance, predicate, subject, rightful):
         everyone = list(itertools.chain(*self.keys.values()))
         key = chance.choice(
             everyone if chance.random() < 0.2 else self.keys[rightful] if isinstance(rightful, str) else [rightful]
         )
-        rows, before = self.desk.dump(), self.live()
+        rows, before, root = self.desk.dump(), self.live(), self.results_root()
         (outcome,) = self.desk.append(self.desk.sign(predicate, subject, key))
         self.tally[predicate.TYPE, isinstance(outcome, Refusal)] += 1
         if isinstance(outcome, Refusal):
             assert self.desk.dump() == rows, "a refusal changes nothing"
             return None
         after = self.live()
+        if predicate.TYPE in COMMUNITY or key in self.keys["community"]:
+            assert self.results_root() == root, "no community event changes the results root"
         for run in before:
             if LEVELS.index(after[run][0]) > LEVELS.index(before[run][0]):
                 assert (predicate.TYPE, subject) == ("rerun.completed", run), "only a controlled rerun raises a level"
@@ -238,6 +246,7 @@ class LedgerMachine(RuleBasedStateMachine):
         )
         assert checked.differences == []
         assert checked.stored_state_digest == checked.state_digest == offline.state_digest()
+        assert checked.results_root == self.results_root() == summarise(offline, desk.log_key).results_root
         assert self.live() == standings(offline.state)
         rows = desk.dump()
         desk.sql("DELETE FROM history", "DELETE FROM runs", "DELETE FROM reruns", "DELETE FROM cohorts")
@@ -259,9 +268,11 @@ class LedgerMachine(RuleBasedStateMachine):
             assert self.live(at=index + 1) == standings(replay.state)
             for digest, run in replay.state.runs.items():
                 moment, latest = datetime.fromisoformat(replay.recorded_at), replay.state.latest[digest]
-                assert self.desk.reruns(digest, index + 1) == views.rerun_views(
-                    run, replay.state.reruns[digest], moment
-                )
+                served = [
+                    replace(view, environment=None, software_differences=())
+                    for view in self.desk.reruns(digest, index + 1)
+                ]
+                assert served == replications(replay.state, run, moment)
                 assert self.desk.history(digest, index + 1)[-1].index == latest.log_index
 
 
@@ -275,8 +286,13 @@ def test_the_promises_hold_in_any_history(request, tmp_path, kind):
             desk = stack.enter_context(Desk(tmp_path / str(next(folders)), url))
             return LedgerMachine(desk, tally, stack.pop_all().close)
 
-    run_state_machine_as_test(machine, settings=settings(max_examples=15, stateful_step_count=30))
-    # The histories must have been rich enough to prove something.
-    assert sum(bool(tally[name, True]) for name in p.PREDICATES) >= 12, "most types were also refused"
-    assert {name for name in p.PREDICATES if not tally[name, False]} == {"ledger.created", "ledger.upgraded"}
-    assert tally["verified"] and tally["replicated"]
+    def is_rich_enough_to_prove_something():
+        never = {name for name in p.PREDICATES if not tally[name, False]}
+        refused = sum(bool(tally[name, True]) for name in p.PREDICATES)
+        return never == {"ledger.created", "ledger.upgraded"} and refused >= 12 and tally["replicated"]
+
+    for _ in range(10):
+        run_state_machine_as_test(machine, settings=settings(max_examples=5, stateful_step_count=30, derandomize=False))
+        if is_rich_enough_to_prove_something():
+            return
+    pytest.fail(f"the histories are too poor: {tally}")

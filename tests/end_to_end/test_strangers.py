@@ -14,9 +14,9 @@ from keys.ed25519 import PrivateKey
 from ledger import limits
 from ledger.events import predicates as p
 from ledger.events.statement import PAYLOAD_TYPE
-from testbed.serving import Server
 from tests.support.desk import Desk, encoded
 from tests.support.nodes import NOTE, node, post, wait_until
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
 

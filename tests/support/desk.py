@@ -1,5 +1,6 @@
 """A real ledger in this process, with a clock that tests can move and a verb for each event."""
 
+import copy
 import itertools
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,11 +15,13 @@ from keys.files import write_private_key
 from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import open_envelope, sign_event
+from ledger.files.source import InputFile
 from ledger.store.schema import metadata
 from ledger.store.sequencer import Submission
 from ledger.store.sql import Query
 from ledger.times import format_time, now
 from ledger.tlog.export import export_chunks
+from projections.node import setup
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
 from projections.node.setup import initialise
@@ -178,11 +181,12 @@ class Desk:
         )
 
     def dump(self):
-        """Every row of every table."""
+        """Every row of every table, but for the seals that a running node makes by itself."""
         with self.node.database.snapshot() as session:
             return {
                 name: session.rows(Query(sa.select(table).order_by(*table.primary_key)))
                 for name, table in metadata.tables.items()
+                if name != "seals"
             }
 
     @contextmanager
@@ -212,3 +216,18 @@ class Desk:
         damaged[offset] ^= 1
         literal = f"decode('{damaged.hex()}', 'hex')" if self.node.database.postgres else f"x'{damaged.hex()}'"
         self.sql(f"UPDATE {table} SET {column} = {literal} WHERE {where}")
+
+
+def fork_of(desk, folder):
+    """A second ledger with the same keys and the same events so far, on SQLite."""
+    setup.restore(
+        DataFolder(folder),
+        InputFile("export", content=desk.export()),
+        key_file=desk.home.log_key_file,
+        verifier=None,
+        progress=lambda done, total: None,
+    )
+    other = copy.copy(desk)
+    other.home = DataFolder(folder)
+    other.node = Node(other.home, clock=other.now)
+    return other

@@ -5,28 +5,18 @@ import itertools
 import os
 import signal
 import sys
-from multiprocessing import get_context
 
 from api import server
 from cli.main import main
 from ledger.store.sql import Session
+from testbed.forked import FORKS
 
 _SURVIVED = 77
-_FORKS = get_context("forkserver")
-_PRELOADED = [
-    "pytest",
-    "cli.commands.operating",
-    "cli.commands.serving",
-    "alembic.command",
-    "alembic.config",
-    "psycopg",
-]
 
 
 def dies_at(step, how, *arguments):
     """False if the command has fewer steps. `how` is a signal's name, or "ENOSPC" for a failure."""
-    _FORKS.set_forkserver_preload([__name__, *_PRELOADED])
-    process = _FORKS.Process(target=_run, args=(step, how, [str(each) for each in arguments]))
+    process = FORKS.Process(target=_run, args=(step, how, [str(each) for each in arguments]))
     process.start()
     try:
         process.join(120)

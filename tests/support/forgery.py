@@ -1,5 +1,6 @@
 """A dishonest operator: holds the real log key, and signs whatever history it likes."""
 
+import httpx
 import msgspec
 from msgspec.structs import replace
 
@@ -10,8 +11,11 @@ from ledger.tlog import merkle
 from ledger.tlog.checkpoint import sign_checkpoint
 from ledger.tlog.export import Entry, export_chunks
 from ledger.tlog.leaf import decode_leaf
+from ledger.tlog.tiles import Tile, hash_tile
+from projections.queries.lookups import event_view
 from projections.verify.cover import sign_cover
-from projections.verify.dossier import DOSSIER_FORMAT, Dossier, ProvedEntry
+from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, Dossier, ProvedEntry
+from projections.views import Page
 from tests.support.desk import ORIGIN, encoded
 
 
@@ -36,15 +40,29 @@ class Forgery:
         entries, checkpoint, _ = self._signed()
         return b"".join(export_chunks(checkpoint.text, [entries]))
 
-    def dossier(self, run, indexes):
+    def dossier(self, run, indexes, **scoped):
         entries, checkpoint, tree = self._signed()
         proofs = merkle.prove_inclusions(indexes, checkpoint.size, tree.read)
         events = [
             ProvedEntry(entries[index].leaf, entries[index].payload, proof)
             for index, proof in zip(indexes, proofs, strict=True)
         ]
-        cover = sign_cover(run, checkpoint, indexes, self._desk.node.signing_key, now())
-        return msgspec.json.encode(Dossier(DOSSIER_FORMAT, checkpoint.text, events, cover))
+        cover = sign_cover(run, checkpoint, indexes, self._desk.node.signing_key, now(), **scoped)
+        return msgspec.json.encode(
+            Dossier(DOSSIER_V2_FORMAT if scoped else DOSSIER_FORMAT, checkpoint.text, events, cover)
+        )
+
+    def answer(self, request):
+        """For a `Front`: serves this history's checkpoint, tiles and events."""
+        entries, checkpoint, tree = self._signed()
+        if request.route == "/checkpoint":
+            return 200, {}, [checkpoint.text.encode()]
+        if request.route.startswith("/tile/"):
+            return 200, {}, [hash_tile(Tile.from_path(request.route[1:]), tree.read)]
+        if request.route == "/v1/events":
+            start = int(httpx.URL(request.path).params["cursor"])
+            return 200, {}, [msgspec.json.encode(Page(list(map(event_view, entries[start:]))))]
+        return None
 
     def _signed(self):
         entries = [

@@ -11,8 +11,9 @@ import httpx
 import pytest
 
 from ledger.events import predicates as p
-from testbed.serving import Server, process_tree
+from testbed.serving import process_tree
 from tests.support.desk import encoded
+from tests.support.servers import Server
 
 NOTE = p.AttestationFiled(kind="reproduced", body="b")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")

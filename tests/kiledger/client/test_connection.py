@@ -12,10 +12,10 @@ from kiledger.client import bodies, connection
 from kiledger.client.client import LedgerClient
 from ledger.errors import LedgerError, RateLimited, Unavailable
 from ledger.limits import KIB, MIB
-from testbed.serving import Server
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.front import Front
+from tests.support.servers import Server
 
 GZIP = {"Content-Encoding": "gzip"}
 

@@ -12,11 +12,11 @@ from kiledger.client.client import LedgerClient
 from kiledger.client.trust import Trust, file_name, state_folder
 from ledger.errors import Tampering
 from ledger.events import predicates as p
-from testbed.serving import Server
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.forgery import Forgery
 from tests.support.front import Front
+from tests.support.servers import Server
 
 NOTE = p.AttestationFiled(kind="reproduced", body="b")
 

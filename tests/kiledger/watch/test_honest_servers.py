@@ -19,11 +19,12 @@ from kiledger.watch.server_audit import ServerAudit
 from ledger.errors import Unavailable
 from ledger.files.source import InputFile
 from projections import views
-from testbed.serving import KILEDGER, Server
+from testbed.serving import KILEDGER
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.histories import fill
 from tests.support.meddler import Meddler
+from tests.support.servers import Server
 from tests.support.shared import ROOT
 
 

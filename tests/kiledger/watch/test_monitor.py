@@ -8,9 +8,10 @@ import pytest
 from kiledger.client.client import LedgerClient
 from kiledger.watch.monitor import Monitor
 from ledger.errors import Tampering
-from testbed.serving import KILEDGER, Server
+from testbed.serving import KILEDGER
 from tests.support.commands import kiledger
 from tests.support.meddler import Meddler
+from tests.support.servers import Server
 
 
 def test_the_monitor_reports_each_change_once_and_can_watch(served):

@@ -14,11 +14,11 @@ from kiledger.watch.routes import ROUTES
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
 from projections.store import tables as t
-from testbed.serving import Server
 from tests.support import manifests as m
 from tests.support.desk import Desk
 from tests.support.histories import fill
 from tests.support.meddler import Meddler
+from tests.support.servers import Server
 
 # The routes that are not in `ROUTES`, and why.
 NOT_QUESTIONS = {

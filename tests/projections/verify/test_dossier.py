@@ -13,11 +13,11 @@ import pytest
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.events import predicates as p
-from testbed.serving import Server
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.databases import DATABASES, new_database
 from tests.support.desk import ORIGIN, Desk
+from tests.support.servers import Server
 from tests.support.shared import EXAMPLES
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from ledger.errors import LedgerError
 from ledger.strict_json import parse_json
-from projections.verify.dossier import parse_dossier, verify_dossier
+from projections.verify.dossier import verify_dossier
+from projections.verify.dossier_format import parse_dossier
 from tests.support.commands import kiledger
 from tests.support.fuzzing import altered
 

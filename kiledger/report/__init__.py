@@ -1,0 +1,1 @@
+"""An audit as one HTML page, to attach to a review."""

@@ -1,0 +1,101 @@
+"""Holding a log's seals to a mirror's own replay, and signing those that are true."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Final
+
+from msgspec.structs import replace
+
+from keys.ed25519 import PrivateKey
+from keys.errors import FormatError
+from keys.note import MAX_SIGNATURES, VerifierKey, signature_line, split_note
+from kiledger.client.client import LedgerClient
+from ledger.errors import NotFound, Unreadable
+from ledger.limits import PAGE_ITEMS
+from ledger.store.sql import Session
+from projections.node.sealing import signer_of
+from projections.queries import seals
+from projections.queries.reader import LedgerReader
+from projections.queries.results import Results, last_change, results_of, seal_of
+from projections.verify.seal import open_seal, require_true
+from projections.views import SealView
+
+
+def served_seals(client: LedgerClient) -> list[SealView]:
+    try:
+        return list(islice(client.seals(latest=True), PAGE_ITEMS))
+    except NotFound:  # a server of release 1.0
+        return []
+
+
+class SealChecker:
+    def __init__(self, copy: LedgerReader, log_key: VerifierKey) -> None:
+        self._copy, self._log_key = copy, log_key
+        self._results: dict[int | None, Results] = {}
+
+    def results(self, reader: LedgerReader) -> Results:
+        """Worked out once for all sizes that no change lies between."""
+        changed = last_change(reader)
+        if changed not in self._results:
+            self._results[changed] = results_of(reader)
+        return self._results[changed]
+
+    def check(self, served: Iterable[SealView]) -> list[SealView]:
+        """Check and keep the newest seal and each auditor's newest, or raise `FALSE_SEAL`. One beyond us waits."""
+        stated = [replace(view, size=open_seal(view.seal, self._log_key).size) for view in served]
+        chosen = list(islice(_newest_of_each(each for each in stated if each.size <= self._copy.size), MAX_SIGNATURES))
+        for view in chosen:
+            self._check(view)
+        return chosen
+
+    def _check(self, view: SealView) -> None:
+        seal, session = open_seal(view.seal, self._log_key), self._copy.session
+        lines = [f"{line}\n" for line in view.seal.rpartition("\n\n")[2].split("\n")[:-1]]
+        kept = seals.seals_at(session, [seal.size])
+        if not kept or open_seal(kept[0].seal, self._log_key) != seal:
+            reader = self._copy.at(seal.size)
+            results = self.results(reader)
+            require_true(seal, view.seal, seal_of(reader, self._log_key.name, results))
+            own = next(line for line in lines if signer_of(line, seal.text, [self._log_key]))
+            seals.keep_seal(session, seal.size, f"{seal.text}\n{own}", results.groups, time.time())
+        new = _parsed(set(view.auditors[:MAX_SIGNATURES]) - set(kept[0].auditors if kept else ()))
+        for line in lines:
+            if auditor := signer_of(line, seal.text, new):
+                seals.keep_signature(session, seal.size, str(auditor), line)
+
+
+class Auditor:
+    def __init__(self, key: PrivateKey, name: str) -> None:
+        try:
+            self.verifier: Final = VerifierKey(name, key.public)
+        except FormatError as cause:
+            raise Unreadable("BAD_NAME", "the auditor", str(cause)) from None
+        self._key = key
+
+    def sign(self, checked: Sequence[SealView], client: LedgerClient, copy: Session) -> list[int]:
+        """Gives the sizes of those that it had not signed before."""
+        unsigned = [view for view in checked if str(self.verifier) not in view.auditors]
+        for view in unsigned:
+            line = signature_line(split_note(view.seal)[0], name=self.verifier.name, key=self._key)
+            client.http.post(f"/v1/seals/{view.size}/signatures", {"signature": line.rstrip("\n")}, SealView)
+            seals.keep_signature(copy, view.size, str(self.verifier), line)
+        return [view.size for view in unsigned]
+
+
+def _newest_of_each(served: Iterable[SealView]) -> Iterator[SealView]:
+    """So that auditors on different schedules meet on one seal."""
+    met: set[str] = set()
+    for place, view in enumerate(sorted(served, key=lambda view: -view.size)):
+        if place == 0 or not met.issuperset(view.auditors):
+            met.update(view.auditors)
+            yield view
+
+
+def _parsed(auditors: Iterable[str]) -> list[VerifierKey]:
+    keys = []
+    for text in auditors:
+        with suppress(FormatError):
+            keys.append(VerifierKey.parse(text))
+    return keys

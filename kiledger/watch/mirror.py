@@ -1,0 +1,131 @@
+"""A verified copy of a ledger, kept in an ordinary data folder by the server's own rules and store."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from keys.ed25519 import PrivateKey
+from kiledger.arguments import PathLike, load_witnesses
+from kiledger.client.client import LedgerClient
+from kiledger.credentials import load_key
+from kiledger.watch.auditor import Auditor, SealChecker, served_seals
+from kiledger.watch.entries import served_entries, served_export
+from ledger.errors import Conflict, Tampering
+from ledger.files.atomic import locked, write_atomically
+from ledger.store.revisions import migrate
+from ledger.store.witnessed import WitnessedHead, keep_witnessed
+from ledger.tlog.checkpoint import Checkpoint
+from ledger.witnesses.policy import WitnessPolicy
+from ledger.witnesses.quorum import Witnessed
+from projections.node import loading
+from projections.node.folder import DataFolder
+from projections.node.node import Node
+from projections.queries.reader import LedgerReader
+from projections.queries.results import last_change
+from projections.verify.earlier import EarlierProof
+
+Progress = Callable[[int, int], None]
+
+
+class MirrorPass(msgspec.Struct, rename="camel", frozen=True):
+    size: int
+    appended: int
+    root: bytes
+    results_root: bytes
+    # The sizes of the seals that the replay bore out, and of those among them that this pass signed.
+    seals: list[int]
+    signed: list[int]
+    # None without a witness policy, or if the log shows no witnessed checkpoint.
+    witnessed: Witnessed | None
+
+
+class Mirror:
+    def __init__(
+        self,
+        folder: PathLike,
+        client: LedgerClient,
+        *,
+        witnesses: WitnessPolicy | PathLike | None = None,
+        sign: PrivateKey | PathLike | None = None,
+        name: str | None = None,
+        database_url: str | None = None,
+    ) -> None:
+        """With a key to `sign` with and a `name` to sign under, it is an auditor."""
+        self._folder, self._client = Path(folder).expanduser(), client
+        self.home: Final = DataFolder(self._folder, database_url)
+        self._witnesses = None if witnesses is None else load_witnesses(witnesses)
+        self._auditor = None if sign is None else Auditor(load_key(sign), name or "")
+
+    def update(self, progress: Progress = lambda done, total: None) -> MirrorPass:
+        """One pass. It commits once, so a fault in the log or a kill leaves the copy as it was."""
+        if self.home.has_log_key():
+            why = "holds a log key, so it is a ledger of its own; give the mirror another folder"
+            raise Conflict("NOT_A_MIRROR", str(self._folder), why)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._folder):
+            held = self._held()
+            # Both are fetched before the events, so that an honest log's copy then covers them.
+            seals = served_seals(self._client)
+            witnessed = self._client.witnessed(self._witnesses) if self._witnesses else None
+            if held is None:
+                self._load(progress)
+            with Node(self.home, read_only=True) as node:
+                if held and self._client.checkpoint().size > held.size:
+                    entries = partial(served_entries, self._client)
+                    loading.follow(node.database, node.log_key, self._client.checkpoint, entries, progress)
+                node.database.scrub()  # also finishes an erasure that a kill cut short
+                with node.reading() as reader:
+                    if witnessed:
+                        _keep(reader, *witnessed)
+                    checker = SealChecker(reader, node.log_key)
+                    sound = checker.check(seals)
+                    signed = self._auditor.sign(sound, self._client, reader.session) if self._auditor else []
+                    return MirrorPass(
+                        size=reader.size,
+                        appended=reader.size - (held.size if held else 0),
+                        root=reader.log.root_at(reader.size),
+                        results_root=self._results_root(reader, checker),
+                        seals=[each.size for each in sound],
+                        signed=signed,
+                        witnessed=witnessed[0] if witnessed else None,
+                    )
+
+    def _held(self) -> Checkpoint | None:
+        """The copy's checkpoint, to which the client then holds all that it is shown."""
+        if not self.home.holds_ledger():
+            return None
+        with Node(self.home, read_only=True) as node, node.reading() as reader:
+            if node.log_key != self._client.log_key:
+                why = f"is a copy of {node.log_key}, but the server's key is {self._client.log_key}"
+                raise Tampering("WRONG_LOG_KEY", str(self._folder), why)
+            self._client.newest = checkpoint = node.guard.checked_head(reader.log)[1]
+        return checkpoint
+
+    def _load(self, progress: Progress) -> None:
+        client = self._client
+        seen = [EarlierProof("the checkpoint last seen at this address", client.checkpoint())]
+        with served_export(client, self._folder) as (lines, checkpoint), self.home.database() as database:
+            migrate(database)
+            loading.load(database, lines, checkpoint, client.log_key, against=seen, progress=progress)
+
+    def _results_root(self, reader: LedgerReader, checker: SealChecker) -> bytes:
+        """Kept in a file, under the log's root at the last event that may have changed it."""
+        file, changed = self._folder / "results-root", last_change(reader) or 0
+        stamp = f"{reader.head.rebuilds} {reader.log.root_at(changed + 1).hex()} ".encode()
+        with suppress(FileNotFoundError, ValueError):
+            if (kept := file.read_bytes()).startswith(stamp):
+                return bytes.fromhex(kept.removeprefix(stamp).decode())
+        root = checker.results(reader).root
+        write_atomically(file, stamp + f"{root.hex()}\n".encode())
+        return root
+
+
+def _keep(reader: LedgerReader, witnessed: Witnessed, checkpoint: Checkpoint) -> None:
+    if witnessed.cosigned_at:
+        time = int(datetime.fromisoformat(witnessed.cosigned_at).timestamp())
+        keep_witnessed(reader.session, WitnessedHead(checkpoint.size, time, checkpoint.text))
