@@ -19,6 +19,7 @@ from projections.wire import PROBLEM_TYPE
 Shortcut = Callable[[Service, Any, Any], Awaitable[tuple[int, object]]]
 
 _RUN_PATH: Final = re.compile(r"/v1/runs/sha256:[0-9a-f]{64}")
+_NO_PARAMETER: Final = re.compile(rb"(?:fresh=\w+)?")  # the client's way past caches
 _JSON: Final = [(b"content-type", b"application/json")]
 
 
@@ -27,7 +28,7 @@ def shortcut_for(method: str, scope: Any) -> Shortcut | None:
     if method == "POST" and scope["path"] == SUBMIT_PATH:
         scope["path_template"] = SUBMIT_PATH
         return append_one
-    if method == "GET" and not scope["query_string"] and _RUN_PATH.fullmatch(scope["path"]):
+    if method == "GET" and _NO_PARAMETER.fullmatch(scope["query_string"]) and _RUN_PATH.fullmatch(scope["path"]):
         scope["path_template"] = "/v1/runs/{digest}"
         return _view_run
     return None

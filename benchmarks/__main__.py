@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import throughput
+from benchmarks import proofs, throughput
 from benchmarks.growth import growth
 from benchmarks.measuring import Bench, report
 from testbed.postgres import Cluster
@@ -16,6 +16,8 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "appends": throughput.appends,
     "audit": throughput.audit_and_proofs,
     "catalogue": throughput.catalogue,
+    "catalogue-audits": proofs.catalogue_audits,
+    "seals": proofs.seals,
     "digest": throughput.digest,
     "growth-sqlite": partial(growth, database="sqlite"),
     "growth-postgresql": partial(growth, database="postgresql"),

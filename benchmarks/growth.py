@@ -1,8 +1,8 @@
 """A ledger of a million events beside one of twenty thousand. The large one has a huge cohort and a busy run."""
 
 import random
-import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import sqlalchemy as sa
@@ -34,7 +34,9 @@ def growth(bench: Bench, database: str) -> None:
         Server(small.home.folder, small.home.database_url, *_SERVING) as at_small,
         Server(large.home.folder, large.home.database_url, *_SERVING) as at_large,
     ):
-        _reads(bench, {"small": (at_small, ordinary[small]), "large": (at_large, ordinary[large])}, crowd)
+        ledgers = {"small": (at_small, ordinary[small]), "large": (at_large, ordinary[large])}
+        _reads(bench, ledgers, crowd)
+        _mirrors(bench, ledgers)
     for ledger in (small, large):
         _whole_log(bench, ledger, database)
     fresh = empty.add_runs(bench.scaled(5000))
@@ -58,8 +60,7 @@ def growth(bench: Bench, database: str) -> None:
 def _reads(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]], crowd: list[str]) -> None:
     def microseconds(size: str, path: Callable[[str], str]) -> Callable[[], float]:
         server, runs = ledgers[size]
-        requests = [load.get(path(run)) for run in random.choices(runs, k=bench.scaled(100))]
-        return lambda: statistics.median(load.drive(server.port, requests, connections=1, status=200).latencies_s) * 1e6
+        return partial(load.median_us, server.port, [path(run) for run in random.choices(runs, k=bench.scaled(100))])
 
     with LedgerClient(ledgers["large"][0].url) as client:
 
@@ -80,11 +81,32 @@ def _reads(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]], crowd: li
         extremes: dict[str, tuple[str, Callable[[str], str]]] = {
             "First page of the big cohort": (big, cohort_of),
             "The busy run's view": (busy, reads["An ordinary run's view"]),
+            "Its evidence dossier": (
+                f"{busy}/dossier?scope=evidence",
+                lambda run: f"/v1/runs/{run}/dossier?scope=evidence",
+            ),
             "First page of its history": (f"{busy}/history", reads["Its history"]),
             "First page of its notes": (f"{busy}/attestations", lambda run: f"/v1/runs/{run}/attestations"),
         }
         for work, (extreme, path) in extremes.items():
             bench.compare(work, microseconds("large", _always(extreme)), "µs", ordinary=microseconds("large", path))
+
+
+def _mirrors(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]]) -> None:
+    folders = {size: bench.place("sqlite")[0] for size in ledgers}
+
+    def one_pass(size: str, new_events: int = 0) -> float:
+        server, runs = ledgers[size]
+        if new_events:
+            send_notes(server.port, runs, bench.scaled(new_events))
+        return bench.timer("mirror", folders[size], "--once", "--url", server.url)()
+
+    one_pass("small"), one_pass("large")
+    show = bench.timer("show", ledgers["large"][1][0], "--data", folders["large"])
+    bench.compare("A mirror's pass with nothing new", partial(one_pass, "large"), "ms", show=show)
+    bench.compare(
+        "A pass with 1,000 new events", partial(one_pass, "large", 1000), "ms", small=partial(one_pass, "small", 1000)
+    )
 
 
 def _always(path: str) -> Callable[[str], str]:

@@ -82,3 +82,8 @@ def drive(port: int, requests: Sequence[bytes], *, connections: int, status: int
     for connection in opened:
         connection.socket.close()
     return Load(seconds, latencies)
+
+
+def median_us(port: int, paths: Sequence[str]) -> float:
+    """Of GET requests, one at a time."""
+    return statistics.median(drive(port, list(map(get, paths)), connections=1, status=200).latencies_s) * 1e6

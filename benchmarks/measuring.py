@@ -16,6 +16,7 @@ from testbed.ledgers import notes
 from testbed.postgres import create_database
 from testbed.serving import clean_environment, peak_memory, process_tree
 
+EXAMPLES = Path(__file__).parent.parent / "examples" / "runs"
 KILEDGER_SCRIPT = str(Path(sys.executable).parent / "kiledger")
 
 
@@ -26,6 +27,15 @@ class Bench(msgspec.Struct):
     scale: float
     rounds: int
     catalogue: Path | None
+
+    @property
+    def source(self) -> Path:
+        """The catalogue, or one run in its place."""
+        return self.catalogue or EXAMPLES / "sol-7003.json"
+
+    def timer(self, *arguments: object) -> Callable[[], float]:
+        """Gives the milliseconds that a `kiledger` command takes."""
+        return lambda: self.run(KILEDGER_SCRIPT, *arguments)[0] * 1000
 
     def scaled(self, count: int) -> int:
         return max(8, round(count * self.scale))

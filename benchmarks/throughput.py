@@ -11,7 +11,7 @@ import pymerkle
 
 from benchmarks import load
 from benchmarks.baselines import eventsourcing_rate, verify_rate
-from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
+from benchmarks.measuring import EXAMPLES, KILEDGER_SCRIPT, Bench, flags, report, send_notes
 from kiledger.client.client import LedgerClient
 from ledger.tlog import merkle
 from projections.node.folder import DataFolder
@@ -21,7 +21,6 @@ from testbed.ledgers import ORIGIN, Workshop, notes
 from testbed.postgres import create_database
 from testbed.serving import Server
 
-_EXAMPLES = Path(__file__).parent.parent / "examples" / "runs"
 _NO_LIMITS = ("--rate-limits", "off")
 
 
@@ -94,9 +93,8 @@ def audit_and_proofs(bench: Bench) -> None:
 
 
 def catalogue(bench: Bench) -> None:
-    source = bench.catalogue or _EXAMPLES / "sol-7003.json"
     for database in ("sqlite", "postgresql"):
-        _ingest_and_read(bench, source, database)
+        _ingest_and_read(bench, bench.source, database)
 
 
 def _ingest_and_read(bench: Bench, source: Path, database: str) -> None:
@@ -136,7 +134,7 @@ def _ingest_and_read(bench: Bench, source: Path, database: str) -> None:
 def digest(bench: Bench) -> None:
     page = bench.folder / "page.txt"
     page.write_text(
-        f"Identity\n\nsha256:afae1abe24862f0e…\n\nCanonical manifest\n\n{(_EXAMPLES / 'sol-7003.json').read_text()}"
+        f"Identity\n\nsha256:afae1abe24862f0e…\n\nCanonical manifest\n\n{(EXAMPLES / 'sol-7003.json').read_text()}"
     )
 
     def milliseconds(*command: object) -> float:

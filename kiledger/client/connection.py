@@ -1,5 +1,6 @@
 """HTTP to one ledger: typed replies that are fresh and bounded, errors as `LedgerError`, and patience in an outage."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -170,4 +171,4 @@ def _pause_s(state: tenacity.RetryCallState) -> float:
 
 
 def _place(request: httpx.Request) -> str:
-    return str(request.url.copy_remove_param("fresh"))
+    return re.sub(r"[?&]fresh=\w+$", "", str(request.url))

@@ -23,11 +23,16 @@ from projections.verify.seal import open_seal, require_true
 from projections.views import SealView
 
 
-def served_seals(client: LedgerClient) -> list[SealView]:
+def serves_seals(client: LedgerClient) -> bool:
+    """A server of release 1.0 does not."""
     try:
-        return list(islice(client.seals(latest=True), PAGE_ITEMS))
-    except NotFound:  # a server of release 1.0
-        return []
+        return client.http.request("GET", "/v1/seals", limit=1).is_success
+    except NotFound:
+        return False
+
+
+def served_seals(client: LedgerClient) -> list[SealView]:
+    return list(islice(client.seals(latest=True), PAGE_ITEMS)) if serves_seals(client) else []
 
 
 class SealChecker:

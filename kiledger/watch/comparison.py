@@ -14,13 +14,14 @@ import msgspec
 
 from kiledger.client.client import LedgerClient
 from kiledger.watch import routes as r
+from kiledger.watch.auditor import SealChecker, served_seals, serves_seals
 from kiledger.watch.expectations import Refused, expected_answer
 from kiledger.watch.mismatches import Mismatch, mismatches
 from kiledger.watch.questions import SAMPLE, Questions
 from kiledger.watch.reference import ReferenceCopy
 from kiledger.watch.routes import ROUTES, Question
 from kiledger.watch.stored_tree import hash_mismatches, tile_mismatches
-from ledger.errors import Conflict, Invalid, LedgerError, NotFound, Unavailable
+from ledger.errors import Conflict, Invalid, LedgerError, NotFound, Tampering, Unavailable
 from ledger.limits import DOSSIER_BYTES
 
 _THREADS: Final = 3
@@ -43,13 +44,16 @@ class Comparison:
         """`copy` must not have caught up yet."""
         self._client, self._copy = client, copy
         with copy.reading() as reader:
-            self.questions: Final = list(Questions(reader, None if exhaustive else SAMPLE))
+            questions = Questions(reader, None if exhaustive else SAMPLE)
+            is_1_0 = not serves_seals(client)
+            self.questions: Final = [each for each in questions if not (is_1_0 and each.is_newer_than_1_0)]
 
     def mismatches(self, progress: Callable[[int, int], None] = lambda done, total: None) -> Iterator[Mismatch]:
         """Each one once, as it is found. Raises `Tampering` if the log itself turns out to be at fault."""
         found = dict.fromkeys(hash_mismatches(self._client, self._copy))
         proofs_are_explained = bool(found)  # they are built from those hashes
         found |= dict.fromkeys(tile_mismatches(self._client, self._copy))
+        found |= dict.fromkeys(self._false_seals())
         yield from found
         try:
             for mismatch in self._of_answers(progress):
@@ -60,6 +64,14 @@ class Comparison:
             # A server that fails has told no lie by that. But it must not bury those that it did tell.
             if not found:
                 raise
+
+    def _false_seals(self) -> Iterator[Mismatch]:
+        """A certificate needs no question: it verifies only if its line is under the seal."""
+        with self._copy.reading() as reader:
+            try:
+                SealChecker(reader, self._copy.log_key).check(served_seals(self._client))
+            except Tampering as fault:
+                yield Mismatch(fault.code, fault.where, fault.why)
 
     def _of_answers(self, progress: Callable[[int, int], None]) -> Iterator[Mismatch]:
         waiting, asked, done = deque(self.questions), deque[_Asked](), 0

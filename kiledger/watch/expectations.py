@@ -24,7 +24,7 @@ from projections import views
 from projections.queries import lookups
 from projections.queries.dossiers import dossier_chunks
 from projections.verify.cover import Cover, verify_cover
-from projections.verify.dossier_format import Dossier
+from projections.verify.dossier_format import DOSSIER_FORMAT, Dossier
 from projections.wire import ProvedEvent
 
 T = TypeVar("T")
@@ -48,39 +48,40 @@ def expected_answer(copy: ReferenceCopy, question: Question, served: bytes | Ref
             listed = question.route in (r.ACTS, r.MANIFEST_LOOKUPS)
             with copy.reading(_size_of_list(copy, body) if listed else question.at) as reader:
                 return query(reader, question)
-        return {r.LEDGER: _ledger, r.EVENT: _event, r.DOSSIER: _dossier}[question.route](copy, question.name, body)
+        return {r.LEDGER: _ledger, r.EVENT: _event, r.DOSSIER: _dossier}[question.route](copy, question, body)
     except Refusal as refusal:
         return Refused(refusal.code)
 
 
-def _ledger(copy: ReferenceCopy, _: str, body: bytes) -> views.LedgerView:
+def _ledger(copy: ReferenceCopy, _: Question, body: bytes) -> views.LedgerView:
     stated = _decoded(body, views.LedgerView)
     with copy.reading(_proved_size(copy, stated.size if stated else 0)) as reader:
         key, size = copy.log_key, reader.size
         return views.LedgerView(key.name, str(key), size, reader.state.policy, reader.log.recorded_at(size - 1))
 
 
-def _event(copy: ReferenceCopy, name: str, body: bytes) -> ProvedEvent:
+def _event(copy: ReferenceCopy, question: Question, body: bytes) -> ProvedEvent:
     stated = _decoded(body, ProvedEvent)
     checkpoint = _proved_checkpoint(copy, parse_proof(stated.receipt.proof)[2] if stated else None)
     with copy.reading() as reader:
-        (event,) = lookups.events_at(reader, [reader.event_index(name)])
+        (event,) = lookups.events_at(reader, [reader.event_index(question.name)])
         receipt = reader.log.receipt(event.index, event.leaf, size=checkpoint.size, checkpoint=checkpoint.text)
         members: dict[str, Any] = msgspec.structs.asdict(event)
         return ProvedEvent(**members, receipt=receipt)
 
 
-def _dossier(copy: ReferenceCopy, run: str, body: bytes) -> Dossier:
+def _dossier(copy: ReferenceCopy, question: Question, body: bytes) -> Dossier:
     stated = _decoded(body, Dossier)
     checkpoint = _proved_checkpoint(copy, stated.checkpoint if stated else None)
-    with copy.reading(checkpoint.size) as reader:
-        chunks = dossier_chunks(reader, run, Permit(reader.session, reader.head, checkpoint, PrivateKey.generate()))
+    with copy.reading(int(question.filters.get("at", checkpoint.size))) as reader:
+        permit = Permit(reader.session, reader.head, checkpoint, PrivateKey.generate())
+        chunks = dossier_chunks(reader, question.name, permit, evidence_only="scope" in question.filters)
         dossier = msgspec.json.decode(b"".join(chunks), type=Dossier)
     if stated is None or stated.checkpoint != checkpoint.text:
         return dossier
     # Only the log can sign a cover, so the server's stands if it says what ours does.
     ours = msgspec.json.decode(Envelope.from_json(dossier.cover).payload, type=Cover)
-    theirs = verify_cover(stated.cover, checkpoint, copy.log_key)
+    theirs = verify_cover(stated.cover, checkpoint, copy.log_key, v2=stated.format != DOSSIER_FORMAT)
     cover = stated.cover if msgspec.structs.replace(theirs, issued_at=ours.issued_at) == ours else dossier.cover
     # A note newer than the export may be erased at any moment, before this dossier was made or after.
     payloads = {entry.leaf: entry.payload for entry in stated.events}

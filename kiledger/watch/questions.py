@@ -31,6 +31,7 @@ _INDEX_NAMES_BELOW: Final = 10**7
 
 _h, _r, _l, _c = t.history.c, t.runs.c, t.listings.c, t.cohorts.c
 _TOUCHED = sa.select(_h.run).where(_h.type != ManifestIngested.TYPE)
+_UNTOUCHED = sa.select(_r.digest).where(_r.digest.not_in(_TOUCHED))
 
 
 class Questions:
@@ -77,7 +78,10 @@ class Questions:
 
     def _runs(self) -> Iterator[Question]:
         for (run,) in self._reader.select(sa.select(_r.digest)):
-            yield from (Question(route, run) for route in (r.RUN, r.HISTORY, r.RUN_RERUNS, r.ATTESTATIONS))
+            yield from (Question(route, run) for route in (r.RUN, r.HISTORY, r.RUN_RERUNS))
+        # Notes are rows of a run's history, so that of an untouched run has shown that it has none.
+        for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._drawn(_UNTOUCHED)]:
+            yield Question(r.ATTESTATIONS, run)
         for run, signer in self._drawn(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
             yield Question(r.ATTESTATIONS, run, {"signer": signer})
 
@@ -162,9 +166,10 @@ class Questions:
                 yield Question(r.SIZE, filters={"time": time})
 
     def _dossiers(self) -> Iterator[Question]:
-        untouched = sa.select(_r.digest).where(_r.digest.not_in(_TOUCHED))
-        for runs in (_TOUCHED.distinct(), untouched):
+        for runs in (_TOUCHED.distinct(), _UNTOUCHED):
             yield from (Question(r.DOSSIER, run) for (run,) in self._drawn(runs, share=4))
+        for index, run in self._drawn(sa.select(_h.log_index, _h.run), share=4):
+            yield Question(r.DOSSIER, run, {"scope": "evidence", "at": str(index + 1)})
 
     def _event_name(self, index: int) -> str:
         return str(index) if index < _INDEX_NAMES_BELOW else self._reader.log.leaves([index])[index].event

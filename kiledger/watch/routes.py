@@ -50,6 +50,10 @@ class Question(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
 
     @property
+    def is_newer_than_1_0(self) -> bool:
+        return "scope" in self.filters
+
+    @property
     def limit(self) -> int:
         return min(self.first or PAGE_ITEMS, self.page_items)
 
@@ -60,7 +64,7 @@ class Question(msgspec.Struct, frozen=True):
     @property
     def parameters(self) -> dict[str, str | int]:
         paging = {"limit": self.limit, "cursor": self.cursor} if ROUTES[self.route].paged else {}
-        given = {**self.filters, "at": self.at, **paging}
+        given = {"at": self.at, **self.filters, **paging}
         return {name: value for name, value in given.items() if value is not None}
 
 

@@ -44,7 +44,7 @@ def upgrade() -> None:
         sa.Column("checkpoint", _TEXT, nullable=False),
     )
     for name, columns, condition in (
-        ("history_evidence", ["run", "log_index"], _IS_EVIDENCE),
+        ("history_evidence", ["run", "log_index", "type"], _IS_EVIDENCE),
         ("history_results", ["log_index"], _MAY_CHANGE_RESULT),
     ):
         op.create_index(name, "history", columns, sqlite_where=condition, postgresql_where=condition)

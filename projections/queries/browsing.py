@@ -6,6 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger.events.predicates import AttestationFiled
+from ledger.store.schema import events
 from projections import views
 from projections.queries import histories
 from projections.queries.indexer import Card
@@ -33,6 +34,13 @@ def cards(reader: LedgerReader, digests: Collection[str]) -> dict[str, Card]:
     query = sa.select(t.runs.c.digest, t.listings.c.card).join(t.listings, t.listings.c.log_index == t.runs.c.log_index)
     rows = reader.select(query.where(t.runs.c.digest.in_(digests), t.runs.c.log_index < t.SIZE))
     return {digest: msgspec.json.decode(card, type=Card) for digest, card in rows}
+
+
+def redactions(reader: LedgerReader, indexes: Collection[int]) -> dict[int, str]:
+    """For each of these events that was erased, at any size, the id of the event that erased it."""
+    erased, redaction = events.alias(), events.alias()
+    query = sa.select(erased.c.log_index, redaction.c.id).join(redaction, redaction.c.log_index == erased.c.erased_by)
+    return dict(reader.select(query.where(erased.c.log_index.in_(indexes))))
 
 
 def _newest(reader: LedgerReader, run: str, limit: int, before: int | None, *only: sa.ColumnElement[bool]) -> list[int]:

@@ -51,7 +51,9 @@ history = _table(r.HistoryRow, ("run", "log_index"))
 # Two small indexes that pass over notes and ingestions. A query uses one only if it has the very same condition.
 IS_EVIDENCE: Final = sa.text(f"type NOT IN {(ManifestIngested.TYPE, *COMMUNITY_TYPES)}")
 MAY_CHANGE_RESULT: Final = sa.text(f"type IN {CHANGING_TYPES}")
-sa.Index("history_evidence", history.c.run, history.c.log_index, sqlite_where=IS_EVIDENCE, postgresql_where=IS_EVIDENCE)
+sa.Index(
+    "history_evidence", *history.c["run", "log_index", "type"], sqlite_where=IS_EVIDENCE, postgresql_where=IS_EVIDENCE
+)
 sa.Index("history_results", history.c.log_index, sqlite_where=MAY_CHANGE_RESULT, postgresql_where=MAY_CHANGE_RESULT)
 cohorts = _table(r.CohortRow, ("id", "log_index"), by_key=("comparison_key", "workload"))
 reruns = _table(

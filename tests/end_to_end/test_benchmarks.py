@@ -18,6 +18,8 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "appends",
         "audit",
         "catalogue",
+        "catalogue-audits",
+        "seals",
         "digest",
         "growth-postgresql",
         "--scale",
@@ -34,6 +36,9 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "× small",
         "× ordinary",
         "× new",
+        "× offline",
+        "× show",
+        "× without",
         "MiB",
     ):
         assert against in table

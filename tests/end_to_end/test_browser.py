@@ -252,14 +252,14 @@ TAMPERINGS = {
 
 def test_verify_fails_on_a_tampered_dossier(page, ledger):
     run = ledger.run()
-    ledger.attest(run)
+    ledger.attest(run), ledger.retract(run)
     page.goto(f"/runs/{run}")
     for complaint, change in TAMPERINGS.items():
-        tamper(page, "**/dossier", change)
+        tamper(page, "**/dossier?*", change)
         result = verify(page)
         expect(result).to_contain_text(complaint)
         expect(result).to_contain_text("Verification failed")
-        page.unroute("**/dossier")
+        page.unroute("**/dossier?*")
     expect(verify(page)).to_contain_text("The proofs hold")
 
 
@@ -272,11 +272,21 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
         ('data-event="sha256:', 'data-event="sha256:0', "gave no proof"),
     ],
 )
-def test_verify_fails_on_a_tampered_page(page, eventful, true, false, complaint):
-    page.goto(f"/runs/{eventful[7:]}")
-    expect(verify(page)).to_contain_text("The proofs hold")
-    open_altered(page, f"/runs/{eventful[7:]}", true, false)
-    expect(verify(page)).to_contain_text(complaint)
+def test_verify_fails_on_a_tampered_page(browser, ledger, eventful, true, false, complaint):
+    with visit(browser, ledger.url, statuses=[422]) as page:
+        open_altered(page, f"/runs/{eventful[7:]}", true, false)
+        expect(verify(page)).to_contain_text(complaint)
+
+
+def test_verify_fails_on_a_past_dossier_and_on_a_note_erased_by_no_redaction(page, ledger):
+    run = ledger.run()
+    size, _ = ledger.size, ledger.attest(run)
+    page.goto(f"/runs/{run}")
+    page.route("**/dossier?*", lambda route: route.continue_(url=f"{route.request.url}&at={size}"))
+    expect(verify(page)).to_contain_text("could hide a retraction")
+    page.unroute("**/dossier?*")
+    tamper(page, "**/v1/events/*", lambda reply: reply.update(payload=None))
+    expect(verify(page)).to_contain_text("no redaction names it")
 
 
 def test_verify_fails_on_a_shown_statement_whose_payload_is_withheld(page, ledger):
@@ -298,9 +308,8 @@ def test_verify_names_the_events_that_the_page_does_not_list(page, ledger):
     expect(verify(page)).to_contain_text(f"does not list 1 event of this run: run.retracted (event {retraction.index})")
     voiding = ledger.revoke(runner, 0)
     ledger.revoke(ledger.runner("unrelated", "u2"), 0)
-    for _ in range(2):
-        ledger.attest(run)
-    expect(verify(page)).to_contain_text(f"key.revoked (event {voiding.index}), attestation.filed (2 events).")
+    ledger.attest(run)
+    expect(verify(page)).to_contain_text(f"key.revoked (event {voiding.index}).")
 
 
 def test_verify_misses_nothing_on_a_paged_or_pinned_timeline(page, ledger):

@@ -51,6 +51,7 @@ def test_the_readme(follow):
         "Attestation recorded",
         r"level +replicated",
         "Audit passed",
+        "audited by +fictional-auditor",
         '{"event":"sha256:',
         "rank 1 in a cohort",
     ):
@@ -64,12 +65,15 @@ def test_the_auditors_guide(follow):
         "TRUNCATED",
         "caught, with exit code 1",
         "gives the levels, ranks, histories and tree",
-        r"evidence +verified",
+        r"level +replicated\nrank +1 of 1",
+        "audited by +fictional-auditor",
+        r"(?s)for the PAST.*level +verified",
+        "mirror is sound at size",
         "verified → replicated",
     ):
         assert re.search(expected, shown), expected
     digests = re.findall(r"state digest +(\S+)", shown)
-    assert (len(digests), len(set(digests))) == (4, 1)
+    assert (len(digests), len(set(digests))) == (3, 1)
 
 
 def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follow, tmp_path):
@@ -78,7 +82,15 @@ def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follo
         (tmp_path / own / "__init__.py").write_text("raise ImportError('this is the project, not the ledger')")
     script = "".join(blocks("docs/python.md", "python"))
     shown = follow([sys.executable, "-c"], script)
-    for expected in ("recorded at index", "level replicated rank 1", "sha256:afae1abe", "proved replicated", "audited"):
+    for expected in (
+        "recorded at index",
+        "level replicated rank 1",
+        "sha256:afae1abe",
+        "proved replicated",
+        "certified replicated 1",
+        "audited",
+        "mirrored",
+    ):
         assert expected in shown
     (tmp_path / "guide.py").write_text(script + "kiledger.adit\n")
     typing = [sys.executable, "-m", "mypy", "--strict", "guide.py"]

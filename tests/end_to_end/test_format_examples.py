@@ -16,6 +16,7 @@ from keys.note import VerifierKey
 from ledger.canonical import canonical_json
 from ledger.events.statement import PAYLOAD_TYPE
 from ledger.tlog.export import decode_entry
+from projections.rules.results import replayed_results, result_lines
 from projections.rules.v1 import V1
 from projections.verify.replay import LogReplay, check_entry
 
@@ -56,6 +57,21 @@ def test_the_signed_bytes():
     event = next(frozen_events()).event
     assert signed == pre_authentication_encoding(PAYLOAD_TYPE, event.payload)
     assert (stated["Event id"], stated["Key id"], signature) == (event.id, event.signer, event.signature)
+
+
+def test_the_seal():
+    lines, seal = blocks(section("A worked seal"))
+    leaves = [sha256(b"\0" + line.encode()).digest() for line in lines.splitlines()]
+    text, _, signature = seal.partition("\n\n")
+    _, origin, size, root, recorded_at, runs, results_root = text.split("\n")
+    assert (int(runs), b64decode(results_root)) == (2, sha256(b"\1" + b"".join(leaves)).digest())
+    VerifyKey(LOG_KEY.public).verify(f"{text}\n".encode(), b64decode(signature.split()[2])[4:])
+
+    replay = LogReplay(LOG_KEY)
+    for checked in islice(frozen_events(), int(size)):
+        replay.advance(checked)
+    assert (origin, b64decode(root), recorded_at) == (LOG_KEY.name, replay.frontier.root(), replay.recorded_at)
+    assert list(result_lines(replayed_results(replay.state))) == lines.encode().splitlines()
 
 
 def test_the_state_digest():

@@ -35,6 +35,8 @@ async def run_page(
     def gather(reader: LedgerReader, site: Site) -> Context:
         run = runs.run_view(reader, digest)
         credits = credits_of(reader, {run.digest: run})
+        replications, timeline = _replications(reader, run, notes), _timeline(reader, run, events)
+        listed = [*replications["notes"], *(item for item, _ in timeline["timeline"])]
         return {
             "run": run,
             "facts": RunFacts(reader, run),
@@ -42,8 +44,9 @@ async def run_page(
             "citation": cite(run, credits, origin=site.origin, url=site.url, accessed=now().date()),
             "kinds": get_args(AttestationKind),
             "reasons": get_args(ReportReason),
-            **_replications(reader, run, notes),
-            **_timeline(reader, run, events),
+            "redactions": browsing.redactions(reader, [each.index for each in listed if each.redacted]),
+            **replications,
+            **timeline,
         }
 
     return await show(request, "run.html", gather, at)

@@ -5,6 +5,7 @@ export class Problem extends Error {
   constructor(message, code, status) {
     super(message);
     this.code = code;
+    this.status = status;
     // Only a refusal is sure to have changed nothing.
     this.refused = status >= 400 && status < 500;
   }

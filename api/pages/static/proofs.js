@@ -5,7 +5,7 @@ import { canonical, concat, digestOf, equal, fromBase64, sha256, signatureHolds,
 export const PAYLOAD_TYPE = "application/vnd.in-toto+json";
 export const STATEMENT_TYPE = "https://in-toto.io/Statement/v1";
 export const PREDICATE_PREFIX = "https://kernelindex.dev/ledger/v1/";
-const COVER_TYPE = "application/vnd.kiledger.cover+json";
+const COVER_TYPE = "application/vnd.kiledger.cover.v2+json";
 const ERASABLE = ["attestation.filed", "report.filed"];
 
 export class Mismatch extends Error {}
@@ -122,5 +122,6 @@ export async function openCover(envelope, run, checkpoint, logKey) {
   const cover = JSON.parse(textOf(payload));
   const fits = cover.run === run && cover.size === checkpoint.size && equal(fromBase64(cover.root), checkpoint.root);
   ensure(fits, "The dossier's cover is for another run or another tree.");
+  ensure(cover.at === cover.size, "The dossier is of an earlier log size than was asked for, which could hide a retraction.");
   return cover;
 }

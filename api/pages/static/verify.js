@@ -8,6 +8,7 @@ import {
 } from "./proofs.js";
 
 const AT_ONCE = 50;
+const COMMUNITY = ["attestation.filed", "attestation.withdrawn", "report.filed", "report.resolved", "content.redacted"];
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 export function offerVerification(form) {
@@ -55,24 +56,21 @@ async function checkEvent(id, logKey) {
 async function checkRun(run, logKey, progress) {
   const shown = JSON.parse(document.getElementById("canonical").textContent);
   await checkDigests(shown, run);
-  const { events, scope } = await provedEvents(run, logKey, progress);
+  const { events: evidence, scope } = await provedEvidence(run, logKey, progress);
+  const events = [...evidence, ...(await provedRest(run, evidence, logKey, progress))];
   const ingestion = events.find(({ leaf }) => leaf.type === "manifest.ingested" && leaf.subject === run);
   ensure(ingestion, "No proved event puts this run in the log.");
   const sameMetadata = canonical(ingestion.statement.predicate.manifest.metadata) === canonical(shown.run.metadata);
   ensure(sameMetadata, "The manifest on this page has other metadata than was signed.");
-  const proved = new Set(events.map(({ leaf }) => leaf.event));
-  for (const listed of document.querySelectorAll("[data-event]")) {
-    ensure(proved.has(listed.dataset.event), "This page lists an event for which the ledger gave no proof.");
-  }
   const erased = checkErasures(events);
   const findings = [
     `The manifest on this page hashes to ${run}.`,
     `${counted(events.length - erased, "signature")} checked, each on a payload that agrees with its id and leaf.`,
-    `${counted(events.length, "inclusion proof")} checked against a checkpoint that the log key signed.`,
+    `${counted(events.length, "inclusion proof")} checked against checkpoints that the log key signed.`,
     ...(erased ? [`${counted(erased, "erased event")}, each named by a later redaction.`] : []),
     scope,
   ];
-  return { findings, caveat: describeUnlisted(unlisted(historyOf(run, events))) };
+  return { findings, caveat: describeUnlisted(unlisted(historyOf(run, evidence))) };
 }
 
 /** The leaves that belong on a run's timeline: its own, and each revocation that was the first to void a result. */
@@ -123,7 +121,20 @@ function checkErasures(events) {
   return erased.length;
 }
 
-async function provedEvents(run, logKey, progress) {
+/** What else the page lists, each by its receipt: an evidence dossier holds no note, report or redaction. */
+async function provedRest(run, evidence, logKey, progress) {
+  const listed = [...document.querySelectorAll("[data-event]")].flatMap(({ dataset }) => [dataset.event, dataset.redaction]);
+  const rest = new Set(listed.filter((id) => id && !evidence.some(({ leaf }) => leaf.event === id)));
+  return inBatches([...rest], progress, async (id) => {
+    const proved = await provedEvent(id, logKey).catch((error) => {
+      if (![404, 422].includes(error.status)) throw error;
+    });
+    ensure(proved?.leaf.subject === run, "This page lists an event for which the ledger gave no proof.");
+    return proved;
+  });
+}
+
+async function provedEvidence(run, logKey, progress) {
   try {
     if (!("readOnly" in document.body.dataset)) return await fromDossier(run, logKey, progress);
   } catch (error) {
@@ -134,7 +145,7 @@ async function provedEvents(run, logKey, progress) {
 }
 
 async function fromDossier(run, logKey, progress) {
-  const dossier = await ask(`/v1/runs/${run}/dossier`);
+  const dossier = await ask(`/v1/runs/${run}/dossier?scope=evidence`);
   const checkpoint = await openCheckpoint(dossier.checkpoint, logKey);
   const cover = await openCover(dossier.cover, run, checkpoint, logKey);
   const events = await inBatches(dossier.events, progress, async (entry) => {
@@ -144,12 +155,12 @@ async function fromDossier(run, logKey, progress) {
   const complete = canonical(events.map(({ leaf }) => leaf.index)) === canonical(cover.indexes);
   ensure(complete, "The dossier does not hold the events that its signed cover lists.");
   const size = checkpoint.size.toLocaleString("en");
-  return { events, scope: `The log signed that none of the run's events is left out, as of log size ${size}. Only a full audit can test that.` };
+  return { events, scope: `The log signed that no event that bears on the run's evidence is left out, as of log size ${size}. Only a full audit can test that.` };
 }
 
 /** A read-only node has no key to sign a cover with, but can prove each event. */
 async function fromReceipts(run, logKey, progress) {
-  const history = await askAll(`/v1/runs/${run}/history`);
+  const history = (await askAll(`/v1/runs/${run}/history`)).filter(({ type }) => !COMMUNITY.includes(type));
   const events = await inBatches(history, progress, ({ event }) => provedEvent(event, logKey));
   return { events, scope: "This node is read-only and signs no cover, so nothing shows that these are all the run's events." };
 }

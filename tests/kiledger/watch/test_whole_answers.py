@@ -18,6 +18,7 @@ from tests.support import manifests as m
 from tests.support.desk import Desk
 from tests.support.histories import fill
 from tests.support.meddler import Meddler
+from tests.support.nodes import wait_until
 from tests.support.servers import Server
 
 # The routes that are not in `ROUTES`, and why.
@@ -26,6 +27,10 @@ NOT_QUESTIONS = {
     "GET /checkpoint": "the export must extend it",
     "GET /v1/hashes": "is compared hash by hash",
     "GET /tile/{path}": "is compared byte by byte",
+    "GET /v1/seals": "are held to the replay",
+    "GET /v1/runs/{digest}/certificate": "verifies only if its line is under its seal",
+    "GET /v1/witnessed": "needs a witness policy, which mirror and monitor take",
+    "POST /v1/seals/{size}/signatures": "is a write",
     "POST /v1/events": "is a write",
     "POST /v1/events/batch": "is a write",
     "GET /healthz": "says nothing of the log",
@@ -44,11 +49,12 @@ def live(tmp_path_factory):
         sibling = m.run(protocolDigest=desk.ingest(protocol))
         desk.runs.append(desk.ingest(sibling, source=p.Source(slug="board", external_id="8")))
         with (
-            Server(desk.home.folder, None, "--rate-limits", "off") as server,
+            Server(desk.home.folder, None, "--rate-limits", "off", "--seal-every", "0") as server,
             LedgerClient(server.url, patience_s=2) as desk.client,
             reference_copy(desk.client) as desk.copy,
         ):
             desk.url = server.url
+            wait_until(lambda: list(desk.client.seals()))
             desk.comparison = Comparison(desk.client, desk.copy, exhaustive=True)
             assert list(desk.comparison.mismatches()) == []
             yield desk
@@ -192,5 +198,7 @@ def test_every_route_is_compared_or_excused_and_every_filter_is_asked(live):
         offered = {each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"}
         asked = [question for question in live.comparison.questions if question.route == route]
         assert asked, route
-        assert offered - {"at", "limit", "cursor"} == {name for each in asked for name in each.filters}, route
-        assert ("at" in offered, "cursor" in offered) == (known.takes_at, known.paged), route
+        assert offered - {"at", "limit", "cursor", "witnessed"} == {name for each in asked for name in each.filters} - {
+            "at"
+        }, route
+        assert ("at" in offered and "scope" not in offered, "cursor" in offered) == (known.takes_at, known.paged), route
