@@ -12,7 +12,7 @@ from api.edge import Edge
 from api.openapi import get_openapi
 from api.pages.handlers import page_router
 from api.problems import answer_problem
-from api.routes import events, health, registry, runs, seals, tree
+from api.routes import changes, events, health, registry, runs, seals, tree
 from api.settings import Settings
 from api.worker.service import Service
 
@@ -24,7 +24,15 @@ _DESCRIPTION = (
 
 def create_app(settings: Settings) -> Edge:
     service = Service(settings)
-    sections = {"Events": events, "Runs": runs, "Seals": seals, "Registry": registry, "Tree": tree, "Health": health}
+    sections = {
+        "Events": events,
+        "Runs": runs,
+        "Changes": changes,
+        "Seals": seals,
+        "Registry": registry,
+        "Tree": tree,
+        "Health": health,
+    }
     app = Litestar(
         [
             *(Router("/", route_handlers=module.ROUTES, tags=[tag]) for tag, module in sections.items()),

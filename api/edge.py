@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from litestar import Litestar
 
-from api import metrics
+from api import metrics, reuse
 from api.logs import log
 from api.methods import with_complete_allow
 from api.shortcuts import answer_directly, shortcut_for
@@ -30,7 +30,8 @@ class Edge:
             await self.app(scope, receive, send)
             return
         started, method, status = time.perf_counter(), scope["method"], 0
-        given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
+        asked, is_shared = dict(scope["headers"]), reuse.is_shared(scope["path"])
+        given = asked.get(b"x-request-id", b"")
         request_id = scope["request_id"] = (
             given.decode() if _GIVEN_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
         )
@@ -44,6 +45,7 @@ class Edge:
                     message["headers"] = with_complete_allow(message["headers"], self.app, scope["path"])
                 status = message["status"]
                 headers = message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
+                headers += reuse.CROSS_ORIGIN if is_shared else ()
                 if not any(name.lower() == b"cache-control" for name, _ in headers):
                     headers.append(_ALWAYS_ASK)
             elif method == "HEAD":
@@ -53,10 +55,15 @@ class Edge:
             await send(message)
 
         try:
-            if shortcut := shortcut_for(method, scope):
-                await answer_directly(shortcut, self._service, scope, receive, answer)
+            reply = (
+                reuse.tagging(reuse.compressing(answer, scope, asked), asked) if scope["method"] == "GET" else answer
+            )
+            if method == "OPTIONS" and is_shared and b"access-control-request-method" in asked:
+                await reuse.answer_preflight(reply)
+            elif shortcut := shortcut_for(method, scope):
+                await answer_directly(shortcut, self._service, scope, receive, reply)
             else:
-                await self.app(scope, receive, answer)
+                await self.app(scope, receive, reply)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("path_template") or "unknown"
             metrics.observe_request(method, route, status, seconds)

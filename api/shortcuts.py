@@ -43,7 +43,7 @@ async def answer_directly(shortcut: Shortcut, service: Service, scope: Any, rece
         status, named = found.status, {"content-type": PROBLEM_TYPE, **problem_headers(found, error)}
         headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
     await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": msgspec.json.encode(body)})
+    await send({"type": "http.response.body", "body": msgspec.json.encode(body), "more_body": False})
 
 
 async def _view_run(service: Service, scope: Any, _: Any) -> tuple[int, object]:

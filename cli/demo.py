@@ -32,6 +32,11 @@ from projections.verify.seal import open_seal
 
 _FICTIONAL: Final = "fictional-demo"
 _AUDITOR: Final = "fictional-auditor"
+# What KernelIndex's pages print beside these runs' manifests.
+_PRINTED: Final = {
+    name: {"upstream_id": run_id, "published_at": "2026-08-24"}
+    for name, run_id in (("sol-7003", "01a0352a"), ("sol-19281", "01a0352a"), ("sol-39014", "01a0352c"))
+}
 _NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (
     ("reproduced", "Fictional note: the same result here.", 41_500),
     ("reproduced", "Fictional note: agreed. However many of us say so, the level stays where it is.", 40_900),
@@ -61,7 +66,9 @@ def fill_demo(node: Node) -> list[tuple[str, str]]:
     if empty:
         story = _Story(node)
         for each in found:
-            story.add(p.ManifestIngested(manifest=each.manifest.document, source=each.source), each.manifest.digest)
+            printed = _PRINTED.get(Path(each.file).stem, {}) if each in runs else {}
+            source = msgspec.structs.replace(each.source, **printed)
+            story.add(p.ManifestIngested(manifest=each.manifest.document, source=source), each.manifest.digest)
         environment = fiction.document["spec"]["environmentDigest"]
         story.tell(fiction, next(each.manifest for each in found if each.manifest.digest == environment))
         for outcome in node.sequencer.append(story.events):

@@ -6,7 +6,10 @@ from pathlib import Path
 import click
 
 from cli.output import note, progress
+from keys.dsse import Envelope
+from keys.errors import FormatError
 from kiledger.readers.found import FoundManifest, InvalidRow, OnInvalid, stop_at_invalid
+from kiledger.readers.json_values import json_values
 from kiledger.readers.reader import is_bystander, read_manifests
 from ledger.errors import LedgerError, Refusal, Unreadable
 from ledger.files.source import InputFile
@@ -68,3 +71,18 @@ def _files_under(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts):
             yield path
+
+
+def envelopes_in(file: InputFile) -> list[Envelope]:
+    text, envelopes = file.text(), list[Envelope]()
+    try:
+        for line, value in json_values(text):
+            try:
+                envelopes += map(Envelope.from_json, value if isinstance(value, list) else [value])
+            except FormatError as cause:
+                raise Unreadable("MALFORMED_ENVELOPE", f"line {line}", f"is not a signed envelope: {cause}") from None
+    except LedgerError as error:
+        raise error.within(file.name) from None
+    if not envelopes:
+        raise Unreadable("MALFORMED_ENVELOPE", file.name, "holds no signed envelope; --sign-only writes one")
+    return envelopes

@@ -32,6 +32,7 @@ class LocalTransport(httpx.BaseTransport):
             return httpx.Response(response.status_code, headers=response.headers, content=body)
 
         request.read()
+        request.headers.pop("Accept-Encoding", None)
         return self._portal.call(answer)
 
     def close(self) -> None:

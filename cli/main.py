@@ -18,16 +18,18 @@ from ledger.errors import LedgerError, Unreadable
 # Name: (module, summary), under the headings that --help shows.
 SECTIONS: Final = {
     "Read": {
+        "runs": ("listing", "Find runs by words, level, rank or hardware"),
         "show": ("reading", "Show a run's measurement, evidence level and rank"),
         "history": ("reading", "List every event that touched a run"),
         "rank": ("reading", "Show the ranking of a run's cohort"),
+        "changes": ("listing", "List the changes in levels and standing"),
     },
     "Take part": {
         "keygen": ("keyring", "Make a signing key"),
         "attest": ("community", "Sign a reproduction or a note"),
         "report": ("community", "Report a problem with a run"),
         "withdraw": ("community", "Withdraw your own attestation"),
-        "submit": ("community", "Send events that were signed earlier"),
+        "submit": ("submitting", "Send events that were signed earlier"),
     },
     "Check": {
         "digest": ("digest", "Validate manifests and print their digests, offline"),
@@ -39,18 +41,26 @@ SECTIONS: Final = {
         "export": ("fetching", "Fetch the whole log"),
         "audit": ("auditing", "Replay the whole log, and hold a server to it"),
         "mirror": ("mirroring", "Keep a verified copy of a ledger, and sign its seals"),
+        "tables": ("listing", "Write levels, ranks and histories as CSV"),
         "monitor": ("monitoring", "Follow a log, and report changes and forks"),
     },
     "Maintain": {
         "ingest": ("ingest", "Sign manifests into the ledger"),
         "rerun": ("reruns", "Request, run, check and list controlled reruns"),
         "derive": ("deriving", "Write a measurement under another protocol as a new run"),
+        "correct": ("correcting", "Correct a manifest's title, authors or other metadata"),
         "retract": ("maintenance", "Take a run out of the rankings"),
         "supersede": ("maintenance", "Replace a run with another"),
         "reinstate": ("maintenance", "Undo a retraction or supersession"),
+        "reports": ("listing", "List the reports, and who closed them"),
         "resolve": ("maintenance", "Close a report"),
-        "redact": ("maintenance", "Erase the text of an attestation or report"),
-        "key": ("keyring", "Grant, revoke and list keys"),
+        "redact": ("maintenance", "Erase a note or report, or all of one key's"),
+    },
+    "Govern": {
+        "key": ("keyring", "Grant, vouch for, revoke and list keys"),
+        "approve": ("governing", "Approve another admin's guarded act"),
+        "upgrade": ("governing", "Move the ledger to policy v2"),
+        "rekey": ("governing", "Replace the log key"),
     },
     "Operate": {
         "init": ("operating", "Create a ledger"),

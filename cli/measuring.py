@@ -1,7 +1,7 @@
 """What the commands that read harness files share."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,11 @@ from cli.naming import only_run, run_digest
 from cli.options import typed_among
 from kiledger.arguments import is_file
 from kiledger.harness import kernelbench
-from kiledger.harness.formats import read_result
-from kiledger.harness.reading import Choice, Original, Reading
+from kiledger.harness.formats import is_own_solution, read_result, reading_file, result_values, searches_for
+from kiledger.harness.hardware import other_hardware
+from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading
 from kiledger.harness.sources import Figure, spell
-from ledger.errors import NotFound, Unreadable
+from ledger.errors import LedgerError, NotFound, Unreadable
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import Manifest, named_digests
 
@@ -78,7 +79,38 @@ def environment_in(name: str) -> Manifest:
 
 
 def reading_of(file: InputFile, original: Original, choice: Choice) -> Reading:
-    reading = read_result(file.text(), file.name, original, choice)
+    return _with_variant(read_result(file.text(), file.name, original, choice), file, original)
+
+
+def measured_runs(file: InputFile, client: "LedgerClient", choice: Choice) -> Iterator[tuple[Original, Reading | str]]:
+    """Each run that the file has an entry for, with the reading, or else why that is no measurement of this run."""
+    with reading_file(file.name):
+        searches = searches_for(values := result_values(text := file.text()))
+    runs = {run.digest: run for search in searches for run in client.runs(**search) if run.cohort}
+    manifests = client.manifests(
+        list({*runs, *(each for run in runs.values() for each in run.identity.digests.values())})
+    )
+    for original in (Original.among(manifests, digest) for digest in runs):
+        try:
+            reading = _with_variant(read_result(text, file.name, original, choice, values), file, original)
+        except LedgerError as error:
+            if error.code == "AMBIGUOUS_ENTRY":
+                yield original, error.why
+            elif error.code != "NO_ENTRY":
+                raise
+        else:
+            yield original, _why_not_its_own(reading, original) or reading
+
+
+def _why_not_its_own(reading: Reading, original: Original) -> str | None:
+    if reading.other_variant or not (reading.format == kernelbench.BASELINE or is_own_solution(reading, original)):
+        return "the file does not show that it timed this run's kernel; attest to the run by name if it did"
+    if original.platform and other_hardware(reading.hardware, original.platform.hardware):
+        return "the run used other hardware"
+    return "the harness gave no usable result" if reading.status == INCOMPLETE else None
+
+
+def _with_variant(reading: Reading, file: InputFile, original: Original) -> Reading:
     if reading.format == kernelbench.BASELINE:
         # Eager and compiled timings look alike. Only the file's name tells them apart.
         given, cited = map(_baseline_name, (file.name, original.native.benchmark or ""))

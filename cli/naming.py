@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -14,32 +15,36 @@ from cli.signing import public_key
 from keys.ed25519 import key_id
 from kiledger.arguments import is_file
 from kiledger.readers.found import FoundManifest
-from ledger.errors import Conflict, Invalid, NotFound, Unreadable
+from kiledger.readers.reader import read_manifests
+from ledger.errors import Conflict, Invalid, NotFound, Unreadable, errors_within
 from ledger.events.predicates import RerunCompleted, RerunRequested
-from ledger.files.source import STDIN
+from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import RUN_KINDS
+from projections.words import external_id_spellings, pasted_id
 
 if TYPE_CHECKING:
     from kiledger.client.client import LedgerClient
 
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", re.IGNORECASE)
-_RUN_FORMS = "a digest or its first 8 or more digits, a file that holds the run, or source/externalId"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_LISTED = 6
+_RUN_FORMS = "a digest or its first 8 or more digits, a file that holds the run, its URL or id, or source/externalId"
 
 
 def run_digest(name: str, client: "LedgerClient | None") -> str:
     """With no client, only a whole digest or a file will do."""
     if name == STDIN or is_file(name):
         return only_run(manifests_in([name]), name)
-    digits = _DIGEST.fullmatch(name.removeprefix("Run "))
-    if digits and len(digits[1]) == 64:
-        return "sha256:" + digits[1].lower()
+    digits = pasted_id(name)
+    if digits and len(digits) == 64:
+        return "sha256:" + digits
     if not digits and "/" not in name:
         raise Unreadable("BAD_RUN", name, f"is no such file, and not a run's name; give {_RUN_FORMS}")
     if client is None:
         raise Unreadable(
             "BAD_RUN", name, "cannot be looked up offline; give the whole digest, or a file that holds the run"
         )
-    return _by_prefix(digits[1].lower(), client) if digits else _by_external_id(name, client)
+    return _by_id(digits, client) if digits else _by_external_id(name, client)
 
 
 def only_run(found: Sequence[FoundManifest], file: str) -> str:
@@ -49,29 +54,47 @@ def only_run(found: Sequence[FoundManifest], file: str) -> str:
     return runs.pop()
 
 
-def _by_prefix(prefix: str, client: "LedgerClient") -> str:
-    try:
-        return client.run(prefix).digest
-    except NotFound as unknown:
-        if len(prefix) == 8 and next(client.runs(q=prefix, limit=1), None):
-            unknown.why = f"is part of KernelIndex's row id, which many runs share; give {_RUN_FORMS}"
-        elif len(prefix) == 8:
-            unknown.why += '; the "Run …" atop a KernelIndex page is not a digest, so use the sha256 under Identity'
-        raise
+def _by_id(digits: str, client: "LedgerClient") -> str:
+    """A digest's prefix, or else KernelIndex's own id of a run, of which its pages print the first 8 digits."""
+    if "-" not in digits:
+        with suppress(NotFound):
+            return client.run(digits).digest
+    found = islice(client.runs(q=digits, limit=_LISTED + 1), _LISTED + 1)
+    matches = [run.digest for run in found if run.source and (run.source.upstream_id or "").startswith(digits)]
+    if not matches:
+        raise NotFound("UNKNOWN_RUN", digits, "is no run in this ledger, by its digest or by KernelIndex's id")
+    return _only(matches, digits, "is part of KernelIndex's row id, which several runs share")
 
 
 def _by_external_id(name: str, client: "LedgerClient") -> str:
-    source, _, external_id = name.partition("/")
-    # Pages print `submission/7003` where some manifests say `7003`, and others say `submission/555004`.
-    bare = external_id.removeprefix("submission/")
-    for spelling in dict.fromkeys((external_id, bare, f"submission/{bare}")) if source and bare else ():
-        matches = [run.digest for run in islice(client.runs(source=source, externalId=spelling, limit=7), 7)]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            listed = ", ".join(map(short, matches[:6])) + (", …" if matches[6:] else "")
-            raise Conflict("AMBIGUOUS_RUN", name, f"names several runs ({listed}); give the digest of one")
+    source, _, external_id = ("", "", name) if name.startswith("submission/") else name.partition("/")
+    for spelling in external_id_spellings(external_id) if external_id.removeprefix("submission/") else ():
+        found = client.runs(source=source or None, externalId=spelling, limit=_LISTED + 1)
+        if matches := [run.digest for run in islice(found, _LISTED + 1)]:
+            return _only(matches, name, "names several runs")
     raise NotFound("UNKNOWN_RUN", name, "is neither a file nor the source/externalId of a run in this ledger")
+
+
+def _only(matches: Sequence[str], name: str, what: str) -> str:
+    if matches[1:]:
+        listed = ", ".join(map(short, matches[:_LISTED])) + (", …" if matches[_LISTED:] else "")
+        raise Conflict("AMBIGUOUS_RUN", name, f"{what} ({listed}); give the digest of one")
+    return matches[0]
+
+
+def run_digests(names: Sequence[str], client: "LedgerClient | None") -> list[str]:
+    """Each once. `-` stands for the names on the lines of standard input, or for the manifest there."""
+    digests = []
+    for name in names:
+        if name != STDIN:
+            digests.append(run_digest(name, client))
+        elif re.search(r"apiVersion\b", (file := InputFile(STDIN)).text()):
+            digests.append(only_run(list(read_manifests(file)), STDIN))
+        else:
+            for number, line in file.lines(None):
+                with errors_within(f"{file.name}: line {number}"):
+                    digests.append(run_digest(line.decode().strip(), client))
+    return list(dict.fromkeys(digests))
 
 
 def event_of_run(names: Sequence[str], client: "LedgerClient | None", *types: str) -> tuple[str, str]:
@@ -147,20 +170,37 @@ def key_id_of(name: str, client: "LedgerClient | None") -> str:
     return key_id(public_key(name))
 
 
-def log_size(at: str | None, client: "LedgerClient") -> int | None:
+def size_before(since: str, client: "LedgerClient") -> int:
+    """From --since, where a date means the start of that day."""
+    try:
+        return (
+            log_size(
+                f"{date.fromisoformat(since) - timedelta(1)}" if re.fullmatch(_DATE, since) else since,
+                client,
+                "--since",
+            )
+            or 0
+        )
+    except NotFound:  # the log began later
+        return 0
+    except (ValueError, OverflowError):
+        raise Unreadable("BAD_MOMENT", "--since", "is no date") from None
+
+
+def log_size(at: str | None, client: "LedgerClient", flag: str = "--at") -> int | None:
     """From --at: a log size, a time, or a date, which means the end of that day in UTC."""
     if at is None:
         return None
     if re.fullmatch(r"[0-9]{1,18}", at):
         return int(at)
-    if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", at):
+    if not re.match(_DATE, at):
         raise Unreadable(
-            "BAD_MOMENT", "--at", "must be a log size, a date like 2026-09-01, or a time like 2026-09-01T10:00:00Z"
+            "BAD_MOMENT", flag, "must be a log size, a date like 2026-09-01, or a time like 2026-09-01T10:00:00Z"
         )
     try:
         size = client.size_at(f"{at}T23:59:59.999Z" if len(at) == len("2026-09-01") else at)
     except Invalid as error:
-        raise Unreadable("BAD_MOMENT", "--at", error.why) from None
+        raise Unreadable("BAD_MOMENT", flag, error.why) from None
     if size == 0:
-        raise NotFound("BEFORE_THE_LOG", "--at", f"{at} is before this ledger's first event")
+        raise NotFound("BEFORE_THE_LOG", flag, f"{at} is before this ledger's first event")
     return size

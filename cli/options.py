@@ -65,6 +65,10 @@ quorum_option = click.option(
     "--quorum", type=click.IntRange(1), metavar="N", help="How many of the auditors must have signed.  [default: all]"
 )
 witnesses_option = click.option("--witnesses", metavar="FILE", help="A C2SP tlog-policy file that names the witnesses.")
+at_option = click.option(
+    "--at", metavar="SIZE|DATE", help="As it stood at a log size, a time, or the end of a day (UTC)."
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be recorded, and send nothing.")
 patience_option = click.option(
     "--retry-for",
     envvar="KILEDGER_RETRY_FOR",

@@ -85,8 +85,8 @@ def short(digest: str) -> str:
     return digest.removeprefix("sha256:")[:12]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def fields(rows: Iterable[tuple[str, object]]) -> None:

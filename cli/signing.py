@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, TypeVar
@@ -11,7 +12,8 @@ import click
 import msgspec
 
 from cli import output
-from cli.options import Target, key_option, ledger_options, one_from_stdin
+from cli.options import Target, key_option, ledger_options, one_from_stdin, typed_among
+from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
 from keys.files import parse_any_public_key, parse_private_key
@@ -32,7 +34,20 @@ T = TypeVar("T")
 
 PASSPHRASE_VARIABLE: Final = "KILEDGER_KEY_PASSPHRASE"
 # The parameters of signing commands that can name a file to read.
-_INPUTS: Final = ("run", "by", "runner", "grantee", "revoked", "harness_file", "result", "environment", "samples")
+_INPUTS: Final = (
+    "run",
+    "by",
+    "runner",
+    "grantee",
+    "revoked",
+    "harness_file",
+    "result",
+    "environment",
+    "samples",
+    "act",
+    "manifest",
+    "metadata_file",
+)
 
 
 def private_key(name: str | None, target: Target) -> PrivateKey:
@@ -70,22 +85,41 @@ class Signer:
     def __init__(self, target: Target, key: PrivateKey, *, offline_origin: str | None, out: Path | None) -> None:
         self.key: Final = key
         self.client: Final[LedgerClient | None] = None if offline_origin else target.connect()
-        self._origin, self._out = offline_origin, out
+        self.origin: Final = self.client.log_key.name if self.client else offline_origin or ""
+        self.out: Final = out
 
     def send(self, predicate: Predicate, subject: str) -> "Submitted | None":
         """None if the envelope was only written."""
         if self.client:
             return self.client.record(predicate, subject=subject, key=self.key)
-        origin = self._origin or ""
-        envelope = sign_event(predicate, subject=subject, origin=origin, key=self.key, issued_at=now())
-        open_event(envelope.payload, signature=envelope.signature, origin=origin)  # refuse now, not when it is sent
-        encoded = msgspec.json.encode(envelope.to_json()) + b"\n"
-        if self._out:
-            write_atomically(self._out, encoded)
-            output.note(f"Signed. Send it with: kiledger submit {self._out}")
+        self.write([self.sign(predicate, subject)])
+        return None
+
+    def sign(self, predicate: Predicate, subject: str) -> Envelope:
+        if self.client:
+            return self.client.sign(predicate, subject=subject, key=self.key)
+        envelope = sign_event(predicate, subject=subject, origin=self.origin, key=self.key, issued_at=now())
+        open_event(
+            envelope.payload, signature=envelope.signature, origin=self.origin
+        )  # refuse now, not when it is sent
+        return envelope
+
+    def write(self, envelopes: Sequence[Envelope]) -> None:
+        """One a line."""
+        encoded = b"".join(msgspec.json.encode(envelope.to_json()) + b"\n" for envelope in envelopes)
+        if self.out:
+            write_atomically(self.out, encoded)
+            output.note(f"Signed. Send it with: kiledger submit {self.out}")
         else:
             output.write_bytes(encoded)
-        return None
+
+    def time(self) -> datetime:
+        return self.client.time() if self.client else now()
+
+    def connected(self, what: str) -> "LedgerClient":
+        if self.client is None:
+            raise click.UsageError(f"{what} reads the ledger, so it cannot go with --sign-only.")
+        return self.client
 
     def record(self, predicate: Predicate, subject: str, headline: str) -> None:
         if submitted := self.send(predicate, subject):
@@ -99,13 +133,13 @@ class Signer:
 
         def for_people() -> None:
             output.say(headline if submitted.new else "Already in the log; nothing was appended.")
-            kept = f"saved to {self._out}" if self._out else "checked against the log key (keep it with -o FILE)"
+            kept = f"saved to {self.out}" if self.out else "checked against the log key (keep it with -o FILE)"
             output.fields([("event", receipt.event), ("index", receipt.index), ("receipt", kept)])
             more()
 
         output.result({**msgspec.structs.asdict(receipt), "new": submitted.new, **extra}, for_people)
-        if self._out:
-            write_atomically(self._out, msgspec.json.encode(receipt) + b"\n")
+        if self.out:
+            write_atomically(self.out, msgspec.json.encode(receipt) + b"\n")
 
 
 def signing_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -116,10 +150,12 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
         target: Target, key_name: str | None, sign_only: bool, origin: str | None, out: Path | None, **rest: Any
     ) -> None:
         origin = origin or (target.log_key.name if target.log_key else None)
+        if sign_only and not origin and (target.home or typed_among("url")):
+            origin = target.connect().log_key.name
         if sign_only and not origin:
             raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
         out = None if str(out) == STDIN else out
-        inputs = [key_name, *rest.get("names", ()), *map(rest.get, _INPUTS)]
+        inputs = [key_name, *rest.get("names", ()), *rest.get("runs", ()), *map(rest.get, _INPUTS)]
         one_from_stdin(inputs)
         if out:
             require_replaceable(out)

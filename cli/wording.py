@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from cli import output
 from ledger.durations import format_quantity
 from projections import views
+from projections.acts import describe_correction
 from projections.explaining import BLOCKS
 from projections.replications import describe_differences, describe_environment
 
@@ -37,6 +38,11 @@ def describe_event(item: views.HistoryItem) -> str:
         said.append(f"measured {format_quantity(details['observedNs'], 'ns')}")
     if "author" in details:
         said.append(f"by {details['author']} (self-declared)")
+    if item.vouched:
+        said.append(f"a maintainer vouches for this key as {item.vouched.name}")
+    if item.banned:
+        said.append("this key is BANNED")
+    said += describe_correction(details.get("previous", {}), details.get("metadata", {}))
     if "tolerance" in details:
         said.append(f"runner {output.short(details['runner'])}, tolerance {percent(details['tolerance'])}")
     said += [

@@ -1,6 +1,7 @@
 """C2SP signed notes: text, an empty line, then one line per signature."""
 
 import re
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Final, Self
 
@@ -74,6 +75,15 @@ def open_note(note: str, key: VerifierKey) -> str:
     for signature in signatures[key.name, key.hint]:
         ed25519.verify(text.encode(), signature=signature, public=key.public)
     return text
+
+
+def key_named_in(note: str, keys: Iterable[VerifierKey]) -> VerifierKey | None:
+    """The first of the keys that has a line in the note. Nothing is verified."""
+    try:
+        signatures = split_note(note)[1]
+    except FormatError:
+        return None
+    return next((key for key in keys if (key.name, key.hint) in signatures), None)
 
 
 def split_note(note: str) -> tuple[str, dict[tuple[str, bytes], list[bytes]]]:

@@ -8,14 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from keys.dsse import Envelope
     from keys.ed25519 import PrivateKey
     from keys.note import VerifierKey
     from kiledger.auditing import audit
     from kiledger.client.client import LedgerClient, Submitted
     from kiledger.credentials import load_key
     from kiledger.digests import digest, load_manifests
+    from kiledger.rekeying import rekey
     from kiledger.verifying import CheckpointOnly, VerifiedReceipt, verify
     from kiledger.watch.mirror import Mirror, MirrorPass
+    from kiledger.watch.tables import write_tables
     from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Tampering, Unavailable, Unreadable
     from ledger.events import predicates
     from ledger.manifests.manifest import Manifest
@@ -30,6 +33,7 @@ __all__ = [
     "AuditSummary",
     "Checkpoint",
     "CheckpointOnly",
+    "Envelope",
     "LedgerClient",
     "LedgerError",
     "Manifest",
@@ -53,7 +57,9 @@ __all__ = [
     "load_key",
     "load_manifests",
     "predicates",
+    "rekey",
     "verify",
+    "write_tables",
 ]
 
 _NAMES_BY_MODULE = {
@@ -65,6 +71,9 @@ _NAMES_BY_MODULE = {
     "kiledger.auditing": ["audit"],
     "kiledger.verifying": ["CheckpointOnly", "VerifiedReceipt", "verify"],
     "kiledger.watch.mirror": ["Mirror", "MirrorPass"],
+    "kiledger.watch.tables": ["write_tables"],
+    "kiledger.rekeying": ["rekey"],
+    "keys.dsse": ["Envelope"],
     "ledger.witnesses.quorum": ["Witnessed"],
     "projections.verify.certificate": ["VerifiedCertificate"],
     "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,24 +38,24 @@ def audit(
     must start its work under `if __name__ == "__main__"`.
     """
     key, file = load_log_key(log_key), input_file(export)
-    names = [against] if isinstance(against, str | os.PathLike) else against
-    earlier = [earlier_proof(name, key) for name in names]
-    page = report_for(report, key, file.name, earlier, [runs] if isinstance(runs, str) else list(runs))
-    return audit_file(file, key, earlier, page, workers=workers)
+    names = [os.fspath(name) for name in ([against] if isinstance(against, str | os.PathLike) else against)]
+    page = report_for(report, key, file.name, names, [runs] if isinstance(runs, str) else list(runs))
+    return audit_file(file, key, names, page, workers=workers)
 
 
 def audit_file(
     file: InputFile,
     log_key: VerifierKey,
-    against: Sequence["EarlierProof"],
+    against: Sequence[str],
     report: "Report | None",
     *,
     workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> AuditSummary:
-    with report.telling_faults() if report else nullcontext(), errors_within(file.name):
-        observe = report.observe if report else lambda applied: None
-        replay, _ = replay_export(file, log_key, against, workers=workers, observe=observe, progress=progress)
+    with report.telling_faults() if report else nullcontext():
+        earlier, observe = earlier_proofs(against, log_key, file), report.observe if report else lambda applied: None
+        with errors_within(file.name):
+            replay, _ = replay_export(file, log_key, earlier, workers=workers, observe=observe, progress=progress)
     summary = summarise(replay, log_key)
     if report:
         report.take(replay)
@@ -63,16 +64,16 @@ def audit_file(
 
 
 def report_for(
-    file: PathLike | None, log_key: VerifierKey, source: str, against: Sequence["EarlierProof"], runs: Sequence[str]
+    file: PathLike | None, log_key: VerifierKey, source: str, against: Sequence[str], runs: Sequence[str]
 ) -> "Report | None":
     if file is None:
         return None
     from kiledger.report.page import Report  # most audits need no templates
 
-    path, names = Path(file).expanduser(), [each.name for each in against]
-    if path.exists() and any(is_file(name) and path.samefile(name) for name in (source, *names)):
+    path = Path(file).expanduser()
+    if path.exists() and any(is_file(name) and path.samefile(name) for name in (source, *against)):
         raise Unreadable("FILE_EXISTS", str(file), "is read by this audit; choose another name for its report")
-    return Report(path, log_key, source=source, against=names, runs=runs)
+    return Report(path, log_key, source=source, against=against, runs=runs)
 
 
 def replay_export(
@@ -96,7 +97,10 @@ def replay_export(
     return auditing.audit(lines, checkpoint, log_key, against=against, workers=workers, observe=step), checkpoint
 
 
-def earlier_proof(file: PathLike, log_key: VerifierKey) -> "EarlierProof":
-    from projections.verify.earlier import read_earlier  # an audit against nothing needs no reader of dossiers
+def earlier_proofs(names: Sequence[str], log_key: VerifierKey, export: InputFile) -> list["EarlierProof"]:
+    if not names:
+        return []
+    from projections.verify.earlier import read_earlier, stated_log_keys  # an audit against nothing needs none of it
 
-    return read_earlier(input_file(file), log_key)
+    earlier_keys = cache(lambda: stated_log_keys(export))
+    return [read_earlier(input_file(name), log_key, earlier_keys) for name in names]

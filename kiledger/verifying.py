@@ -17,6 +17,7 @@ from ledger.witnesses.quorum import Witnessed, require_witnessed
 from projections.verify.certificate import Certificate, VerifiedCertificate, verify_certificate
 from projections.verify.dossier_format import Dossier
 from projections.verify.files import BareProof, is_export, read_proof_as_given
+from projections.verify.seal import is_seal
 
 if TYPE_CHECKING:
     from projections.verify.dossier import VerifiedDossier
@@ -87,7 +88,9 @@ def _read(
     file = input_file(proof)
     if is_export(file):
         raise Unreadable("WRONG_FORMAT", file.name, "is an export; check it with `kiledger audit`")
-    return read_proof_as_given(file), errors_within(file.name)
+    if isinstance(parsed := read_proof_as_given(file), str) and is_seal(parsed):
+        raise Unreadable("WRONG_FORMAT", file.name, "is a seal alone; hold an export to it with `audit --against`")
+    return parsed, errors_within(file.name)
 
 
 def _under_checkpoint(

@@ -5,7 +5,9 @@ from typing import Final
 from sqlalchemy import Connection
 
 # Stated here so that a server can check its database without loading Alembic. A test holds it to the scripts.
-REVISION: Final = "0003"
+REVISION: Final = "0005"
+# From an earlier revision, the look-up tables must be filled again from the log.
+INDEXED_SINCE: Final = "0005"
 
 
 def upgrade(connection: Connection) -> None:

@@ -1,23 +1,95 @@
-"""Which levels an event changed. The server, the monitor and the live audit all ask here."""
+"""How an event changed a run. The server, the monitor and the live audit all ask here."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from projections.rows import HistoryRow, Row
 from projections.state import Lookup
-from projections.views import LevelChange
+from projections.views import LevelChange, RankedRun, View
+
+ChangeType = Literal[
+    "manifest.ingested", "rerun.completed", "key.revoked", "run.retracted", "run.superseded", "run.reinstated"
+]
 
 
-class LevelFollower:
+class RunState(View, frozen=True):
+    level: str
+    contested: bool = False
+    retracted: bool = False
+    superseded_by: str | None = None
+
+
+class RunChange(View, frozen=True):
+    run: str
+    # None at its ingestion.
+    before: RunState | None
+    after: RunState
+
+
+class Change(RunChange, frozen=True):
+    index: int
+    event: str
+    type: str
+    recorded_at: str
+
+
+class ChangePage(View, frozen=True):
+    items: list[Change]
+    next: str | None
+    # Once `next` is None, the `since` to ask with next time.
+    size: int
+
+
+class RankingChange(View, frozen=True):
+    index: int
+    event: str
+    type: str
+    recorded_at: str
+    # The run that the event added, took out, put back, or moved within its rank.
+    run: str
+    # The leader before the event, and after it.
+    before: RankedRun | None
+    after: RankedRun | None
+
+
+def run_state(row: HistoryRow) -> RunState:
+    return RunState(row.level, row.contested, row.retracted, row.superseded_by)
+
+
+def level_changes(changes: Iterable[RunChange]) -> list[LevelChange]:
+    levels = (LevelChange(each.run, each.before.level if each.before else None, each.after.level) for each in changes)
+    return [each for each in levels if each.before != each.after]
+
+
+def describe_change(change: RunChange) -> dict[str, str]:
+    """In words, under `ingested`, `level`, `contested` and `standing`, whichever apply."""
+    before, after = change.before, change.after
+    if before is None:
+        return {"ingested": f"ingested as {after.level}"}
+    said = {}
+    if before.level != after.level:
+        said["level"] = f"level {before.level} → {after.level}"
+    if before.contested != after.contested:
+        said["contested"] = "now contested" if after.contested else "no longer contested"
+    if after.retracted > before.retracted:
+        said["standing"] = "retracted"
+    elif after.superseded_by and not before.superseded_by:
+        said["standing"] = f"superseded by {after.superseded_by}"
+    elif (before.retracted, before.superseded_by) != (after.retracted, after.superseded_by):
+        said["standing"] = "reinstated"
+    return said
+
+
+class ChangeFollower:
     def __init__(self, latest: Lookup[str, HistoryRow | None] | None = None) -> None:
         """`latest` is how the runs stood before the first event to be followed. By default there are none."""
         self._latest = Lookup[str, HistoryRow | None](None) if latest is None else latest
 
-    def follow(self, rows: Iterable[Row]) -> list[LevelChange]:
-        """Takes the next event's rows. A run's ingestion is a change from no level."""
+    def follow(self, rows: Iterable[Row]) -> list[RunChange]:
+        """Takes the next event's rows."""
         changes = []
         for row in rows:
             if isinstance(row, HistoryRow):
                 before, self._latest[row.run] = self._latest[row.run], row
-                if before is None or before.level != row.level:
-                    changes.append(LevelChange(row.run, before.level if before else None, row.level))
-        return changes
+                changes.append(RunChange(row.run, run_state(before) if before else None, run_state(row)))
+        return [each for each in changes if each.before != each.after]

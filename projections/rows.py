@@ -132,3 +132,35 @@ class MarkRow(Row, frozen=True):
     TABLE = "marks"
     target: int
     mark: str
+
+
+# From policy v2 on.
+
+
+class CharterRow(Row, frozen=True):
+    """The terms on which the ledger runs after an upgrade, a new quorum or a new log key."""
+
+    TABLE = "charters"
+    policy: str
+    log_key: str
+    quorum: int
+
+
+class CorrectionRow(Row, frozen=True):
+    TABLE = "corrections"
+    digest: str
+    metadata_digest: str
+
+
+class VouchRow(Row, frozen=True):
+    TABLE = "vouches"
+    id: str
+    name_json: str
+    url: str | None
+
+
+class ApprovalRow(Row, frozen=True):
+    TABLE = "approvals"
+    act: str
+    admin: str
+    expires_at: str

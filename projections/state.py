@@ -5,13 +5,27 @@ holds only what one transaction touches, and loads that on demand.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
 from ledger.events.predicates import POLICY
 from ledger.events.statement import Event
-from projections.rows import CohortRow, HistoryRow, KeyRow, ManifestRow, MarkRow, RerunRow, Row, RunRow
+from projections.rows import (
+    ApprovalRow,
+    CharterRow,
+    CohortRow,
+    CorrectionRow,
+    HistoryRow,
+    KeyRow,
+    ManifestRow,
+    MarkRow,
+    RerunRow,
+    Row,
+    RunRow,
+    VouchRow,
+)
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -52,9 +66,10 @@ class EventIndex(Protocol):
 
 
 class State:
-    def __init__(self, log_key: str, events: EventIndex) -> None:
-        self.log_key = log_key
-        self.policy = POLICY  # the name of the policy in force
+    def __init__(
+        self, log_key: str, events: EventIndex, load_charters: Callable[[], Iterable[CharterRow]] = tuple
+    ) -> None:
+        self.first_log_key, self._load_charters = log_key, load_charters
         self.events = events
         self.keys = Lookup[str, KeyRow | None](None)
         self.holders = Lookup[str, frozenset[str]](frozenset())  # unrevoked keys by role
@@ -67,6 +82,34 @@ class State:
         self.answered = Lookup[str, Collection[str]](())  # runs by the runner that sent a result
         self.results = Lookup[str, bool](False)  # digests of rerun results
         self.marks = Lookup[int, tuple[str, ...]](())  # by the index of the marked event
+        self.approvals = Lookup[str, tuple[ApprovalRow, ...]](())  # by the event id of the act
+        self.corrections = Lookup[str, tuple[CorrectionRow, ...]](())  # by manifest, oldest first
+        self.vouches = Lookup[str, VouchRow | None](None)  # the newest, by key
+
+    @cached_property
+    def charters(self) -> list[CharterRow]:
+        """Oldest first. A log that was never upgraded has none."""
+        return list(self._load_charters())
+
+    @property
+    def charter(self) -> CharterRow:
+        return self.charters[-1] if self.charters else CharterRow(0, POLICY, self.first_log_key, 1)
+
+    @property
+    def policy(self) -> str:
+        return self.charter.policy
+
+    @property
+    def log_key(self) -> str:
+        return self.charter.log_key
+
+    @property
+    def log_keys(self) -> dict[str, int]:
+        """Each key that the log has had, oldest first, with the first size that it signed."""
+        sizes = {self.charters[0].log_key if self.charters else self.first_log_key: 1}
+        for row in self.charters:
+            sizes.setdefault(row.log_key, row.log_index + 1)
+        return sizes
 
     def stands(self, run: str) -> bool:
         latest = self.latest[run]
@@ -91,6 +134,14 @@ class State:
                     self._record_rerun(row)
                 case MarkRow():
                     self.marks[row.target] += (row.mark,)
+                case CharterRow():
+                    self.charters.append(row)
+                case ApprovalRow():
+                    self.approvals[row.act] += (row,)
+                case CorrectionRow():
+                    self.corrections[row.digest] += (row,)
+                case VouchRow():
+                    self.vouches[row.id] = row
 
     def _record_cohort(self, row: CohortRow) -> None:
         if row.comparison_key is None and row.id not in self.awaiting[row.workload]:

@@ -11,12 +11,13 @@ from ledger.events.predicates import Source
 from ledger.manifests.comparison import Primary
 from projections import explaining
 from projections.explaining import Reason as Reason
-from projections.rows import CohortRow, HistoryRow, KeyRow, RerunRow, RunRow
+from projections.rows import CohortRow, HistoryRow, KeyRow, RerunRow, RunRow, VouchRow
 from projections.rules import evidence, ranking
 from projections.rules.reruns import RerunState as RerunState
 from projections.rules.reruns import rerun_state as rerun_state
 
 T = TypeVar("T")
+RunOrder = Literal["value", "observed", "-observed"]
 ReportState = Literal["open", "resolved", "dismissed"]
 
 
@@ -35,6 +36,10 @@ class LedgerView(View, frozen=True):
     size: int
     policy: str
     recorded_at: str
+    # The log keys that were replaced, oldest first.
+    previous_keys: list[str] = []
+    # How many admins a guarded act needs.
+    quorum: int = 1
 
 
 class Identity(View, frozen=True):
@@ -106,8 +111,28 @@ class RunView(View, frozen=True):
     counts: Counts
     siblings: list[Sibling] = []
 
+    @property
+    def has_failed(self) -> bool:
+        """By its source's own word. A level says how well a run is backed, also where that is a failure."""
+        return self.identity.status not in ("passed", "valid")
 
-class HistoryItem(View, frozen=True):
+
+class Vouch(View, frozen=True):
+    """A maintainer's word on whose key it is."""
+
+    name: str
+    url: str | None
+    index: int
+
+
+class Signed(View, frozen=True, kw_only=True):
+    """What is known of a community key, beside what it says of itself."""
+
+    vouched: Vouch | None = None
+    banned: bool = False
+
+
+class HistoryItem(Signed, frozen=True):
     index: int
     event: str
     type: str
@@ -163,7 +188,7 @@ class RerunView(View, frozen=True):
     software_differences: tuple[SoftwareDifference, ...] = ()
 
 
-class AttestationView(View, frozen=True):
+class AttestationView(Signed, frozen=True):
     event: str
     index: int
     signer: str
@@ -180,7 +205,14 @@ class AttestationView(View, frozen=True):
     artifact_digest: str | None = None
 
 
-class ReportView(View, frozen=True):
+class Resolution(View, frozen=True):
+    index: int
+    signer: str
+    recorded_at: str
+    note: str | None
+
+
+class ReportView(Signed, frozen=True):
     event: str
     index: int
     run: str
@@ -191,6 +223,7 @@ class ReportView(View, frozen=True):
     reason: str | None = None
     detail: str | None = None
     evidence_url: str | None = None
+    resolution: Resolution | None = None
 
 
 class RankedRun(View, frozen=True):
@@ -200,6 +233,12 @@ class RankedRun(View, frozen=True):
     level: str
     title: str
     observed_at: str
+    contested: bool = False
+
+
+class LedCohort(CohortView, frozen=True):
+    # None if no run is eligible.
+    leader: RankedRun | None
 
 
 class CohortPage(CohortView, frozen=True):
@@ -214,9 +253,10 @@ class RecordRun(View, frozen=True):
     level: str
     title: str
     observed_at: str
+    contested: bool = False
 
 
-class KeyView(View, frozen=True):
+class KeyView(Signed, frozen=True):
     id: str
     key: str | None
     role: str | None
@@ -230,7 +270,12 @@ class KeyView(View, frozen=True):
     distrust_from: int | None
 
 
-class EventView(View, frozen=True):
+class Approved(View, frozen=True, kw_only=True):
+    # For a guarded act, the other admins whose approvals counted.
+    approved_by: list[str] = []
+
+
+class EventView(Approved, frozen=True):
     index: int
     event: str
     type: str
@@ -251,7 +296,10 @@ class ManifestStatus(View, frozen=True):
     digest: str
     kind: str
     index: int
+    # Of the metadata in force.
     metadata_digest: str
+    # Only if it was asked for.
+    manifest: dict[str, Any] | None = None
 
 
 class SealView(View, frozen=True):
@@ -315,7 +363,7 @@ def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> li
     ]
 
 
-def key_view(row: KeyRow) -> KeyView:
+def key_view(row: KeyRow, vouch: VouchRow | None = None) -> KeyView:
     return KeyView(
         id=row.id,
         key=row.public_key,
@@ -328,4 +376,9 @@ def key_view(row: KeyRow) -> KeyView:
         revoked_at=row.revoked_at,
         revocation_reason=row.revocation_reason,
         distrust_from=row.distrust_from,
+        # A grant names the key itself, and a revocation ends the maintainer's word.
+        vouched=Vouch(msgspec.json.decode(vouch.name_json), vouch.url, vouch.log_index)
+        if vouch and row.role is None and row.revoked_at is None
+        else None,
+        banned=row.role is None and row.revocation_reason == "abuse",
     )

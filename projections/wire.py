@@ -53,6 +53,8 @@ class ProvedEvent(EventView, frozen=True):
 
 class ManifestQuery(Strict):
     digests: Annotated[list[Digest], msgspec.Meta(max_length=PAGE_ITEMS)]
+    # Also give the manifests themselves, for as many as fit one answer.
+    documents: bool = False
 
 
 class SealSignature(Strict):

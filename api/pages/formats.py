@@ -8,8 +8,8 @@ from typing import Any, Final
 from ledger.durations import NS_PER_UNIT, format_quantity
 
 _DIGITS: Final = 4
-# Characters that reorder or hide their neighbours, or that HTML cannot carry.
-_DECEPTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Characters that reorder or hide their neighbours, or that HTML or XML cannot carry.
+_DECEPTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 def quantity(value: float, unit: str) -> str:

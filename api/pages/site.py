@@ -61,13 +61,13 @@ async def show(
     A cursor may fix that size, but only `at` makes this a page of the past.
     """
     service = service_of(request)
-    node, url, query = service.node, _public_url(request), dict(request.query_params.items())
+    node, url, query = service.node, public_url(request), dict(request.query_params.items())
     path = "/" + request.scope["path"].lstrip("/")
 
     def read(reader: LedgerReader) -> str:
         site = Site(
             origin=node.origin,
-            log_key=str(node.log_key),
+            log_key=str(reader.log_key),
             read_only=node.read_only,
             url=url,
             path=path,
@@ -81,7 +81,7 @@ async def show(
     return Response(await service.read(read, cursor_size or at), media_type="text/html", headers=PAGE_HEADERS)
 
 
-def _public_url(request: AnyRequest) -> str:
+def public_url(request: AnyRequest) -> str:
     host = request.headers.get("host", "")
     # Anyone may claim https: it only changes the links in their own answer.
     secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))

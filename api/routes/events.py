@@ -1,22 +1,23 @@
 """Writing events, and reading them back."""
 
 from collections.abc import Generator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from litestar import Response, get, post
+from litestar.params import QueryParameter
 from litestar.response.base import ASGIResponse
 
 from api import metrics
 from api.problems import AnyRequest
-from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Limit, Name, Witnessed
+from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name, Witnessed
 from api.worker.bodies import Body
 from api.worker.service import Service, service_of
 from api.worker.writer import Outcome
 from ledger import limits
-from ledger.errors import Refusal
+from ledger.errors import Invalid, Refusal
+from ledger.events.predicates import PREDICATES
 from ledger.store.witnessed import head_covering
-from ledger.tlog.export import export_chunks
 from ledger.tlog.receipt import Receipt
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
@@ -57,10 +58,19 @@ async def submit_batch(request: AnyRequest) -> BatchReply:
 
 @get("/v1/events", operation_id="listEvents", summary="Events in log order")
 async def list_events(
-    request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+    request: AnyRequest,
+    kind: Annotated[str | None, QueryParameter(name="type")] = None,
+    signer: Filter = None,
+    subject: Filter = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
 ) -> Page[EventView]:
     """The cursor is a log index. A page of large events may hold fewer than `limit`."""
-    return await service_of(request).read(lambda reader: lookups.event_page(reader, limit, cursor), at)
+    if kind and kind not in PREDICATES:
+        raise Invalid("INVALID_PARAMETER", "type", f"must be one of {', '.join(PREDICATES)}")
+    filters = {"type": kind, "signer": signer, "subject": subject}
+    return await service_of(request).read(lambda reader: lookups.event_page(reader, limit, cursor, **filters), at)
 
 
 @get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")
@@ -70,7 +80,11 @@ async def get_event(request: AnyRequest, id: Name, witnessed: Witnessed = False)
 
     def read(reader: LedgerReader) -> ProvedEvent:
         (event,) = lookups.events_at(reader, [reader.event_index(id)])
-        head = head_covering(reader.session, event.index + 1) if witnessed else service.node.guard.give_out(reader.log)
+        head = (
+            head_covering(reader.session, event.index + 1, reader.log_key)
+            if witnessed
+            else service.node.guard.give_out(reader.log)
+        )
         receipt = reader.log.receipt(event.index, event.leaf, size=head.size, checkpoint=head.checkpoint)
         members: dict[str, Any] = msgspec.structs.asdict(event)
         return ProvedEvent(**members, receipt=receipt)
@@ -89,7 +103,7 @@ async def get_export(request: AnyRequest) -> ASGIResponse:
 
     def produce() -> Generator[bytes, None, None]:
         with service.node.reading(snapshot=True) as reader:
-            yield from export_chunks(service.node.checkpoint_of(reader), reader.log.pages(reader.size))
+            yield from reader.export(service.node.checkpoint_of(reader))
 
     return await service.exports.prepare(produce, "application/jsonl", request.scope)
 

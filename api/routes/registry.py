@@ -24,10 +24,7 @@ from projections.wire import LogSize, ManifestQuery
 
 @get("/v1/ledger", operation_id="getLedger", summary="The ledger's origin, key and size")
 async def get_ledger(request: AnyRequest) -> views.LedgerView:
-    service = service_of(request)
-    head, policy = await service.read(lambda reader: (reader.head, reader.state.policy))
-    log_key = service.node.log_key
-    return views.LedgerView(log_key.name, str(log_key), head.size, policy, head.recorded_at)
+    return await service_of(request).read(lookups.ledger)
 
 
 @get("/v1/ledger/size", operation_id="getSizeAt", summary="The log's size at a moment")
@@ -53,23 +50,33 @@ async def get_manifest(request: AnyRequest, digest: Name, at: At = None) -> dict
 
 
 @post("/v1/manifest-lookups", status_code=200, operation_id="lookUpManifests", summary="Which manifests are held")
-async def look_up_manifests(request: AnyRequest) -> Page[views.ManifestStatus]:
+async def look_up_manifests(request: AnyRequest, at: At = None) -> Page[views.ManifestStatus]:
     """Changes nothing. It is a POST only because 1,000 digests do not fit a URL."""
     service = service_of(request)
     with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
-    digests = convert(parse_json(data, "body"), ManifestQuery, "body").digests
-    return Page(await service.read(lambda reader: lookups.manifest_statuses(reader, digests)))
+    asked = convert(parse_json(data, "body"), ManifestQuery, "body")
+    return Page(
+        await service.read(
+            lambda reader: lookups.manifest_statuses(reader, asked.digests, documents=asked.documents), at
+        )
+    )
 
 
 @get("/v1/keys", operation_id="listKeys", summary="Granted keys, revoked ones included")
 async def list_keys(
-    request: AnyRequest, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+    request: AnyRequest,
+    banned: Annotated[bool, QueryParameter(description="Banned community keys in their place")] = False,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
 ) -> Page[views.KeyView]:
-    return await service_of(request).read(lambda reader: lookups.key_page(reader, limit, cursor), at)
+    return await service_of(request).read(lambda reader: lookups.key_page(reader, limit, cursor, banned=banned), at)
 
 
-@get("/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted or revoked")
+@get(
+    "/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted, revoked or vouched for, or has signed"
+)
 async def get_key(request: AnyRequest, id: Name, at: At = None) -> views.KeyView:
     return await service_of(request).read(lambda reader: lookups.key(reader, id), at)
 

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import Annotated, Literal
 
 from litestar import get
+from litestar.di import NamedDependency, Provide
 from litestar.params import FromQuery, QueryParameter
 from litestar.response.base import ASGIResponse
 
@@ -18,22 +19,50 @@ from projections.rules.evidence import Level
 from projections.views import Page
 
 
-@get("/v1/runs", operation_id="listRuns", summary="Find runs, in the order they were ingested")
-async def list_runs(
-    request: AnyRequest,
-    q: Filter = None,
+async def _run_filter(
+    q: Annotated[str | None, QueryParameter(max_length=500, description="Starts of words, an id, or a cohort")] = None,
     source: Filter = None,
     external_id: Annotated[str | None, QueryParameter(name="externalId", max_length=500)] = None,
     level: FromQuery[Level | None] = None,
     hardware: Filter = None,
     cohort: Filter = None,
+    rank: Annotated[int | None, QueryParameter(ge=1)] = None,
+    contested: FromQuery[bool | None] = None,
+    status: Filter = None,
+    implementation: Annotated[str | None, QueryParameter(max_length=500, description="Its digest, or a prefix")] = None,
+    benchmark: Annotated[str | None, QueryParameter(max_length=500, description="The source's exact name")] = None,
+    sort: FromQuery[views.RunOrder | None] = None,
+) -> search.RunFilter:
+    return search.RunFilter(
+        q, source, external_id, level, hardware, cohort, rank, contested, status, implementation, benchmark, sort
+    )
+
+
+_FILTERED = {"wanted": Provide(_run_filter)}
+
+
+@get("/v1/runs", operation_id="listRuns", summary="Find runs", dependencies=_FILTERED)
+async def list_runs(
+    request: AnyRequest,
+    wanted: NamedDependency[search.RunFilter],
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
     at: At = None,
 ) -> Page[views.RunView]:
-    """`q` names a cohort, or its words each start a word of the title, name, source, hardware or an id."""
-    service, wanted = service_of(request), search.RunFilter(q, source, external_id, level, hardware, cohort)
-    return await service.read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
+    """Without `sort`, in the order of their ingestion."""
+    return await service_of(request).read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
+
+
+@get("/v1/cohorts", operation_id="listCohorts", summary="Find cohorts, with their leaders", dependencies=_FILTERED)
+async def list_cohorts(
+    request: AnyRequest,
+    wanted: NamedDependency[search.RunFilter],
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+    at: At = None,
+) -> Page[views.LedCohort]:
+    """Those that hold a run which the filters find, in the order of the first such run."""
+    return await service_of(request).read(lambda reader: search.cohort_list(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
@@ -90,7 +119,7 @@ async def get_dossier(
     def produce() -> Generator[bytes, None, None]:
         with service.node.signing() as (reader, permit):
             if wanted and witnessed:
-                permit = permit.under_witnessed(service.node.log_key, covering=at or reader.run(digest).log_index + 1)
+                permit = permit.under_witnessed(reader.log_key, covering=at or reader.run(digest).log_index + 1)
             if wanted:
                 reader = reader.at(at or permit.checkpoint.size)
             yield from dossier_chunks(reader, digest, permit, evidence_only=bool(wanted))
@@ -114,4 +143,14 @@ async def get_records(
     return await service_of(request).read(lambda reader: cohorts.record_page(reader, id, limit, cursor), at)
 
 
-ROUTES = [list_runs, get_run, get_history, get_reruns, get_attestations, get_dossier, get_cohort, get_records]
+ROUTES = [
+    list_runs,
+    get_run,
+    get_history,
+    get_reruns,
+    get_attestations,
+    get_dossier,
+    list_cohorts,
+    get_cohort,
+    get_records,
+]

@@ -3,9 +3,6 @@
 from typing import Final
 
 from litestar import Response, get
-from litestar.config.compression import CompressionConfig
-from litestar.middleware import DefineMiddleware
-from litestar.middleware.compression import CompressionMiddleware
 from litestar.params import FromPath
 
 from api.problems import AnyRequest
@@ -18,37 +15,28 @@ from projections.queries.reader import LedgerReader, start_of
 from projections.views import Page
 
 _BINARY: Final = "application/octet-stream"
-_PUBLIC: Final = {"Access-Control-Allow-Origin": "*"}
-# Hashes do not compress.
-_BUNDLES_ONLY: Final = CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1, exclude=r"^/tile/[0-9]")
 
 
 @get("/checkpoint", operation_id="getCheckpoint", media_type="text/plain", summary="The newest signed checkpoint")
 async def get_checkpoint(request: AnyRequest) -> Response[str]:
     service = service_of(request)
     head = await service.read(lambda reader: service.node.guard.give_out(reader.log))
-    return Response(head.checkpoint, media_type="text/plain", headers={"Cache-Control": "no-cache", **_PUBLIC})
+    return Response(head.checkpoint, media_type="text/plain")
 
 
 @get("/v1/witnessed", operation_id="getWitnessed", media_type="text/plain", summary="The newest witnessed checkpoint")
 async def get_witnessed(request: AnyRequest) -> Response[str]:
     """The newest checkpoint that a quorum of this node's witnesses cosigned, with their cosignatures."""
-    head = await service_of(request).read(lambda reader: head_covering(reader.session, 1))
-    return Response(head.checkpoint, media_type="text/plain", headers=_PUBLIC)
+    head = await service_of(request).read(lambda reader: head_covering(reader.session, 1, reader.log_key))
+    return Response(head.checkpoint, media_type="text/plain")
 
 
-@get(
-    "/tile/{path:path}",
-    operation_id="getTile",
-    media_type=_BINARY,
-    summary="A hash tile or an entry bundle",
-    middleware=[DefineMiddleware(CompressionMiddleware, config=_BUNDLES_ONLY)],
-)
+@get("/tile/{path:path}", operation_id="getTile", media_type=_BINARY, summary="A hash tile or an entry bundle")
 async def get_tile(request: AnyRequest, path: FromPath[str]) -> Response[bytes]:
     tile = Tile.from_path("tile" + path)
     if tile is None:
         raise NotFound("UNKNOWN_TILE", "tile" + path[:80], "is not a tile's path, such as tile/0/x001/234.p/5")
-    headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding", **_PUBLIC}
+    headers = {"Cache-Control": "public, max-age=31536000, immutable"}
     data = await service_of(request).read(lambda reader: reader.log.tile(tile, reader.size))
     return Response(data, media_type=_BINARY, headers=headers)
 

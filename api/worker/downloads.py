@@ -4,6 +4,7 @@ Each kind has its own `Downloads`, so that exports cannot crowd out the dossiers
 """
 
 import asyncio
+import hashlib
 import shutil
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from typing import Any, Final
 import msgspec
 from litestar.response.base import ASGIResponse
 
+from api.reuse import entity_tag
 from api.settings import Settings
 from api.worker.addresses import client_address
 from api.worker.threads import Threads, in_time, overloaded
@@ -98,6 +100,7 @@ class Downloads:
             if disk.free - len(piece) < min(self._limits.spare_bytes, self._limits.spare_share * disk.total):
                 raise _no_space()
         spool.size += spool.file.write(piece)
+        spool.hashed.update(piece)
 
 
 class _Spool(ASGIResponse):
@@ -105,10 +108,15 @@ class _Spool(ASGIResponse):
 
     def __init__(self, address: str, media_type: str, release: Callable[["_Spool"], None]) -> None:
         self.address, self.size, self._media_type, self._release = address, 0, media_type, release
+        self.hashed = hashlib.sha256()
         self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (see `close`)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        headers = [(b"content-type", self._media_type.encode()), (b"content-length", b"%d" % self.size)]
+        headers = [
+            (b"content-type", self._media_type.encode()),
+            (b"content-length", b"%d" % self.size),
+            entity_tag(self.hashed),
+        ]
         with closing(self), suppress(TimeoutError):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self.file.seek(0)

@@ -41,6 +41,9 @@ class Witnessing:
     def __init__(self, node: Node, policy: WitnessPolicy) -> None:
         self._node, self._policy = node, policy
         self._http, self._threads = httpx.AsyncClient(timeout=None), Threads(1, "witnessing")
+        self._asked = {name for name, each in policy.witnesses.items() if each.url}
+        # Cosignatures count together only on one checkpoint, so one is offered until it has its quorum, or for long.
+        self._offered: tuple[Checkpoint, float] | None = None
         self._busy: dict[str, asyncio.Task[None]] = {}
         # By witness: the size that it is thought to hold, when it last cosigned, and what is wrong with it.
         self._sizes: dict[str, int] = {}
@@ -67,13 +70,23 @@ class Witnessing:
         self._threads.close()
 
     async def _round(self, wait_s: float) -> None:
-        checkpoint = await self._newest()
         self._busy = {name: task for name, task in self._busy.items() if not task.done()}
+        if self._offered is None or not self._awaits_quorum(*self._offered):
+            self._offered = await self._newest(), time.monotonic()
+        checkpoint = self._offered[0]
         due = [each for each in self._policy.witnesses.values() if self._is_due(each, checkpoint)]
         tasks = {each.name: asyncio.create_task(self._submit(each, checkpoint)) for each in due}
         self._busy |= tasks
         if tasks:
             await asyncio.wait(tasks.values(), timeout=wait_s)
+
+    def _awaits_quorum(self, checkpoint: Checkpoint, since: float) -> bool:
+        cosigned = self._collected.get(checkpoint, {}).keys()
+        may_follow = {
+            name for name in self._asked - self._trouble.keys() if self._sizes.get(name, 0) <= checkpoint.size
+        }
+        is_in_reach = self._policy.is_met_by(cosigned | may_follow) and time.monotonic() - since < _ANSWER_S
+        return is_in_reach and not self._policy.is_met_by(cosigned)
 
     def _is_due(self, witness: Witness, checkpoint: Checkpoint) -> bool:
         name = witness.name
@@ -144,7 +157,7 @@ class Witnessing:
             if type(answer) is not type(before):
                 log.warning("witness did not cosign", witness=name, detail=answer.why)
         objections = {each: found for each, found in self._trouble.items() if isinstance(found, Objection)}
-        has_quorum_left = self._policy.is_met_by(self._policy.witnesses.keys() - objections.keys())
+        has_quorum_left = self._policy.is_met_by(self._asked - objections.keys())
         reasons = "; ".join(f"{each} {found.why}" for each, found in sorted(objections.items()))
         self._node.guard.objection = None if has_quorum_left else reasons
 

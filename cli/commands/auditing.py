@@ -14,7 +14,7 @@ from cli.output import counted
 from keys.encoding import to_base64
 from keys.note import VerifierKey
 from kiledger.arguments import is_file
-from kiledger.auditing import audit_file, earlier_proof, report_for
+from kiledger.auditing import audit_file, report_for
 from ledger.clocks import describe_lead
 from ledger.files.source import InputFile
 from ledger.times import now
@@ -22,7 +22,6 @@ from projections.verify.summary import AuditSummary
 
 if TYPE_CHECKING:
     from kiledger.report.page import Report
-    from projections.verify.earlier import EarlierProof
 
 _LISTED = 50
 
@@ -35,7 +34,7 @@ _LISTED = 50
     "--against",
     multiple=True,
     metavar="FILE",
-    help="A checkpoint, receipt, dossier, certificate or export that you kept earlier. May be repeated.",
+    help="A checkpoint, receipt, dossier, certificate, seal or export that you kept earlier. May be repeated.",
 )
 @click.option("--exhaustive", is_flag=True, help="With --url, ask every question that is otherwise sampled.")
 @click.option("--report", metavar="FILE", help="Also write the findings as one HTML page.")
@@ -66,14 +65,13 @@ def audit(
     if runs and not report:
         raise click.UsageError("--run needs --report FILE.")
     key = required_log_key(log_key)
-    earlier = [earlier_proof(name, key) for name in against]
-    page = report_for(report, key, file or url or "", earlier, [_run_name(name) for name in runs])
+    page = report_for(report, key, file or url or "", against, [_run_name(name) for name in runs])
     if file is None:
-        _audit_server(url or "", key, earlier, page, exhaustive=exhaustive)
+        _audit_server(url or "", key, against, page, exhaustive=exhaustive)
         return
     with output.progress("Auditing") as advance:
-        summary = audit_file(InputFile(file), key, earlier, page, progress=advance)
-    _show_audit(summary, earlier)
+        summary = audit_file(InputFile(file), key, against, page, progress=advance)
+    _show_audit(summary, against)
 
 
 def _run_name(name: str) -> str:
@@ -86,16 +84,16 @@ def _run_name(name: str) -> str:
 
 
 def _audit_server(
-    url: str, key: VerifierKey, earlier: list["EarlierProof"], report: "Report | None", *, exhaustive: bool
+    url: str, key: VerifierKey, against: Sequence[str], report: "Report | None", *, exhaustive: bool
 ) -> None:
     from kiledger.client.client import LedgerClient
     from kiledger.client.trust import state_folder
     from kiledger.watch.live_audit import audit_server
 
     with LedgerClient(url, log_key=key, state=state_folder()) as client:
-        summary, mismatches = audit_server(client, earlier, output.progress, exhaustive=exhaustive, report=report)
+        summary, mismatches = audit_server(client, against, output.progress, exhaustive=exhaustive, report=report)
     if not mismatches:
-        _show_audit(summary, earlier, server=url)
+        _show_audit(summary, against, server=url)
         return
     warnings = _warn_of_lead(summary)
     output.result({"ok": False, **msgspec.to_builtins(summary), "mismatches": mismatches, **warnings}, lambda: None)
@@ -105,7 +103,7 @@ def _audit_server(
     sys.exit(1)
 
 
-def _show_audit(summary: AuditSummary, earlier: Sequence["EarlierProof"], server: str | None = None) -> None:
+def _show_audit(summary: AuditSummary, against: Sequence[str], server: str | None = None) -> None:
     def for_people() -> None:
         output.say(
             f"Audit passed: {summary.origin}, {counted(summary.size, 'event')}, the last at {summary.recorded_at}."
@@ -124,7 +122,7 @@ def _show_audit(summary: AuditSummary, earlier: Sequence["EarlierProof"], server
                     "unanswered rerun requests",
                     f"{summary.unanswered_requests:,} ({summary.expired_requests:,} expired)",
                 ),
-                ("consistent with", ", ".join(each.name for each in earlier) or None),
+                ("consistent with", ", ".join(against) or None),
                 ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
             ]
         )

@@ -1,6 +1,5 @@
-"""`kiledger attest`, `report`, `withdraw` and `submit`: what any key may do."""
+"""`kiledger attest`, `report` and `withdraw`: what any key may do."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any, get_args
 
@@ -9,27 +8,23 @@ import msgspec
 
 from cli import output
 from cli.attesting import Finding, finding_of
-from cli.measuring import choice_options, original_of, reading_of, refuse_without_from
+from cli.bulk import Planned, Skipped, record_all
+from cli.measuring import choice_options, measured_runs, original_of, reading_of, refuse_without_from
 from cli.naming import event_of_run, run_digest
-from cli.options import Target, ledger_options
 from cli.signing import Signer, signing_options
 from cli.values import duration_ns, fraction
 from cli.wording import describe_deviation
-from keys.dsse import Envelope
-from keys.errors import FormatError
 from kiledger.client.client import Submitted, new_nonce
-from kiledger.client.ingestion import in_batches
+from kiledger.client.notes import notes_of
 from kiledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
 from kiledger.harness.reading import Choice
-from kiledger.readers.json_values import json_values
 from ledger.durations import NS_PER_UNIT, format_quantity, to_ns
-from ledger.errors import LedgerError, Unreadable
+from ledger.errors import Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import Primary
 from ledger.shapes import convert
 from projections.views import AttestationView, ReportView
-from projections.wire import problem_of
 
 # What a harness file fills in, unless a flag has.
 _FOUND = ("kind", "body", "observed_ns", "environment_summary")
@@ -37,7 +32,8 @@ _evidence_option = click.option("--evidence-url", metavar="URL", help="An https 
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", required=False)
+@click.option("--all", "every_run", is_flag=True, help="In place of RUN: every run that the --from file measures.")
 @click.option("--kind", type=click.Choice(get_args(p.AttestationKind)), help="With --from, the file can decide.")
 @click.option("--body", help="What you found, in up to 2,000 characters. With --from, the figures by default.")
 @click.option("--from", "harness_file", metavar="FILE", help="Take the measurement from your harness's result file.")
@@ -65,7 +61,8 @@ _evidence_option = click.option("--evidence-url", metavar="URL", help="An https 
 @signing_options
 def attest(
     signer: Signer,
-    run: str,
+    run: str | None,
+    every_run: bool,
     harness_file: str | None,
     observed: int | None,
     tolerance: float,
@@ -77,6 +74,13 @@ def attest(
 
     Give --kind and --body, or a KernelBench, SOL-ExecBench, FlashInfer, GPU Mode or plain samples file as --from.
     """
+    if every_run == bool(run) or (every_run and harness_file is None):
+        raise click.UsageError("Give a RUN, or else --from FILE with --all.")
+    if harness_file and (observed or said["artifact_digest"]):
+        raise click.UsageError("--from supplies --observed and --artifact-digest; leave them out.")
+    if run is None:
+        _attest_to_all(signer, InputFile(harness_file or ""), choice, tolerance, said, dry_run=dry_run)
+        return
     finding = None
     if harness_file is None:
         if said["kind"] is None or said["body"] is None:
@@ -87,15 +91,12 @@ def attest(
         if observed and signer.client:
             _warn_of_a_wrong_unit(observed, signer.client.run(digest).primary)
     else:
-        if observed or said["artifact_digest"]:
-            raise click.UsageError("--from supplies --observed and --artifact-digest; leave them out.")
         original, file = original_of(run, signer.client), InputFile(harness_file)
         reading = reading_of(file, original, choice)
         finding = finding_of(reading, original, kind=said["kind"], tolerance=tolerance, where=file.name)
         for warning in finding.warnings:
             output.note(f"warning: {warning}")
-        said |= {name: getattr(finding, name) for name in _FOUND if said.get(name) is None}
-        digest, said["artifact_digest"] = original.run.digest, file.digest
+        digest, said = original.run.digest, _filled_in(said, finding, file)
     predicate = p.AttestationFiled(nonce=new_nonce(), **said)
     if dry_run:
         _show_draft(predicate, digest, finding)
@@ -129,48 +130,52 @@ def withdraw(signer: Signer, names: tuple[str, ...]) -> None:
     signer.record(p.AttestationWithdrawn(event=event, nonce=new_nonce()), run, "Attestation withdrawn.")
 
 
-@click.command()
-@click.argument("files", nargs=-1, required=True)
-@ledger_options
-def submit(target: Target, files: tuple[str, ...]) -> None:
-    """Send events that were signed earlier, in order. Needs no key, and is safe to repeat.
-
-    Each file holds an envelope, an array of them, or one a line.
-    """
-    envelopes = [envelope for name in files for envelope in _envelopes_in(InputFile(name))]
-    client = target.connect()
-    outcomes = (
-        [client.submit(envelopes[0])]
-        if len(envelopes) == 1
-        else [outcome for batch in in_batches(envelopes) for outcome in client.submit_batch(batch)]
+def _filled_in(said: dict[str, Any], finding: Finding, file: InputFile) -> dict[str, Any]:
+    return (
+        said
+        | {name: getattr(finding, name) for name in _FOUND if said.get(name) is None}
+        | {"artifact_digest": file.digest}
     )
-    items = [
-        {"problem": problem_of(each)}
-        if isinstance(each, LedgerError)
-        else {**msgspec.structs.asdict(each.receipt), "new": each.new}
-        for each in outcomes
-    ]
 
-    def for_people() -> None:
-        for place, each in enumerate(outcomes, 1):
-            if isinstance(each, Submitted):
-                verb = "Recorded" if each.new else "Already in the log"
-                output.say(f"{verb} at index {each.receipt.index}: {each.receipt.event}")
-            else:
-                output.note(f"error: envelope {place}: {each}")
 
-    output.result(items[0] if len(items) == 1 else {"items": items}, for_people)
-    if any(isinstance(each, LedgerError) for each in outcomes):
-        sys.exit(1)
+def _attest_to_all(
+    signer: Signer, file: InputFile, choice: Choice, tolerance: float, said: dict[str, Any], *, dry_run: bool
+) -> None:
+    client, planned, skipped = signer.connected("--all"), [], []
+    filed = {
+        (each.run, _members(each.said)) for each in notes_of(client, signer.key.id) if each.said and not each.withdrawn
+    }
+    for original, reading in measured_runs(file, client, choice):
+        run = original.run.digest
+        try:
+            if isinstance(reading, str):
+                raise Invalid("NO_ENTRY", file.name, reading)
+            finding = finding_of(reading, original, kind=said["kind"], tolerance=tolerance, where=file.name)
+        except Invalid as unfit:
+            skipped.append(Skipped(run, unfit.why))
+            continue
+        note = p.AttestationFiled(**_filled_in(said, finding, file))
+        if (run, _members(note)) in filed:
+            skipped.append(Skipped(run, "this key has filed the same note"))
+        else:
+            planned.append(Planned(run, note, f"{note.kind}: {note.body}"))
+    if not planned and not skipped:
+        raise NotFound("NO_ENTRY", file.name, "measures no run of this ledger")
+    record_all(signer, "attestation", planned, skipped, dry_run=dry_run)
+
+
+def _members(predicate: p.Predicate, source: object = None) -> tuple[object, ...]:
+    """What it says, without what every predicate has. With a `source`, that one's members of the same names."""
+    names = (name for name in predicate.__struct_fields__ if name not in p.Predicate.__struct_fields__)
+    return tuple(getattr(source or predicate, name) for name in names)
 
 
 def _file_once(
     signer: Signer, predicate: p.Predicate, run: str, standing: Iterable[AttestationView | ReportView]
 ) -> Submitted | None:
     """A CI job that runs twice should not say the same thing twice."""
-    said = [name for name in predicate.__struct_fields__ if name not in p.Predicate.__struct_fields__]
     for earlier in standing:
-        if signer.client and all(getattr(earlier, name) == getattr(predicate, name) for name in said):
+        if signer.client and _members(predicate, earlier) == _members(predicate):
             return Submitted(signer.client.event(earlier.event)[1], new=False)
     return signer.send(predicate, run)
 
@@ -226,18 +231,3 @@ def _print_figures(said: p.AttestationFiled, finding: Finding | None, *more: tup
             *more,
         ]
     )
-
-
-def _envelopes_in(file: InputFile) -> list[Envelope]:
-    text, envelopes = file.text(), list[Envelope]()
-    try:
-        for line, value in json_values(text):
-            try:
-                envelopes += map(Envelope.from_json, value if isinstance(value, list) else [value])
-            except FormatError as cause:
-                raise Unreadable("MALFORMED_ENVELOPE", f"line {line}", f"is not a signed envelope: {cause}") from None
-    except LedgerError as error:
-        raise error.within(file.name) from None
-    if not envelopes:
-        raise Unreadable("MALFORMED_ENVELOPE", file.name, "holds no signed envelope; --sign-only writes one")
-    return envelopes

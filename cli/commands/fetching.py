@@ -20,7 +20,6 @@ from kiledger.saving import Sink, saving
 from ledger.files.source import STDIN
 from ledger.tlog import publishing
 from ledger.tlog.checkpoint import Checkpoint
-from ledger.tlog.export import export_chunks
 
 _output_option = click.option(
     "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
@@ -113,7 +112,7 @@ def export(target: Target, out: str) -> None:
         # Straight from the database, so that a log of any size needs no temporary copy.
         with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reader:
             log_key = target.log_key or node.log_key
-            checkpoint = save(export_chunks(reader.head.checkpoint, reader.log.pages(reader.size)), log_key)
+            checkpoint = save(reader.export(), log_key)
     else:
         client = target.connect(check=False)  # a log that has forked is the one most worth a copy
         log_key = client.log_key
@@ -131,7 +130,7 @@ def publish(target: Target, folder: Path) -> None:
     client = target.connect()
     checkpoint = client.checkpoint()
     with output.progress("Publishing") as advance:
-        written = publishing.publish(folder, checkpoint, client.log_key, client.tile, advance)
+        written = publishing.publish(folder, checkpoint, client.log_key, client.tile, advance, client.previous_keys)
     summary = {"folder": str(folder), "size": checkpoint.size, "written": written}
     output.result(
         summary,

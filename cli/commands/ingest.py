@@ -1,6 +1,7 @@
 """`kiledger ingest`."""
 
 import gc
+import sys
 from collections.abc import Callable
 
 import click
@@ -21,11 +22,19 @@ _LISTED = 10
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
+@click.option("--correct", is_flag=True, help="Record changed metadata as corrections. Needs the role maintainer.")
+@click.option("--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files.")
 @skip_invalid_option
 @key_option
 @ledger_options
 def ingest(
-    target: Target, files: tuple[str, ...], source: str | None, skip_invalid: bool, key_name: str | None
+    target: Target,
+    files: tuple[str, ...],
+    source: str | None,
+    correct: bool,
+    strict: bool,
+    skip_invalid: bool,
+    key_name: str | None,
 ) -> None:
     """Sign manifests into the ledger, dependencies first. Needs the role ingester.
 
@@ -41,10 +50,13 @@ def ingest(
     for each in found if slug else ():
         each.source = msgspec.structs.replace(each.source, slug=slug)
     with output.progress("Ingesting") as advance:
-        report = ingestion.ingest(target.connect(), found, key, advance)
+        report = ingestion.ingest(target.connect(), found, key, advance, correct=correct)
     report.invalid_rows = invalid
     output.result(report, lambda: _describe(report))
     _warn(report)
+    if strict and report.differences:
+        output.note(f"error: the ledger still differs from the files in {counted(report.differences, 'place')}")
+        sys.exit(1)
 
 
 def _warn(report: ingestion.IngestReport) -> None:
@@ -59,6 +71,9 @@ def _warn(report: ingestion.IngestReport) -> None:
         )
     for warning in report.warnings:
         output.note(f"warning: {warning}")
+    if report.reinstated:
+        output.note(f"warning: an admin reinstated {counted(len(report.reinstated), 'run')} that the files take out:")
+        _list(report.reinstated, output.note)
     if report.awaiting_maintainer:
         output.note(
             f"warning: {report.awaiting_maintainer} retractions or supersessions were not recorded; "
@@ -79,6 +94,8 @@ def _describe(report: ingestion.IngestReport) -> None:
         output.say(
             f"Recorded {counted(report.retracted, 'retraction')} and {counted(report.superseded, 'supersession')}."
         )
+    if report.corrected:
+        output.say(f"Recorded {counted(report.corrected, 'correction')}.")
     if changed := report.changed_metadata:
         output.say(f"The metadata of {counted(len(changed), 'manifest')} differs from the ledger's, which is kept:")
         _list([f"{each.digest} in {each.file}" for each in changed])

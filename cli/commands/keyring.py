@@ -7,14 +7,15 @@ import click
 
 from cli import output
 from cli.naming import key_id_of
-from cli.options import Target, ledger_options
-from cli.output import short
-from cli.signing import Signer, public_key, signing_options
+from cli.options import Target, key_option, ledger_options
+from cli.output import counted, short
+from cli.signing import Signer, private_key, public_key, signing_options
 from keys.ed25519 import PrivateKey, key_id
 from keys.encoding import to_base64
 from keys.errors import FormatError
 from keys.files import write_private_key
 from keys.note import VerifierKey
+from kiledger.client.notes import Note, notes_of
 from ledger.errors import Conflict, Unreadable
 from ledger.events import predicates as p
 from projections import views
@@ -36,7 +37,7 @@ def keygen(file: Path) -> None:
 
 @click.group()
 def key() -> None:
-    """Grant, revoke and list keys."""
+    """Grant, vouch for, revoke and list keys."""
 
 
 @key.command("show")
@@ -78,6 +79,8 @@ def grant(signer: Signer, grantee: str, role: p.Role, **members: Any) -> None:
 def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_from: int | None) -> None:
     """Stop a key from signing. An admin may revoke any key, and any key may revoke itself.
 
+    Under policy v2, a maintainer may also ban a community key: revoke it with --reason abuse.
+
     KEY is a key id or its prefix, a granted key's name, or a key file.
     """
     client, subject = signer.client, key_id_of(revoked, signer.client)
@@ -107,15 +110,59 @@ def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_fr
     signer.show(submitted, f"Revoked {subject}.", consequences, levelChanges=fallen, acts=acts)
 
 
-@key.command("list")
+@key.command()
+@click.argument("grantee", metavar="KEY")
+@click.option("--name", required=True, help="Whose key it is.")
+@click.option("--link", metavar="URL", help="An https page that bears it out.")
+@signing_options
+def vouch(signer: Signer, grantee: str, name: str, link: str | None) -> None:
+    """Put your word behind a community key's name. It gives the key no right. Needs the role maintainer."""
+    subject = key_id_of(grantee, signer.client)
+    signer.record(p.KeyVouched(name=name, url=link), subject, f"Vouched for {subject} as {name}.")
+
+
+@key.command()
+@click.argument("admins", metavar="N", type=click.IntRange(1, 16))
+@signing_options
+def quorum(signer: Signer, admins: int) -> None:
+    """Set how many admins a guarded act needs. Above 1, the ledger must have more than N. Needs the role admin."""
+    signer.record(p.QuorumSet(admins=admins), signer.key.id, f"Guarded acts now need {counted(admins, 'admin')}.")
+
+
+@key.command()
+@click.argument("author", metavar="[KEY]", required=False)
+@key_option
 @ledger_options
-def list_keys(target: Target) -> None:
+def notes(target: Target, author: str | None, key_name: str | None) -> None:
+    """List the notes and reports that a key has filed, by default your own."""
+    client = target.connect()
+    found = notes_of(client, key_id_of(author, client) if author else private_key(key_name, target).id)
+    rows = (
+        (each.index, each.recorded_at[:10], short(each.event), short(each.run), _describe_note(each)) for each in found
+    )
+    output.result(views.Page(found), lambda: output.table([">Index", "Recorded", "Event", "Run", "What"], rows))
+
+
+def _describe_note(note: Note) -> str:
+    match note.said:
+        case p.AttestationFiled(kind=kind, body=body):
+            return f"{kind}{' (withdrawn)' * note.withdrawn}: {body}"
+        case p.ReportFiled(reason=reason, detail=detail):
+            return f"report, {reason}: {detail}"
+    return "(redacted)"
+
+
+@key.command("list")
+@click.option("--banned", is_flag=True, help="List the banned community keys in their place.")
+@ledger_options
+def list_keys(target: Target, banned: bool) -> None:
     """List the granted keys."""
-    keys = list(target.connect().granted_keys())
+    client = target.connect()
+    keys = list(client.banned_keys() if banned else client.granted_keys())
     rows = (
         (
             short(each.id),
-            each.role,
+            each.role or "community",
             each.operator and f"{each.operator}@{each.host}",
             each.granted_at,
             _state(each),

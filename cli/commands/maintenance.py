@@ -4,7 +4,11 @@ from typing import get_args
 
 import click
 
-from cli.naming import event_of_run, run_digest
+from cli import output
+from cli.bulk import Planned, Skipped, record_all
+from cli.naming import event_of_run, key_id_of, run_digest
+from cli.options import dry_run_option
+from cli.output import counted
 from cli.signing import Signer, signing_options
 from ledger.events import predicates as p
 
@@ -42,16 +46,44 @@ def reinstate(signer: Signer, run: str, reason: str) -> None:
 
 
 @click.command()
-@_event_argument
+@click.argument("names", nargs=-1, metavar="[RUN] EVENT")
+@click.option("--by-key", metavar="KEY", help="In place of an event: every note and report that this key filed.")
+@click.option("--yes", is_flag=True, help="With --by-key: do not ask first.")
 @_reason_option
+@dry_run_option
 @signing_options
-def redact(signer: Signer, names: tuple[str, ...], reason: str) -> None:
+def redact(signer: Signer, names: tuple[str, ...], by_key: str | None, yes: bool, reason: str, dry_run: bool) -> None:
     """Erase the text of an attestation or report for good. All proofs still hold. Needs the role maintainer.
 
     EVENT is an event id, its prefix or its index, as `history` shows them.
     """
+    if bool(names) == bool(by_key):
+        raise click.UsageError("Give an EVENT, or else --by-key KEY.")
+    if by_key:
+        client = signer.connected("--by-key")
+        key_id = key_id_of(by_key, client)
+        filed = [each for kind in sorted(p.ERASABLE) for each in client.events(type=kind, signer=key_id)]
+        planned = [
+            Planned(
+                each.subject,
+                p.ContentRedacted(event=each.event, reason=reason),
+                f"erase event {each.index}, {each.type}",
+            )
+            for each in filed
+            if each.payload is not None
+        ]
+        output.note(f"{key_id} has {counted(len(planned), 'note or report', 'notes and reports')} to erase.")
+        if planned and not (yes or dry_run):
+            click.confirm("Erase them for good?", abort=True, err=True)
+        skipped = [Skipped(each.subject, "erased already") for each in filed if each.payload is None]
+        record_all(signer, "redaction", planned, skipped, dry_run=dry_run)
+        return
     run, event = event_of_run(names, signer.client, *sorted(p.ERASABLE))
-    signer.record(p.ContentRedacted(event=event, reason=reason), run, "Content erased.")
+    redaction = p.ContentRedacted(event=event, reason=reason)
+    if dry_run:
+        record_all(signer, "redaction", [Planned(run, redaction, f"erase {event}")], [], dry_run=True)
+    else:
+        signer.record(redaction, run, "Content erased.")
 
 
 @click.command()

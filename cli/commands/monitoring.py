@@ -19,7 +19,7 @@ from kiledger.watch.notices import Watch
 from ledger.clocks import describe_lead
 from ledger.files.atomic import write_atomically
 from ledger.times import now
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.checkpoint import Checkpoint, open_under_any
 
 if TYPE_CHECKING:
     from kiledger.watch.mirror_monitor import MirrorMonitor
@@ -67,7 +67,7 @@ def monitor(
     mirror: Path | None,
     witnesses: str | None,
 ) -> None:
-    """Follow a log, checking every event, and print level changes, grants and revocations.
+    """Follow a log, checking every event, and print changes of level, dispute and standing, and acts on keys.
 
     It goes on from where it last stopped. On a fork or a rollback it saves both signed checkpoints and exits 1.
     With --json it prints one object a line.
@@ -77,12 +77,15 @@ def monitor(
     watched_keys = sorted(key_id_of(name, client) for name in keys)
     # A replica may lag, so each address has its own. The client still holds them all to one history.
     address = target.home.database().name if target.home else client.http.url
+    log_keys = [*client.previous_keys, client.log_key]
     bookmark = (
-        state_folder() / "monitors" / file_name(" ".join([str(client.log_key), address, *watched_runs, *watched_keys]))
+        state_folder()
+        / "monitors"
+        / file_name(" ".join([str(client.first_log_key), address, *watched_runs, *watched_keys]))
     )
     bookmark.parent.mkdir(parents=True, exist_ok=True)
     seen = (
-        open_checkpoint(bookmark.read_bytes().decode(errors="replace"), client.log_key, str(bookmark))
+        open_under_any(bookmark.read_bytes().decode(errors="replace"), log_keys, str(bookmark))
         if bookmark.exists()
         else None
     )
@@ -125,4 +128,5 @@ def _show(notice: Notice) -> None:
     if output.wants_json():
         output.write_bytes(msgspec.json.encode(notice) + b"\n")
     else:
-        output.say(f"{notice.recorded_at}  event {notice.index}  {notice.subject}  {notice.detail}")
+        approved = f" (approved by {', '.join(map(output.short, notice.approved_by))})" * bool(notice.approved_by)
+        output.say(f"{notice.recorded_at}  event {notice.index}  {notice.subject}  {notice.detail}{approved}")

@@ -66,8 +66,8 @@ def migrate(data: Path | None, database_url: str | None, service_role: str | Non
     home = data_folder(data, database_url)
     if not database_url:
         home.require_ledger()
-    with home.database() as database:
-        before = revisions.migrate(database)
+    with home.database() as database, output.progress("Indexing") as advance:
+        before = rebuilding.migrate(database, advance)
         if service_role:
             revisions.grant_service_role(database, service_role, metadata.tables)
     changed = before != migrations.REVISION
@@ -108,7 +108,7 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
     home = data_folder(data, database_url)
     with Node(home, read_only=True) as node, output.progress("Replaying") as advance:
         trusted = parse_log_key(log_key) if log_key else node.log_key
-        if not log_key and home.has_log_key():
+        if not log_key and home.has_log_key() and not home.private_half(trusted):
             trusted = VerifierKey(node.origin, home.read_log_key().public)
         report = (rebuilding.check if check else rebuilding.rebuild)(node.database, trusted, advance)
     failed = check and bool(report.tables)

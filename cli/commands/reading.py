@@ -1,32 +1,32 @@
 """`kiledger show`, `history` and `rank`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 import msgspec
 
 from cli import output
-from cli.naming import log_size, run_digest
-from cli.options import Target, ledger_options
+from cli.naming import log_size, run_digest, size_before
+from cli.options import Target, at_option, ledger_options
 from cli.output import counted, short
 from cli.wording import describe_event, describe_level, describe_standing, rerun_table
+from kiledger.client.client import LedgerClient
 from ledger.durations import format_quantity
 from ledger.errors import NotFound
 from projections import views
-
-_at_option = click.option(
-    "--at", metavar="SIZE|DATE", help="As it stood at a log size, a time, or the end of a day (UTC)."
-)
+from projections.changes import RankingChange
+from projections.words import pasted_id
 
 
 @click.command()
 @click.argument("run")
-@_at_option
+@at_option
 @ledger_options
 def show(target: Target, run: str, at: str | None) -> None:
     """Show a run's measurement, evidence level and rank.
 
-    RUN is a digest or its prefix, a file that holds the run, or source/externalId.
+    RUN is a digest or its prefix, a file that holds the run, its URL, its KernelIndex id, or source/externalId.
     """
     client = target.connect()
     view = client.run(run_digest(run, client), log_size(at, client))
@@ -72,7 +72,7 @@ def show(target: Target, run: str, at: str | None) -> None:
 
 @click.command()
 @click.argument("run")
-@_at_option
+@at_option
 @ledger_options
 def history(target: Target, run: str, at: str | None) -> None:
     """List every event that touched a run, oldest first, with the level after each."""
@@ -95,40 +95,97 @@ def history(target: Target, run: str, at: str | None) -> None:
 
 
 @click.command()
-@click.argument("run")
-@_at_option
+@click.argument("run", metavar="RUN|COHORT")
+@at_option
 @click.option("--limit", type=click.IntRange(1), help="Show only this many runs.")
 @click.option("--records", is_flag=True, help="Show the runs that each set a record in their time.")
+@click.option("--since", metavar="SIZE|DATE", help="Also list the events that have changed the ranking since then.")
 @ledger_options
-def rank(target: Target, run: str, at: str | None, limit: int | None, records: bool) -> None:
-    """Show the ranking of a run's cohort: the runs of the same workload, protocol, environment and metric."""
+def rank(target: Target, run: str, at: str | None, limit: int | None, records: bool, since: str | None) -> None:
+    """Show the ranking of a run's cohort: the runs of the same workload, protocol, environment and metric.
+
+    COHORT is a cohort's id or its comparison key.
+    """
     client = target.connect()
-    view = client.run(run_digest(run, client), log_size(at, client))
-    if view.cohort is None:
-        raise NotFound("NO_COHORT", f"run {short(view.digest)}", "is a ServingRun, and those are not ranked")
-    unit = view.cohort.metric.rpartition(":")[2]
+    view, page = _run_or_cohort(run, client, log_size(at, client), min(limit or 1000, 1000))
+    unit = page.metric.rpartition(":")[2]
     if records:
-        progression = list(client.records(view.cohort.id, view.at))[:limit]
+        progression = list(client.records(page.id, page.at))[:limit]
         rows = (
-            (each.observed_at[:10], format_quantity(each.value, unit), each.level, short(each.digest), each.title)
+            (
+                each.observed_at[:10],
+                format_quantity(each.value, unit),
+                describe_level(each.level, each.contested),
+                short(each.digest),
+                each.title,
+            )
             for each in progression
         )
         output.result(
             views.Page(progression), lambda: output.table(["Observed", ">Value", "Level", "Run", "Title"], rows)
         )
         return
-    page = client.cohort(view.cohort.id, view.at, limit=min(limit or 1000, 1000))
     items = list(page.items)
     while page.next and (limit is None or len(items) < limit):
-        page = client.cohort(view.cohort.id, cursor=page.next, limit=min(limit - len(items), 1000) if limit else 1000)
+        page = client.cohort(page.id, cursor=page.next, limit=min(limit - len(items), 1000) if limit else 1000)
         items += page.items
+    moves = None if since is None else _moves(client, view, page, size_before(since, client))
 
     def for_people() -> None:
-        output.say(f"{view.identity.title or view.identity.name}: rank {_describe_rank(view)}")
-        _ranking_table(items, view.digest, unit)
+        output.say(
+            f"{view.identity.title or view.identity.name}: rank {_describe_rank(view)}" if view else f"Cohort {page.id}"
+        )
+        _ranking_table(items, view.digest if view else "", unit)
+        if moves is not None:
+            output.say()
+            output.table(
+                [">Index", "Event", "Run", "What changed"], map(_move_row, moves), empty="No event changed it."
+            )
 
+    own = {"run": view.digest, "rank": view.rank, "ineligible": view.ineligible} if view else {}
     cohort = msgspec.to_builtins(msgspec.structs.replace(page, items=items))
-    output.result({"run": view.digest, "rank": view.rank, "ineligible": view.ineligible, **cohort}, for_people)
+    output.result({**own, **cohort, **({} if moves is None else {"history": moves})}, for_people)
+
+
+class _Move(RankingChange, frozen=True):
+    # Of the run that was asked about.
+    rank_before: int | None
+    rank_after: int | None
+
+
+def _run_or_cohort(
+    name: str, client: LedgerClient, at: int | None, limit: int
+) -> tuple[views.RunView | None, views.CohortPage]:
+    try:
+        view = client.run(run_digest(name, client), at)
+    except NotFound:
+        if (digits := pasted_id(name)) and "-" not in digits:
+            with suppress(NotFound):
+                return None, client.cohort(digits, at, limit=limit)
+        raise
+    if view.cohort is None:
+        raise NotFound("NO_COHORT", f"run {short(view.digest)}", "is a ServingRun, and those are not ranked")
+    return view, client.cohort(view.cohort.id, view.at, limit=limit)
+
+
+def _moves(client: LedgerClient, view: views.RunView | None, cohort: views.CohortPage, since: int) -> list[_Move]:
+    def rank_at(size: int) -> int | None:
+        return client.run(view.digest, size).rank if view and size > view.index else None
+
+    changes = client.cohort_history(cohort.id, since, cohort.at)
+    return [
+        _Move(**msgspec.structs.asdict(each), rank_before=rank_at(each.index), rank_after=rank_at(each.index + 1))
+        for each in changes
+    ]
+
+
+def _move_row(move: _Move) -> tuple[object, ...]:
+    before, after = (short(leader.digest) if leader else "none" for leader in (move.before, move.after))
+    said = [f"this run's rank {move.rank_before or 'none'} → {move.rank_after or 'none'}"] * (
+        move.rank_before != move.rank_after
+    )
+    said += [f"leader {before} → {after}"] * (before != after)
+    return move.index, move.type, short(move.run), "; ".join(said) or "other ranks only"
 
 
 def _sibling_row(sibling: views.Sibling) -> tuple[str | None, ...]:
@@ -142,7 +199,7 @@ def _ranking_table(items: Sequence[views.RankedRun], marked: str, unit: str) -> 
         (
             f"{'▶ ' * (each.digest == marked)}{each.rank}",
             format_quantity(each.value, unit),
-            each.level,
+            describe_level(each.level, each.contested),
             short(each.digest),
             each.title,
         )

@@ -1,25 +1,24 @@
 """`kiledger rerun`."""
 
 import os
-import re
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, get_args
 
 import click
 
 from cli import output
+from cli.bulk import Planned, Skipped, record_all
 from cli.commands.rechecking import check
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
 from cli.measuring import choice_options, environment_in, original_of, reading_of, refuse_without_from
-from cli.naming import key_id_of, request_of, run_digest
-from cli.options import Target, ledger_options
+from cli.naming import key_id_of, request_of, run_digest, run_digests
+from cli.options import Target, dry_run_option, ledger_options
 from cli.signing import Signer, signing_options
-from cli.values import fraction
-from cli.wording import describe_level, rerun_table
+from cli.values import expiry, fraction
+from cli.wording import describe_level, percent, rerun_table
 from keys.dsse import Envelope
-from kiledger.client.client import LedgerClient
+from kiledger.client.client import Submitted, new_nonce
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, require_same_hardware
 from kiledger.runner.proved import Forecast, ProvedRun
@@ -28,10 +27,8 @@ from ledger.files.source import InputFile
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
-from ledger.times import format_time, now
+from ledger.times import now
 from projections import views
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @click.group()
@@ -40,7 +37,7 @@ def rerun() -> None:
 
 
 @rerun.command()
-@click.argument("run")
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option("--runner", required=True, metavar="KEY", help="The runner's name, key id or key file.")
 @click.option(
     "--tolerance",
@@ -53,12 +50,33 @@ def rerun() -> None:
 @click.option(
     "--expires", default="7d", show_default=True, metavar="WHEN", help="A span such as 90m, 12h or 7d, or a time."
 )
+@click.option("--again", is_flag=True, help="Also where the runner has an open request for the run already.")
+@dry_run_option
 @signing_options
-def request(signer: Signer, run: str, runner: str, tolerance: float, expires: str) -> None:
-    """Announce a rerun and its tolerance before it is measured. Needs the role maintainer."""
-    expires_at = _expiry(expires, _ledger_time(signer.client))
-    predicate = p.RerunRequested(runner=key_id_of(runner, signer.client), tolerance=tolerance, expires_at=expires_at)
-    signer.record(predicate, run_digest(run, signer.client), f"Rerun requested, open until {expires_at}.")
+def request(
+    signer: Signer, runs: tuple[str, ...], runner: str, tolerance: float, expires: str, again: bool, dry_run: bool
+) -> None:
+    """Announce reruns and their tolerance before they are measured. Needs the role maintainer.
+
+    A RUN of - reads names from standard input, one a line, as `kiledger runs --digests` prints them.
+    """
+    client, expires_at = signer.client, expiry(expires, signer.time())
+    asked = p.RerunRequested(
+        runner=key_id_of(runner, client), tolerance=tolerance, expires_at=expires_at, nonce=new_nonce()
+    )
+    digests = run_digests(runs, client)
+    queue = client.reruns(runner=asked.runner, state="open") if client and not again else ()
+    waiting = {each.run: each.request for each in queue if not each.blocked}
+    if len(digests) != 1 or dry_run:
+        terms = f"rerun within {percent(tolerance)}, by {expires_at}"
+        planned = [Planned(run, asked, terms) for run in digests if run not in waiting]
+        skipped = [Skipped(run, "the runner has an open request for it") for run in digests if run in waiting]
+        record_all(signer, "rerun request", planned, skipped, dry_run=dry_run)
+    elif client and digests[0] in waiting:
+        output.note("The runner has an open request for this run. To add another, use --again.")
+        signer.show(Submitted(client.event(waiting[digests[0]])[1], new=False), "")
+    else:
+        signer.record(asked, digests[0], f"Rerun requested, open until {expires_at}.")
 
 
 @rerun.command()
@@ -89,8 +107,8 @@ def submit(
     names += (request_name,) if request_name else ()
     if not names:
         raise click.UsageError("Give the request, or the run that it is for.")
-    if dry_run and signer.client is None:
-        raise click.UsageError("--dry-run reads the ledger, so it cannot go with --sign-only.")
+    if dry_run:
+        signer.connected("--dry-run")
     if not harness_file:
         refuse_without_from()
     run, request_id = request_of(names, signer.key.id, signer.client)
@@ -133,23 +151,6 @@ def list_reruns(target: Target, run: str | None, runner: str | None, state: str 
     found = client.run_reruns(run_digest(run, client)) if run else client.reruns(runner=key_id, state=state)
     items = [each for each in found if key_id in (None, each.runner) and state in (None, each.state)]
     output.result(views.Page(items), lambda: rerun_table(items))
-
-
-def _ledger_time(client: LedgerClient | None) -> datetime:
-    """Requests expire by the log's time, which never goes back and so can be ahead of the clock."""
-    return max(now(), datetime.fromisoformat(client.ledger().recorded_at)) if client else now()
-
-
-def _expiry(given: str, start: datetime) -> str:
-    try:
-        if span := re.fullmatch(r"([0-9]+) ?([smhd])", given):
-            return format_time(start + timedelta(seconds=int(span[1]) * _SECONDS[span[2]]))
-        moment = datetime.fromisoformat(given)
-        return format_time(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            "must be a span such as 12h or 7d, or a time such as 2026-09-01T10:00:00Z", param_hint="--expires"
-        ) from None
 
 
 def _from_harness(

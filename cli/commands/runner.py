@@ -94,7 +94,7 @@ def work(
     checker = () if check is None else _split(check, "--check")
     harness = Harness(_split(command, "--exec"), _variables(key_name), timeout, first, others, checker, max_failures)
     client = target.connect()
-    kept = Spool((spool or state_folder() / "runner") / file_name(f"{client.log_key} {key.id}"))
+    kept = Spool((spool or state_folder() / "runner") / file_name(f"{client.first_log_key} {key.id}"))
     worker = Worker(client, key, harness, kept, output.note)
     with kept.held():
         if not once:

@@ -17,8 +17,8 @@ from kiledger.arguments import load_auditors, load_witnesses
 from kiledger.client.trust import state_folder
 from ledger.errors import Unreadable
 from ledger.store.quotas import RateLimits
-from ledger.store.revisions import migrate
 from projections.node.node import Node
+from projections.node.rebuild import migrate
 from projections.node.setup import initialise_if_needed
 
 DEFAULT_ORIGIN: Final = "localhost/kiledger"

@@ -116,10 +116,7 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
                 "checked",
                 f"{counted(verified.events, 'event')} ({verified.erased} erased): inclusion, signature and authority",
             ),
-            (
-                "holds for",
-                f"{key.name} at size {verified.at:,}, as of {verified.as_of if is_past else verified.issued_at}",
-            ),
+            ("holds for", f"{key.name} at size {verified.at:,}, as of {verified.as_of or verified.issued_at}"),
         ]
     )
     if verified.reruns:

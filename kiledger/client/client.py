@@ -5,8 +5,9 @@ Levels and ranks are the server's word until `verify` or `audit` recomputes them
 """
 
 import secrets
-from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
@@ -18,9 +19,19 @@ from kiledger.client.proofs import Proofs
 from kiledger.credentials import load_key
 from ledger.errors import LedgerError, Tampering, at_event
 from ledger.events.entries import open_entry
-from ledger.events.predicates import ERASABLE, AttestationFiled, AttestationKind, Predicate
-from ledger.events.statement import sign_event
-from ledger.times import now
+from ledger.events.predicates import (
+    ERASABLE,
+    ActApproved,
+    AttestationFiled,
+    AttestationKind,
+    ManifestCorrected,
+    Predicate,
+)
+from ledger.events.statement import open_event, sign_event
+from ledger.manifests.fields import Metadata
+from ledger.manifests.manifest import Manifest
+from ledger.shapes import convert
+from ledger.times import format_time, now
 from ledger.tlog.receipt import Receipt, verify_receipt
 from projections.wire import BatchReply, error_of
 
@@ -44,6 +55,11 @@ def new_nonce() -> str:
     return secrets.token_hex(16)
 
 
+def changed_metadata(manifest: Manifest, changes: Mapping[str, Any]) -> Metadata:
+    members = {name: value for name, value in {**manifest.document["metadata"], **changes}.items() if value is not None}
+    return convert(members, Metadata, "metadata")
+
+
 class LedgerClient(Proofs):
     """Adds signing and submitting to the reads."""
 
@@ -62,6 +78,19 @@ class LedgerClient(Proofs):
         """Sign an attestation on a run, named by its digest or a prefix, and submit it."""
         note = AttestationFiled(kind=kind, body=body, **more)
         return self.record(note, subject=self.run(run).digest, key=key)
+
+    def approve(
+        self, act: Envelope, *, key: PrivateKey | PathLike, valid_for: timedelta = timedelta(days=1)
+    ) -> Submitted:
+        """As an admin, approve a guarded act that is signed but not yet submitted."""
+        event = open_event(act.payload, signature=act.signature, origin=self.log_key.name)
+        return self.record(ActApproved(expires_at=format_time(self.time() + valid_for)), subject=event.id, key=key)
+
+    def correct(self, digest: str, *, key: PrivateKey | PathLike, reason: str, **changes: Any) -> Submitted:
+        """Correct a manifest's metadata. Members that are not among the `changes` stay, and None removes one."""
+        manifest = self.manifest(digest)
+        correction = ManifestCorrected(metadata=changed_metadata(manifest, changes), reason=reason)
+        return self.record(correction, subject=manifest.digest, key=key)
 
     def submit(self, envelope: Envelope) -> Submitted:
         _ = self._seen  # an unusable state folder fails before anything is appended
@@ -93,7 +122,8 @@ class LedgerClient(Proofs):
         return outcomes
 
     def _check_receipt(self, receipt: Receipt, sent: Envelope) -> None:
-        leaf, checkpoint = verify_receipt(receipt, self.log_key, self._last_verified)
+        with self.noticing_a_new_key():
+            leaf, checkpoint = verify_receipt(receipt, self.log_key, self._last_verified)
         if leaf.event != sha256_name(sent.payload):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), "the receipt is for another event than the one sent")
         if leaf.signature != sent.signature:

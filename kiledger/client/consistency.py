@@ -6,6 +6,7 @@ Another address may lag, but may never differ.
 
 import time
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Final
 
@@ -32,9 +33,12 @@ def fetch_tile(http: Connection, tile: tiles.Tile) -> bytes:
 
 
 class SeenHistory:
-    def __init__(self, http: Connection, log_key: VerifierKey, trust: Trust | None) -> None:
+    def __init__(
+        self, http: Connection, log_key: VerifierKey, trust: Trust | None, previous_keys: Sequence[VerifierKey] = ()
+    ) -> None:
         self._http, self._log_key, self._trust = http, log_key, trust
-        self.newest = self._stored()
+        # What was seen under a key that has since been replaced still binds.
+        self.newest = self._stored() or _longest(*(trust.newest(key) for key in previous_keys if trust))
         # By address, a checkpoint that `newest` is proved to hold. So will everything that extends `newest`.
         self._held: dict[str, Checkpoint] = {}
         self._silent: TTLCache[str, bool] = TTLCache(maxsize=1000, ttl=_SILENCE_S)

@@ -16,6 +16,7 @@ _LASTING: Final = frozenset(
     {
         "READ_ONLY",
         "LOG_UNSAFE",
+        "LOG_KEY_CHANGED",
         "CLOCK_LEAP",
         "INTERNAL_ERROR",
         "NOT_A_LEDGER",

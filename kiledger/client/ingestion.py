@@ -11,10 +11,11 @@ import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
+from kiledger.client import corrections
+from kiledger.client.batches import in_batches
 from kiledger.client.client import LedgerClient, Submitted
 from kiledger.client.shortfalls import EarlyRun, UnprovedLevel, companions, early_runs, unproved_levels
 from kiledger.readers.found import FoundManifest, InvalidRow
-from ledger import limits
 from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events import predicates as p
 from ledger.events.roles import holds, require_role
@@ -35,7 +36,7 @@ class IngestReport(msgspec.Struct, rename="camel"):
     appended: int = 0
     skipped: int = 0
     appended_by_kind: dict[str, int] = {}
-    # The same digest with other metadata. The ledger keeps what came first.
+    # The same digest with other metadata, which the ledger does not show.
     changed_metadata: list[ChangedMetadata] = []
     retracted: int = 0
     superseded: int = 0
@@ -48,6 +49,15 @@ class IngestReport(msgspec.Struct, rename="camel"):
     unproved_levels: list[UnprovedLevel] = []
     # Left out when the files were read, so it is the caller who lists them.
     invalid_rows: list[InvalidRow] = []
+    corrected: int = 0
+    # Runs that the files retract or supersede, and an admin has reinstated since.
+    reinstated: list[str] = []
+
+    @property
+    def differences(self) -> int:
+        """In how many ways the ledger still differs from the files."""
+        listed = [*self.changed_metadata, *self.warnings, *self.invalid_rows, *self.reinstated]
+        return self.awaiting_maintainer + len(listed)
 
 
 def ingest(
@@ -55,6 +65,8 @@ def ingest(
     found: Iterable[FoundManifest],
     key: PrivateKey,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    correct: bool = False,
 ) -> IngestReport:
     """Safe to run again after any failure: what is in the ledger is skipped."""
     everything = list(found)
@@ -64,7 +76,9 @@ def ingest(
         (each for each in everything if first[each.manifest.digest] is each), key=lambda each: order[each.manifest.kind]
     )
     role = _role_of(client, key)
-    require_role(role, "ingester", action="ingesting")
+    require_role(role, "maintainer" if correct else "ingester", action="correcting" if correct else "ingesting")
+    if correct and client.ledger().policy == p.POLICY:
+        raise Invalid("TYPE_NOT_IN_FORCE", "--correct", "needs policy v2; an admin must run `kiledger upgrade` first")
     needed = {digest: (each, kind) for each in distinct for digest, kind in _dependencies(each) if digest not in first}
     wanted = {digest for each in distinct for digest in companions(each).values() if digest not in first}
     held = client.held([*first, *needed, *wanted])
@@ -81,12 +95,17 @@ def ingest(
             raise outcome.within(f"{each.file}: {each.manifest.kind} {each.manifest.metadata.name}")
         progress(done, len(new))
     kept = {digest: (held.get(digest) or each.manifest).metadata_digest for digest, each in first.items()}
+    stale = [each.manifest for digest, each in first.items() if each.manifest.metadata_digest != kept[digest]]
+    corrected = corrections.correct_once(client, stale, key) if correct else []
+    kept |= {each.digest: each.metadata_digest for each in corrected}
     changed = {
         each.manifest.digest: each.file
         for each in everything
         if each.manifest.metadata_digest != kept[each.manifest.digest]
     }
-    report = IngestReport(len(distinct), kinds.total(), len(distinct) - kinds.total(), dict(kinds))
+    report = IngestReport(
+        len(distinct), kinds.total(), len(distinct) - kinds.total(), dict(kinds), corrected=len(corrected)
+    )
     report.changed_metadata = [ChangedMetadata(digest, file) for digest, file in changed.items()]
     report.runs = [each.manifest.digest for each in distinct if each.manifest.kind in RUN_KINDS]
     report.early_runs = early_runs(new, first.keys() | held.keys())
@@ -136,19 +155,6 @@ def _send(client: LedgerClient, new: Sequence[FoundManifest], key: PrivateKey) -
             yield from check_oldest()
 
 
-def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
-    batch: list[Envelope] = []
-    weight = 0
-    for envelope in envelopes:
-        batch.append(envelope)
-        weight += len(envelope.payload)
-        if len(batch) == limits.BATCH_EVENTS or weight > limits.BATCH_BYTES // 4:
-            yield batch
-            batch, weight = [], 0
-    if batch:
-        yield batch
-
-
 def _record_standing(
     client: LedgerClient, found: Sequence[FoundManifest], key: PrivateKey | None, report: IngestReport
 ) -> None:
@@ -166,6 +172,9 @@ def _record_standing(
     for run, predicate in wanted:
         # Once is enough: if an admin reinstated the run since, that decision stands.
         if any(item.type == predicate.TYPE for item in client.history(run)):
+            standing = client.run(run).standing
+            holds_still = standing.retracted if isinstance(predicate, p.RunRetracted) else standing.superseded_by
+            report.reinstated += [] if holds_still else [run]
             continue
         if key is None:
             report.awaiting_maintainer += 1

@@ -1,5 +1,8 @@
 """A connection to one log: its pinned key, and the one history that all its checkpoints must share."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Final, Self
@@ -12,7 +15,7 @@ from kiledger.arguments import PathLike, load_log_key
 from kiledger.client.connection import Connection
 from kiledger.client.consistency import SeenHistory, fetch_tile
 from kiledger.client.trust import Trust, warn_if_unsaved
-from ledger.errors import Tampering, Unreadable
+from ledger.errors import Tampering, Unavailable, Unreadable
 from ledger.tlog import merkle, tiles
 from ledger.tlog.checkpoint import Checkpoint
 from projections import views
@@ -32,6 +35,7 @@ class PinnedClient:
         self.http: Final = Connection(url, patience_s=patience_s, transport=transport)
         self._trust = Trust(Path(state).expanduser(), self.http.url) if state else None
         self._given_key = None if log_key is None else load_log_key(log_key)
+        self._previous_keys: list[VerifierKey] = []
         self._last_verified: Checkpoint | None = None
 
     def __enter__(self) -> Self:
@@ -52,22 +56,58 @@ class PinnedClient:
             if not self._given_key:
                 raise
             pinned = None
-        expected, stated = self._given_key or pinned, self.http.get("/v1/ledger", views.LedgerView).log_key
-        if expected and stated != str(expected):
-            why = f"states the log key {stated}, not {expected}"
+        stated = self.http.get("/v1/ledger", views.LedgerView)
+        if expected := self._given_key or pinned:
+            self._require_stated(expected, stated)
+        try:
+            *self._previous_keys, key = map(VerifierKey.parse, (*stated.previous_keys, stated.log_key))
+        except FormatError as cause:
+            raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
+        if self._trust and key != pinned:
+            if pinned and pinned.name == key.name and pinned not in self._previous_keys:
+                why = f"does not list the pinned {pinned} as an earlier key, so it is taken for another ledger"
+                warnings.warn(f"{self.http.url} {why}", stacklevel=1)
+            with warn_if_unsaved():
+                self._trust.pin(key)
+        return key
+
+    @property
+    def previous_keys(self) -> list[VerifierKey]:
+        """Those that the server says were replaced, oldest first. They only open what was kept; they sign nothing."""
+        _ = self.log_key
+        return self._previous_keys
+
+    @property
+    def first_log_key(self) -> VerifierKey:
+        """Names the ledger for good, in the names of files that outlive a change of key."""
+        return [*self.previous_keys, self.log_key][0]
+
+    def _require_stated(self, expected: VerifierKey, stated: views.LedgerView) -> None:
+        if str(expected) in stated.previous_keys and stated.log_key != str(expected):
+            why = (
+                f"says that its log key {expected} was replaced by {stated.log_key}. A thief of the old key could "
+                "say so too, so confirm the new one elsewhere, and then give it as --log-key"
+            )
+            raise Tampering("LOG_KEY_CHANGED", self.http.url, why)
+        if stated.log_key != str(expected):
+            why = f"states the log key {stated.log_key}, not {expected}"
             if self._given_key:
                 why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
             else:
                 why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
             raise Tampering("WRONG_LOG_KEY", self.http.url, why)
+
+    @contextmanager
+    def noticing_a_new_key(self) -> Iterator[None]:
+        """The key may be replaced while this client lives. That is then said, in place of `WRONG_LOG_KEY`."""
+        key = self.log_key
         try:
-            key = VerifierKey.parse(stated)
-        except FormatError as cause:
-            raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
-        if self._trust and key != pinned:
-            with warn_if_unsaved():
-                self._trust.pin(key)
-        return key
+            yield
+        except Tampering as fault:
+            if fault.code == "WRONG_LOG_KEY":
+                with suppress(Unavailable):
+                    self._require_stated(key, self.http.get("/v1/ledger", views.LedgerView))
+            raise
 
     @property
     def newest(self) -> Checkpoint | None:
@@ -80,15 +120,18 @@ class PinnedClient:
 
     def checkpoint(self) -> Checkpoint:
         """The server's checkpoint, proved to extend everything seen before."""
-        return self._seen.current()
+        with self.noticing_a_new_key():
+            return self._seen.current()
 
     def unproved_checkpoint(self) -> Checkpoint:
         """Signed by the log, but not yet tied to earlier ones."""
-        return self._seen.fetch()
+        with self.noticing_a_new_key():
+            return self._seen.fetch()
 
     def remember(self, checkpoint: Checkpoint, tree: merkle.NodeReader | None = None) -> None:
         """Prove it consistent with everything seen, and keep it. `tree` has its hashes, in place of the server."""
-        self._seen.merge(checkpoint, tree)
+        with self.noticing_a_new_key():
+            self._seen.merge(checkpoint, tree)
 
     def tile(self, tile: tiles.Tile) -> bytes:
         """A tile that a signed checkpoint implies, so its absence is the log's fault."""
@@ -103,7 +146,7 @@ class PinnedClient:
 
     @cached_property
     def _seen(self) -> SeenHistory:
-        return SeenHistory(self.http, self.log_key, self._trust)
+        return SeenHistory(self.http, self.log_key, self._trust, self.previous_keys)
 
     def require_consistent(self, checkpoint: Checkpoint) -> None:
         """Tie a checkpoint that came with a receipt, dossier or export to those seen before."""

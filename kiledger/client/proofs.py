@@ -1,6 +1,6 @@
 """Reads whose answers are proved before they are given back."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ class Proofs(Lookups):
         """An event by id, id prefix or index, with its signature and its inclusion checked."""
         name = str(name)
         found = self._checked.get(f"/v1/events/{name}", ProvedEvent, witnessed=witnessed or None)
-        leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
+        with self.noticing_a_new_key():
+            leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
         self.require_consistent(checkpoint)
         if not _is_named(leaf.event, name) and not (name.isdigit() and int(name) == leaf.index):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
@@ -44,6 +45,17 @@ class Proofs(Lookups):
         if not _is_named(manifest.digest, digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
+
+    def manifests(self, digests: Sequence[str]) -> dict[str, Manifest]:
+        """Those of the whole digests that the ledger holds, in few requests. Each is under the digest that it has."""
+        found: dict[str, Manifest] = {}
+        wanted = list(digests)
+        while held := self.held(wanted, documents=True):
+            given = {digest: status.manifest for digest, status in held.items() if status.manifest and digest in wanted}
+            parsed = list(map(parse_manifest, given.values())) or [self.manifest(digest) for digest in held]
+            found |= {each.digest: each for each in parsed}
+            wanted = [digest for digest in held if given and digest not in given]
+        return found
 
     def dossier(
         self,
@@ -62,7 +74,8 @@ class Proofs(Lookups):
         query: dict[str, Any] = {"scope": "evidence" if evidence else None, "at": at, "witnessed": witnessed or None}
         data = self._checked.request("GET", f"/v1/runs/{digest}/dossier", most_bytes=DOSSIER_BYTES, **query).content
         keep(data)
-        replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
+        with self.noticing_a_new_key():
+            replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
         cover = replayed.cover
         if not _is_named(cover.run, digest):
             raise Tampering("BAD_COVER", "cover", f"is for the run {cover.run}, not the one asked for")
@@ -71,7 +84,7 @@ class Proofs(Lookups):
             raise Tampering("BAD_COVER", "cover", why)
         if cover.scope == "evidence" and not evidence:
             raise Tampering("BAD_COVER", "cover", "is of an evidence dossier, and a whole one was asked for")
-        if evidence and not witnessed and known and cover.size < known.size:
+        if not witnessed and known and cover.size < known.size:
             raise rollback(known, replayed.checkpoint).within("dossier")
         self.require_consistent(replayed.checkpoint)
         return replayed
@@ -97,7 +110,8 @@ class Proofs(Lookups):
         data = self._checked.request("GET", f"/v1/runs/{run}/certificate", size=size).content
         keep(data)
         certificate = parse_certificate(parse_json(data, "certificate"))
-        verified = verify_certificate(certificate, self.log_key, keys, quorum)
+        with self.noticing_a_new_key():
+            verified = verify_certificate(certificate, self.log_key, keys, quorum)
         if not _is_named(verified.run, run) or size not in (None, verified.size):
             why = f"is for the run {verified.run} at size {verified.size}, not the one asked for"
             raise Tampering("BAD_CERTIFICATE", "certificate", why)
@@ -120,7 +134,8 @@ class Proofs(Lookups):
         """The newest checkpoint that met the quorum, proved to be of the history that this client is shown."""
         policy = load_witnesses(witnesses)
         try:
-            checkpoint = open_checkpoint(self._checked.request("GET", "/v1/witnessed").text, self.log_key)
+            with self.noticing_a_new_key():
+                checkpoint = open_checkpoint(self._checked.request("GET", "/v1/witnessed").text, self.log_key)
         except NotFound:
             return None
         found = require_witnessed(checkpoint, policy)
@@ -128,7 +143,7 @@ class Proofs(Lookups):
         return found, checkpoint
 
     def save_export(self, file: PathLike) -> Checkpoint:
-        with saving(Path(file).expanduser()) as sink:
+        with self.noticing_a_new_key(), saving(Path(file).expanduser()) as sink:
             checkpoint = copy_export(self._checked.download("/v1/export"), sink, self.log_key)
         self.require_consistent(checkpoint)
         return checkpoint

@@ -7,11 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from kiledger.harness import gpumode, kernelbench, kernelbot, samples, traces
-from kiledger.harness.reading import Choice, Original, Reading, listed
+from kiledger.harness.reading import Choice, Original, Reading, distinct, listed
 from kiledger.harness.results import reported_figure
 from kiledger.readers.json_values import is_one_value, json_values
 from ledger.errors import Invalid, LedgerError, Unreadable
 from ledger.manifests.benchmarks import BenchmarkProtocol
+
+# JSON values, each with its line.
+Values = list[tuple[int, Any]]
 
 _EXPECTED = (
     "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
@@ -19,15 +22,17 @@ _EXPECTED = (
 )
 
 
-def read_result(text: str, name: str, original: Original, choice: Choice) -> Reading:
-    """What the file called `name` says about the run. Raises unless one entry is that run's."""
+def read_result(text: str, name: str, original: Original, choice: Choice, values: Values | None = None) -> Reading:
+    """What the file called `name` says about the run. Raises unless one entry is that run's.
+
+    `values` are its `result_values`, for a caller that asks about many runs.
+    """
     with reading_file(name):
-        reading = _read(text, original, choice)
+        reading = _read(text, original, choice, values)
     caveats = []
     if reading.samples_ns and original.workload and original.workload.kind == "WorkloadSuite":
         caveats.append("each sample is taken as a figure for the whole suite, not for one case")
-    own = (traces.own_solution(original), f"submission {kernelbot.own_submission(original)}")
-    if reading.solution and not choice.solution and reading.solution not in own:
+    if reading.solution and not choice.solution and not is_own_solution(reading, original):
         caveats.append(f"the file times {reading.solution}, which may not be this run's kernel")
     # Plain samples are the user's own figures, and the GPU Mode reader has said so already.
     if not reading.hardware and reading.format not in (samples.SAMPLES, gpumode.EVAL_OUTPUT):
@@ -39,10 +44,27 @@ def read_result(text: str, name: str, original: Original, choice: Choice) -> Rea
     return samples.with_statistic(reading, reported[0]) if reported else reading
 
 
-def _read(text: str, original: Original, choice: Choice) -> Reading:
+def is_own_solution(reading: Reading, original: Original) -> bool:
+    own = (traces.own_solution(original), f"submission {kernelbot.own_submission(original)}")
+    return reading.solution is not None and reading.solution in own
+
+
+def searches_for(values: Values) -> list[dict[str, str]]:
+    """Filters of the list of runs that together find every run which a file may measure."""
+    if found := traces_among(values):
+        return [{"benchmark": name} for name in distinct(str(trace.get("definition") or "") for _, trace in found)]
+    if rows := kernelbot.rows_among(values):
+        return [{"externalId": f"submission/{number}"} for number in distinct(row.submission_id for row in rows)]
+    if any(kernelbench.is_baseline(document) for _, document in values):
+        return [{"source": "kernelbench"}]
+    why = "names no kernel; --all takes KernelBench baseline timings, traces, or KernelBot dataset rows"
+    raise Unreadable("UNKNOWN_FORMAT", "", why)
+
+
+def _read(text: str, original: Original, choice: Choice, values: Values | None) -> Reading:
     if gpumode.is_eval_output(text):
         return gpumode.read_eval_output(text, original, choice)
-    values = result_values(text)
+    values = values or result_values(text)
     if found := traces_among(values):
         return traces.read_traces(found, original, choice)
     if rows := kernelbot.rows_among(values):
@@ -66,7 +88,7 @@ def _read(text: str, original: Original, choice: Choice) -> Reading:
     raise unknown_format(_EXPECTED)
 
 
-def result_values(text: str) -> list[tuple[int, Any]]:
+def result_values(text: str) -> Values:
     """Among other text, an array that holds no object is a log line, such as a tensor's shape."""
     values = json_values(text, member="definition")
     if len(values) == 1 and is_one_value(text):
@@ -78,7 +100,7 @@ def result_values(text: str) -> list[tuple[int, Any]]:
     ]
 
 
-def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:
+def traces_among(values: Values) -> list[tuple[str, Any]]:
     """If any value is a trace, every object with its place, so that a damaged trace is not passed over."""
     placed: list[tuple[str, Any]] = []
     for line, value in values:
@@ -89,7 +111,7 @@ def traces_among(values: list[tuple[int, Any]]) -> list[tuple[str, Any]]:
     return placed if any(traces.is_trace(value) for _, value in placed) else []
 
 
-def only_document(values: list[tuple[int, Any]], expected: str) -> Any:
+def only_document(values: Values, expected: str) -> Any:
     if not values:
         raise unknown_format(expected)
     if values[1:]:

@@ -7,11 +7,12 @@ from typing import Final
 import msgspec
 
 from ledger.errors import Conflict, NotFound
-from ledger.events.predicates import ManifestIngested
+from ledger.events.predicates import ManifestCorrected, ManifestIngested
 from ledger.manifests.manifest import RUN_KINDS
 from projections import views
+from projections.acts import describe_act
 from projections.replications import replications
-from projections.rows import HistoryRow, KeyRow, RunRow
+from projections.rows import CharterRow, HistoryRow, KeyRow, RunRow
 from projections.rules.results import all_ranks, replayed_results
 from projections.verify.replay import Applied, LogReplay
 
@@ -43,6 +44,8 @@ class Findings(msgspec.Struct, frozen=True):
     contested: list[tuple[str, views.Evidence]]
     unanswered: list[views.RerunView]
     key_changes: list[KeyChange]
+    # Each upgrade, new quorum and new log key, in words.
+    charters: list[tuple[Step, str]]
     runs: list[RunFindings]
 
 
@@ -53,6 +56,7 @@ class Collector:
         self._histories: dict[str, list[tuple[Step, HistoryRow]]] = {}
         self._titles: dict[str, str] = {}
         self._key_changes: list[KeyChange] = []
+        self._charters: list[tuple[Step, str]] = []
 
     def observe(self, applied: Applied) -> None:
         checked, event = applied.checked, applied.checked.event
@@ -63,12 +67,16 @@ class Collector:
                 if _is_prefix(name, event.subject) or (source and name == f"{source.slug}/{source.external_id}"):
                     matches.append(event.subject)
                     self._histories[event.subject] = []
+        if isinstance(event.predicate, ManifestCorrected) and event.subject in self._titles:
+            self._titles[event.subject] = event.predicate.metadata.title or event.predicate.metadata.name
         step = Step(checked.index, checked.recorded_at, event.type, event.signer)
         for row in applied.rows:
             if isinstance(row, HistoryRow) and row.run in self._histories:
                 self._histories[row.run].append((step, row))
             elif isinstance(row, KeyRow) and row.role:
                 self._key_changes.append(KeyChange(step, views.key_view(row)))
+            elif isinstance(row, CharterRow):
+                self._charters.append((step, describe_act(event) or ""))
 
     def findings(self, replay: LogReplay) -> Findings:
         state, moment = replay.state, datetime.fromisoformat(replay.recorded_at)
@@ -94,6 +102,7 @@ class Collector:
             contested=[(each.run.digest, each.evidence) for each in rerun if each.evidence.contested],
             unanswered=sorted(unanswered, key=lambda view: view.index),
             key_changes=self._key_changes,
+            charters=self._charters,
             runs=[of_run(digest) for digest in dict.fromkeys(map(self._only, self._matches))],
         )
 

@@ -36,8 +36,8 @@ def served_seals(client: LedgerClient) -> list[SealView]:
 
 
 class SealChecker:
-    def __init__(self, copy: LedgerReader, log_key: VerifierKey) -> None:
-        self._copy, self._log_key = copy, log_key
+    def __init__(self, log_key: VerifierKey) -> None:
+        self._log_key = log_key
         self._results: dict[int | None, Results] = {}
 
     def results(self, reader: LedgerReader) -> Results:
@@ -47,24 +47,24 @@ class SealChecker:
             self._results[changed] = results_of(reader)
         return self._results[changed]
 
-    def check(self, served: Iterable[SealView]) -> list[SealView]:
+    def check(self, copy: LedgerReader, served: Iterable[SealView]) -> list[SealView]:
         """Check and keep the newest seal and each auditor's newest, or raise `FALSE_SEAL`. One beyond us waits."""
         stated = [replace(view, size=open_seal(view.seal, self._log_key).size) for view in served]
-        chosen = list(islice(_newest_of_each(each for each in stated if each.size <= self._copy.size), MAX_SIGNATURES))
+        chosen = list(islice(_newest_of_each(each for each in stated if each.size <= copy.size), MAX_SIGNATURES))
         for view in chosen:
-            self._check(view)
+            self._check(copy, view)
         return chosen
 
-    def _check(self, view: SealView) -> None:
-        seal, session = open_seal(view.seal, self._log_key), self._copy.session
+    def _check(self, copy: LedgerReader, view: SealView) -> None:
+        seal, session = open_seal(view.seal, self._log_key), copy.session
         lines = [f"{line}\n" for line in view.seal.rpartition("\n\n")[2].split("\n")[:-1]]
-        kept = seals.seals_at(session, [seal.size])
+        kept = seals.seals_at(copy, [seal.size])
         if not kept or open_seal(kept[0].seal, self._log_key) != seal:
-            reader = self._copy.at(seal.size)
+            reader = copy.at(seal.size)
             results = self.results(reader)
             require_true(seal, view.seal, seal_of(reader, self._log_key.name, results))
             own = next(line for line in lines if signer_of(line, seal.text, [self._log_key]))
-            seals.keep_seal(session, seal.size, f"{seal.text}\n{own}", results.groups, time.time())
+            seals.keep_seal(session, self._log_key, seal.size, f"{seal.text}\n{own}", results.groups, time.time())
         new = _parsed(set(view.auditors[:MAX_SIGNATURES]) - set(kept[0].auditors if kept else ()))
         for line in lines:
             if auditor := signer_of(line, seal.text, new):

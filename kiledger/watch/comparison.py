@@ -69,7 +69,7 @@ class Comparison:
         """A certificate needs no question: it verifies only if its line is under the seal."""
         with self._copy.reading() as reader:
             try:
-                SealChecker(reader, self._copy.log_key).check(served_seals(self._client))
+                SealChecker(self._copy.log_key).check(reader, served_seals(self._client))
             except Tampering as fault:
                 yield Mismatch(fault.code, fault.where, fault.why)
 
@@ -133,7 +133,7 @@ class Comparison:
         try:
             if question.route == r.MANIFEST_LOOKUPS:
                 return http.request(
-                    "POST", question.path, body=msgspec.json.encode({"digests": question.digests})
+                    "POST", question.path, body=msgspec.json.encode({"digests": question.digests}), at=question.at
                 ).content
             parameters: dict[str, Any] = question.parameters
             most_bytes = DOSSIER_BYTES if question.route == r.DOSSIER else None

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import Any, Final
 
 import msgspec
 
 from projections import views
+from projections.wire import ProvedEvent
 
 ABSENT: Final = msgspec.UNSET
 
@@ -14,6 +16,13 @@ ABSENT: Final = msgspec.UNSET
 ADDED_SINCE_1_0: Final = frozenset(
     {
         (views.RunView, "siblings"),
+        (views.LedgerView, "previous_keys"),
+        (views.LedgerView, "quorum"),
+        (views.ManifestStatus, "manifest"),
+        (views.ReportView, "resolution"),
+        *product((views.RankedRun, views.RecordRun), ["contested"]),
+        *product((views.EventView, ProvedEvent), ["approved_by"]),
+        *product((views.HistoryItem, views.AttestationView, views.ReportView, views.KeyView), ["vouched", "banned"]),
         (views.RerunView, "blocked"),
         (views.RerunView, "environment"),
         (views.RerunView, "software_differences"),

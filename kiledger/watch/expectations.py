@@ -56,8 +56,7 @@ def expected_answer(copy: ReferenceCopy, question: Question, served: bytes | Ref
 def _ledger(copy: ReferenceCopy, _: Question, body: bytes) -> views.LedgerView:
     stated = _decoded(body, views.LedgerView)
     with copy.reading(_proved_size(copy, stated.size if stated else 0)) as reader:
-        key, size = copy.log_key, reader.size
-        return views.LedgerView(key.name, str(key), size, reader.state.policy, reader.log.recorded_at(size - 1))
+        return lookups.ledger(reader)
 
 
 def _event(copy: ReferenceCopy, question: Question, body: bytes) -> ProvedEvent:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING
 
+from kiledger.arguments import input_file
 from kiledger.client.client import LedgerClient
 from kiledger.watch.comparison import Comparison
 from kiledger.watch.mismatches import Mismatch
 from kiledger.watch.reference import reference_copy
-from projections.verify.earlier import EarlierProof
+from projections.verify.earlier import EarlierProof, read_earlier
 from projections.verify.summary import AuditSummary
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Stages = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 def audit_server(
     client: LedgerClient,
-    against: Sequence[EarlierProof],
+    against: Sequence[str],
     stage: Stages,
     *,
     exhaustive: bool = False,
@@ -31,7 +32,10 @@ def audit_server(
         if report:
             stack.enter_context(report.telling_faults())
         seen = {"the checkpoint last seen at this address": client.newest, "/checkpoint": client.unproved_checkpoint()}
-        earlier = [*against, *(EarlierProof(name, checkpoint) for name, checkpoint in seen.items() if checkpoint)]
+        earlier = [
+            *(read_earlier(input_file(name), client.log_key, lambda: client.previous_keys) for name in against),
+            *(EarlierProof(name, checkpoint) for name, checkpoint in seen.items() if checkpoint),
+        ]
         with stage("Auditing") as advance:
             observe = report.observe if report else lambda applied: None
             copy = stack.enter_context(reference_copy(client, earlier, advance, observe))

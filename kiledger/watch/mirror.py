@@ -17,7 +17,8 @@ from kiledger.watch.auditor import Auditor, SealChecker, served_seals
 from kiledger.watch.entries import served_entries, served_export
 from ledger.errors import Conflict, Tampering
 from ledger.files.atomic import locked, write_atomically
-from ledger.store.revisions import migrate
+from ledger.store.log import Log
+from ledger.store.sql import Session
 from ledger.store.witnessed import WitnessedHead, keep_witnessed
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.witnesses.policy import WitnessPolicy
@@ -25,6 +26,8 @@ from ledger.witnesses.quorum import Witnessed
 from projections.node import loading
 from projections.node.folder import DataFolder
 from projections.node.node import Node
+from projections.node.rebuild import migrate
+from projections.queries.rank_cache import RankCache
 from projections.queries.reader import LedgerReader
 from projections.queries.results import last_change
 from projections.verify.earlier import EarlierProof
@@ -67,23 +70,27 @@ class Mirror:
             why = "holds a log key, so it is a ledger of its own; give the mirror another folder"
             raise Conflict("NOT_A_MIRROR", str(self._folder), why)
         self._folder.mkdir(parents=True, exist_ok=True)
-        with locked(self._folder):
+        with locked(self._folder), self._client.noticing_a_new_key():
             held = self._held()
             # Both are fetched before the events, so that an honest log's copy then covers them.
             seals = served_seals(self._client)
             witnessed = self._client.witnessed(self._witnesses) if self._witnesses else None
+            client, checker = self._client, SealChecker(self._client.log_key)
+
+            def check_seals(session: Session) -> None:
+                checker.check(LedgerReader(session, str(Log(session).stated_log_key()), RankCache()), seals)
+
             if held is None:
-                self._load(progress)
+                self._load(progress, check_seals)
             with Node(self.home, read_only=True) as node:
-                if held and self._client.checkpoint().size > held.size:
-                    entries = partial(served_entries, self._client)
-                    loading.follow(node.database, node.log_key, self._client.checkpoint, entries, progress)
+                if held and (client.checkpoint().size > held.size or node.log_key != client.log_key):
+                    entries = partial(served_entries, client)
+                    loading.follow(node.database, client.log_key, client.checkpoint, entries, progress, check_seals)
                 node.database.scrub()  # also finishes an erasure that a kill cut short
                 with node.reading() as reader:
                     if witnessed:
                         _keep(reader, *witnessed)
-                    checker = SealChecker(reader, node.log_key)
-                    sound = checker.check(seals)
+                    sound = checker.check(reader, seals)
                     signed = self._auditor.sign(sound, self._client, reader.session) if self._auditor else []
                     return MirrorPass(
                         size=reader.size,
@@ -100,18 +107,26 @@ class Mirror:
         if not self.home.holds_ledger():
             return None
         with Node(self.home, read_only=True) as node, node.reading() as reader:
-            if node.log_key != self._client.log_key:
+            if node.log_key not in (*self._client.previous_keys, self._client.log_key):
                 why = f"is a copy of {node.log_key}, but the server's key is {self._client.log_key}"
                 raise Tampering("WRONG_LOG_KEY", str(self._folder), why)
             self._client.newest = checkpoint = node.guard.checked_head(reader.log)[1]
         return checkpoint
 
-    def _load(self, progress: Progress) -> None:
+    def _load(self, progress: Progress, before_commit: Callable[[Session], None]) -> None:
         client = self._client
         seen = [EarlierProof("the checkpoint last seen at this address", client.checkpoint())]
         with served_export(client, self._folder) as (lines, checkpoint), self.home.database() as database:
             migrate(database)
-            loading.load(database, lines, checkpoint, client.log_key, against=seen, progress=progress)
+            loading.load(
+                database,
+                lines,
+                checkpoint,
+                client.log_key,
+                against=seen,
+                progress=progress,
+                before_commit=before_commit,
+            )
 
     def _results_root(self, reader: LedgerReader, checker: SealChecker) -> bytes:
         """Kept in a file, under the log's root at the last event that may have changed it."""

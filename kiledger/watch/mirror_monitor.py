@@ -5,7 +5,7 @@ from kiledger.watch.notices import Notice, Watch
 from ledger.tlog.checkpoint import Checkpoint, require_extends
 from ledger.tlog.leaf import decode_leaf
 from projections.node.node import Node
-from projections.queries.lookups import level_changes
+from projections.queries.lookups import run_changes
 from projections.verify.replay import check_entry
 
 
@@ -26,6 +26,6 @@ class MirrorMonitor:
                 for entry in page:
                     if self._watch.may_concern(leaf := decode_leaf(entry.leaf)):
                         checked = check_entry(entry, node.origin, leaf.index)
-                        notices += self._watch.notices(checked, level_changes(reader, leaf.index))
+                        notices += self._watch.notices(checked, run_changes(reader, leaf.index), reader.state)
         self.seen, self.recorded_at = checkpoint, head.recorded_at
         return notices

@@ -8,7 +8,7 @@ from kiledger.watch.entries import served_entries
 from kiledger.watch.notices import Notice as Notice
 from kiledger.watch.notices import Watch
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
-from projections.changes import LevelFollower
+from projections.changes import ChangeFollower
 from projections.verify.checking import check_entries, workers_for
 from projections.verify.replay import LogReplay
 
@@ -26,7 +26,7 @@ class Monitor:
         self.seen = seen
         self._client, self._watch = client, Watch(runs, keys)
         self._replay: Final = LogReplay(client.log_key)
-        self._levels = LevelFollower()
+        self._changes = ChangeFollower()
         # Replayed, but not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []
         self._root_at_seen: bytes | None = None
@@ -52,7 +52,9 @@ class Monitor:
         start, origin = replay.frontier.size, self._client.log_key.name
         entries = served_entries(self._client, start, checkpoint.size)
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
-            notices = list(self._watch.notices(checked, self._levels.follow(replay.advance(checked).rows)))
+            notices = list(
+                self._watch.notices(checked, self._changes.follow(replay.advance(checked).rows), replay.state)
+            )
             if seen is None or checked.index >= seen.size:
                 self._unproved += notices
             elif checked.index + 1 == seen.size:

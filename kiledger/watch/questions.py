@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator
 from typing import Any, Final, get_args
 
+import msgspec
 import sqlalchemy as sa
 
 from kiledger.watch import routes as r
@@ -17,6 +18,7 @@ from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
+from projections.changes import ChangeType
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.store import tables as t
@@ -55,6 +57,8 @@ class Questions:
             self._dossiers,
         ):
             yield from kind()
+        for kind in (self._strangers, self._words, self._lists, self._changes, self._evidence):
+            yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
         held = sa.select(t.manifests.c.digest)
@@ -73,6 +77,13 @@ class Questions:
             yield Question(r.ACTS, granted)
         for (revoked,) in self._drawn(sa.select(key.id).where(key.role.is_(None)).distinct()):
             yield Question(r.KEY, revoked)
+
+    def _strangers(self) -> Iterator[Question]:
+        key = t.keys.c
+        yield Question(r.KEYS, filters={"banned": "true"})
+        yield from (
+            Question(r.KEY, vouched) for (vouched,) in self._reader.select(sa.select(t.vouches.c.id).distinct())
+        )
         for (stranger,) in self._drawn(sa.select(_h.signer).where(_h.signer.not_in(sa.select(key.id))).distinct()):
             yield Question(r.KEY, stranger)
 
@@ -94,8 +105,7 @@ class Questions:
 
     def _searches(self) -> Iterator[Question]:
         yield from (Question(r.RUNS, filters={"level": level}, first=SAMPLE) for level in LEVELS)
-        for name, column in (
-            ("q", t.terms.c.term),
+        yield from self._filtered(
             ("q", _r.cohort),
             ("source", _l.source),
             ("externalId", _l.external_id),
@@ -103,7 +113,33 @@ class Questions:
             ("hardware", _l.hardware),
             ("cohort", _r.cohort),
             ("level", _r.starting_level),
-        ):
+        )
+
+    def _words(self) -> Iterator[Question]:
+        return self._filtered(("q", t.terms.c.term))
+
+    def _lists(self) -> Iterator[Question]:
+        yield from self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark")))
+        yield Question(r.COHORTS)
+        orders = [{"sort": order} for order in get_args(views.RunOrder)]
+        for filters in ({"rank": "1"}, {"contested": "true"}, *orders):
+            yield from (Question(route, filters=filters, first=SAMPLE) for route in (r.RUNS, r.COHORTS))
+        for table, subject in ((t.history, _h.run), (t.asides, t.asides.c.subject)):
+            for name, column in (("type", table.c.type), ("signer", table.c.signer), ("subject", subject)):
+                for index, value in self._drawn(sa.select(table.c.log_index, column), share=4):
+                    yield Question(r.EVENTS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
+
+    def _changes(self) -> Iterator[Question]:
+        yield Question(r.CHANGES)
+        for index, run, cohort in self._turning_points():
+            yield Question(r.CHANGES, filters={"run": run, "since": str(index)})
+            yield from (Question(r.CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
+        yield from (Question(r.CHANGES, filters={"type": kind}, first=SAMPLE) for kind in get_args(ChangeType))
+        for index, cohort in self._drawn(sa.select(_c.log_index, _c.id), share=4):
+            yield Question(r.COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
+
+    def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
+        for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
             for index, value in self._drawn(sa.select(column.table.c.log_index, column).where(usable)):
                 yield Question(r.RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
@@ -168,6 +204,8 @@ class Questions:
     def _dossiers(self) -> Iterator[Question]:
         for runs in (_TOUCHED.distinct(), _UNTOUCHED):
             yield from (Question(r.DOSSIER, run) for (run,) in self._drawn(runs, share=4))
+
+    def _evidence(self) -> Iterator[Question]:
         for index, run in self._drawn(sa.select(_h.log_index, _h.run), share=4):
             yield Question(r.DOSSIER, run, {"scope": "evidence", "at": str(index + 1)})
 

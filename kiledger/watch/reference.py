@@ -34,7 +34,7 @@ class ReferenceCopy:
         self.late_erasures = 0
         self.replay: Final = replay
         self._client, self._database = client, database
-        self._log_key_text, self._rank_cache = str(self.log_key), RankCache()
+        self._log_key_text, self._rank_cache = replay.state.first_log_key, RankCache()
 
     @property
     def has_grown(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Final
 import msgspec
 
 from ledger.limits import PAGE_ITEMS
-from projections.queries import cohorts, histories, lookups, runs, search
+from projections.queries import cohorts, feed, histories, lookups, runs, search
 from projections.queries.reader import LedgerReader
 from projections.views import Page
 from projections.wire import LogSize
@@ -33,6 +33,9 @@ KEY: Final = "/v1/keys/{id}"
 ACTS: Final = "/v1/keys/{id}/acts"
 RERUNS: Final = "/v1/reruns"
 REPORTS: Final = "/v1/reports"
+CHANGES: Final = "/v1/changes"
+COHORTS: Final = "/v1/cohorts"
+COHORT_HISTORY: Final = "/v1/cohorts/{id}/history"
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -48,10 +51,8 @@ class Question(msgspec.Struct, frozen=True):
     cursor: str | None = None
     # The body of a manifest look-up.
     digests: tuple[str, ...] = ()
-
-    @property
-    def is_newer_than_1_0(self) -> bool:
-        return "scope" in self.filters
+    # Release 1.0 lacks the route or the filter, or finds other words.
+    is_newer_than_1_0: bool = False
 
     @property
     def limit(self) -> int:
@@ -78,8 +79,13 @@ class Route(msgspec.Struct, frozen=True):
 
 
 def _run_page(reader: LedgerReader, asked: Question) -> object:
-    names = ("q", "source", "externalId", "level", "hardware", "cohort")
-    return search.run_page(reader, search.RunFilter(*map(asked.filters.get, names)), asked.limit, asked.cursor)
+    page = search.cohort_list if asked.route == COHORTS else search.run_page
+    return page(reader, msgspec.convert(asked.filters, search.RunFilter, strict=False), asked.limit, asked.cursor)
+
+
+def _change_page(reader: LedgerReader, asked: Question) -> object:
+    wanted, since = msgspec.convert(asked.filters, feed.ChangeFilter), int(asked.filters.get("since", 0))
+    return feed.change_page(reader, wanted, since, asked.limit, asked.cursor)
 
 
 def _list(code: str, page: Callable[..., object], *, takes_at: bool = True) -> Route:
@@ -108,7 +114,7 @@ ROUTES: Final[dict[str, Route]] = {
     ),
     MANIFEST: Route("MANIFEST_DIFFERS", lambda reader, asked: lookups.manifest(reader, asked.name).document),
     MANIFEST_LOOKUPS: Route(
-        "MANIFEST_DIFFERS", lambda reader, asked: Page(lookups.manifest_statuses(reader, asked.digests)), takes_at=False
+        "MANIFEST_DIFFERS", lambda reader, asked: Page(lookups.manifest_statuses(reader, asked.digests))
     ),
     RUNS: Route("RUN_DIFFERS", _run_page, paged=True),
     RUN: Route("RUN_DIFFERS", lambda reader, asked: runs.run_view(reader, asked.name)),
@@ -123,4 +129,7 @@ ROUTES: Final[dict[str, Route]] = {
     ACTS: _list("KEY_DIFFERS", lookups.act_page, takes_at=False),
     RERUNS: _list("RERUNS_DIFFER", histories.rerun_page),
     REPORTS: _list("REPORTS_DIFFER", histories.report_page),
+    CHANGES: Route("CHANGES_DIFFER", _change_page, paged=True),
+    COHORTS: Route("RANKING_DIFFERS", _run_page, paged=True),
+    COHORT_HISTORY: _list("RANKING_DIFFERS", feed.ranking_history),
 }

@@ -9,9 +9,12 @@ from ledger.shapes import Strict, pattern
 
 # The policy that event 0 of every ledger names.
 POLICY: Final = "v1"
+# Those that this version knows, oldest first.
+KNOWN_POLICIES: Final = (POLICY, "v2")
 
 Role = Literal["admin", "maintainer", "ingester", "runner"]
 RevocationReason = Literal["retired", "compromised", "abuse"]
+RekeyReason = Literal["retired", "compromised"]
 AttestationKind = Literal["reproduced", "could_not_reproduce", "environment_note", "regression_observed"]
 ReportReason = Literal["incorrect_result", "wrong_attribution", "license_issue", "comparability", "other"]
 ReportOutcome = Literal["resolved", "dismissed"]
@@ -152,6 +155,37 @@ class RunSuperseded(Predicate):
 class RunReinstated(Predicate):
     TYPE = "run.reinstated"
     reason: Prose
+
+
+# From policy v2 on.
+
+
+class ManifestCorrected(Predicate):
+    TYPE = "manifest.corrected"
+    metadata: f.Metadata
+    reason: Prose
+
+
+class KeyVouched(Predicate):
+    TYPE = "key.vouched"
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    url: f.HttpsUrl | None = None
+
+
+class QuorumSet(Predicate):
+    TYPE = "quorum.set"
+    admins: Annotated[int, Meta(ge=1, le=16)]
+
+
+class ActApproved(Predicate):
+    TYPE = "act.approved"
+    expires_at: Instant
+
+
+class LedgerRekeyed(Predicate):
+    TYPE = "ledger.rekeyed"
+    log_key: f.Text1000
+    reason: RekeyReason
 
 
 PREDICATES: Final = {shape.TYPE: shape for shape in Predicate.__subclasses__()}

@@ -127,7 +127,7 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
         if unknown != ["subject[0].name"] or statement["subject"][0]["name"] != subject:  # the usual name is sound
             check_values({**statement, "predicate": None}, "", allow_null=True)
         _refuse_extras_if_permanent(event, "payload", unknown)
-    if shape is p.LedgerUpgraded and members.get("policy") != p.POLICY:
+    if shape is p.LedgerUpgraded and members.get("policy") not in p.KNOWN_POLICIES:
         # A later policy may have members that we cannot judge. The rules stop there, with no verdict.
         members = {name: members[name] for name in ("origin", "publicKey", "issuedAt", "policy") if name in members}
     check_values(members, "predicate", depth=2)

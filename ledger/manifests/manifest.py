@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, TypeVar
 import msgspec
 
 from keys.encoding import sha256_name
-from ledger.canonical import canonical_json
+from ledger.canonical import canonical_json, digest_of
 from ledger.durations import parse_duration_ns
 from ledger.errors import Invalid, TooLarge
 from ledger.limits import MANIFEST_BYTES, describe_bytes
@@ -58,6 +58,12 @@ class Manifest(msgspec.Struct, frozen=True):
     metadata_digest: str
     spec: Strict
     document: dict[str, Any]
+
+    def with_metadata(self, metadata: Metadata) -> "Manifest":
+        """The digest stays, since it covers no metadata."""
+        members = msgspec.to_builtins(metadata)
+        document = self.document | {"metadata": members}
+        return Manifest(self.digest, self.kind, metadata, digest_of(members), self.spec, document)
 
     def spec_as(self, shape: type[S], where: str = "manifest") -> S:
         if not isinstance(self.spec, shape):

@@ -21,6 +21,7 @@ from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import locked
 from ledger.store.database import Database
 from ledger.store.log import Head, Log
+from ledger.store.log_keys import LogKeys
 from ledger.store.memory import save_checkpoint, saved_checkpoints
 from ledger.store.sql import Session
 from ledger.store.witnessed import head_covering
@@ -47,36 +48,43 @@ class Permit(msgspec.Struct, frozen=True):
 
     def under_witnessed(self, log_key: VerifierKey, *, covering: int) -> "Permit":
         """The same, for the witnessed checkpoint in place of the newest."""
-        earlier = open_checkpoint(head_covering(self.session, covering).checkpoint, log_key)
+        earlier = open_checkpoint(head_covering(self.session, covering, log_key).checkpoint, log_key)
         require_extends(earlier, self.checkpoint, Log(self.session).nodes)
         return msgspec.structs.replace(self, checkpoint=earlier)
 
 
 class ForkGuard:
-    def __init__(self, database: Database, log_key: VerifierKey, file: Path | None, key: PrivateKey | None) -> None:
-        """A read-only node has no file and no key."""
-        self._database, self._log_key, self._file, self._key = database, log_key, file, key
+    def __init__(self, database: Database, keys: LogKeys, file: Path | None) -> None:
+        """A read-only node has no file."""
+        self._database, self._keys, self._file = database, keys, file
         self._lock = threading.Lock()
         self._newest: Checkpoint | None = None
         # Of the saved checkpoints: the texts of those that the newest one extends, and the others, until the database
         # has proved that it extends them too.
         self._extended: set[str] = set()
-        self._unproved = list(saved_checkpoints(file, log_key).values()) if file else []
+        self._unproved = list(saved_checkpoints(file, keys.open).values()) if file else []
         self._saved_at = -inf
         # Why the witnesses hold that the database is stale, if so many do that no quorum is left.
         self.objection: str | None = None
 
     @contextmanager
-    def permit(self, *, write: bool) -> Iterator[Permit]:
-        """A transaction under the head lock, or else a snapshot, or `Unavailable` if signing is not safe."""
-        if self._key is None:
+    def permit(self, *, write: bool, successor: PrivateKey | None = None) -> Iterator[Permit]:
+        """A transaction under the head lock, or else a snapshot, or `Unavailable` if signing is not safe.
+
+        A `successor` is lent in place of the key in force, which may be lost, to sign the commit that brings it in.
+        """
+        if not self._keys.may_sign:
             raise refused_as_read_only()
         self.require_memory()
         self.require_no_objection()
         with self._database.write() if write else self._database.snapshot() as session:
             head, checkpoint = self.checked_head(Log(session), lock=write)
             self.require_memory()  # the wait for the lock may have been long
-            yield Permit(session, head, checkpoint, self._key)
+            if self._keys.at(head.size) != self._keys.newest:  # a snapshot from just before a new key came in
+                raise Unavailable("OVERLOADED", "this node", "is changing its log key; try again")
+            yield Permit(session, head, checkpoint, successor or self._keys.private())
+        if successor:
+            self._keys.reload()
 
     def checked_head(self, log: Log, *, lock: bool = False) -> tuple[Head, Checkpoint]:
         """Read the head, and raise unless it is safe to build on."""
@@ -136,7 +144,7 @@ class ForkGuard:
             return
         try:
             with locked(self._file.parent, wait_s=_LOCK_WAIT_S):
-                saved = saved_checkpoints(self._file, self._log_key)
+                saved = saved_checkpoints(self._file, self._keys.open)
                 with self._lock:
                     began, newest = time.monotonic(), self._newest
                     known = self._extended | {newest.text} if newest else self._extended
@@ -158,7 +166,7 @@ class ForkGuard:
     def _accept(self, log: Log, head: Head, earlier: Sequence[Checkpoint]) -> Checkpoint:
         """Remember the head's checkpoint, if the stored tree gives its root and extends each earlier one."""
         known = next((each for each in earlier if each.text == head.checkpoint), None)
-        checkpoint = known or open_checkpoint(head.checkpoint, self._log_key, "the stored checkpoint")
+        checkpoint = known or self._keys.open(head.checkpoint, "the stored checkpoint")
         _require_sound(log, head, checkpoint, [each for each in earlier if each is not known])
         self.remember(checkpoint)
         with self._lock:

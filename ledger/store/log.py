@@ -1,7 +1,8 @@
 """Reading the stored log."""
 
-from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Final
 
 import msgspec
@@ -31,6 +32,7 @@ _HASHES = Query(sa.select(_e.log_index, _e.hashes).where(among(_e.log_index, "in
 _HASH_RANGE = Query(sa.select(_e.hashes).where(_in_range).order_by(_e.log_index))
 _LEAF_RANGE = Query(sa.select(_e.leaf).where(_in_range).order_by(_e.log_index))
 _LENGTH_RANGE = Query(sa.select(sa.func.length(_e.payload)).where(_in_range).order_by(_e.log_index))
+_LENGTHS = Query(sa.select(_e.log_index, sa.func.length(_e.payload)).where(among(_e.log_index, "indexes")))
 _ENTRY_RANGE = Query(sa.select(_e.leaf, _e.payload).where(_in_range).order_by(_e.log_index))
 _ENTRIES = Query(sa.select(_e.log_index, _e.leaf, _e.payload).where(among(_e.log_index, "indexes")))
 _LEAVES = Query(sa.select(_e.log_index, _e.leaf).where(among(_e.log_index, "indexes")))
@@ -100,12 +102,13 @@ class Log:
         lengths = self.session.rows(_LENGTH_RANGE, start=start, end=end)
         if len(lengths) < end - start:
             self.leaves(range(start, end))  # names the first one missing
-        count = total = 0
-        for (length,) in lengths:
-            count, total = count + 1, total + (length or 0)
-            if total >= PAGE_BYTES:
-                break
+        count = _count_fitting(length for (length,) in lengths)
         return [Entry(*row) for row in self.session.rows(_ENTRY_RANGE, start=start, end=start + count)]
+
+    def fitting(self, indexes: Sequence[int]) -> Sequence[int]:
+        """The first of these, as far as the one whose payload fills `PAGE_BYTES`."""
+        lengths = dict(self.session.rows(_LENGTHS, indexes=list(indexes)))
+        return indexes[: _count_fitting(lengths.get(index) for index in indexes)]
 
     def pages(self, size: int, start: int = 0) -> Iterator[list[Entry]]:
         while start < size:
@@ -143,6 +146,11 @@ class Log:
     def size_at(self, moment: str, size: int) -> int:
         """How many of the first `size` events were recorded by `moment`. Times never decrease."""
         return bisect_right(range(size), moment, key=self.recorded_at)
+
+
+def _count_fitting(lengths: Iterable[int | None]) -> int:
+    totals = list(accumulate(length or 0 for length in lengths))
+    return min(bisect_left(totals, PAGE_BYTES) + 1, len(totals))
 
 
 def _all_of(indexes: Collection[int], rows: list[Record]) -> list[Record]:

@@ -4,19 +4,18 @@
 not. So a process that lacks it saves beside the file, as `checkpoint.SIZE-ROOT`, until one that extends both is saved.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 
-from keys.note import VerifierKey
 from ledger.files.atomic import write_atomically
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.checkpoint import Checkpoint
 
 
-def saved_checkpoints(file: Path, log_key: VerifierKey) -> dict[Path, Checkpoint]:
+def saved_checkpoints(file: Path, open_checkpoint: Callable[[str, str], Checkpoint]) -> dict[Path, Checkpoint]:
     found = {}
     for path in (file, *file.parent.glob(f"{file.name}.[0-9]*-*")):
         try:
-            found[path] = open_checkpoint(path.read_bytes().decode(errors="replace"), log_key, str(path))
+            found[path] = open_checkpoint(path.read_bytes().decode(errors="replace"), str(path))
         except FileNotFoundError:
             continue
     return found

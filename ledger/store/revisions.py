@@ -1,12 +1,13 @@
 """The schema's revision, and what a service's database role may do."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import sqlalchemy as sa
 
 import migrations
 from ledger.errors import NeedsUpgrade, Unreadable
 from ledger.store.database import Database
+from ledger.store.sql import Session
 
 _REVISION = sa.select(sa.column("version_num", sa.Text)).select_from(sa.table("alembic_version"))
 
@@ -27,12 +28,14 @@ def require_current_schema(database: Database) -> None:
         raise Unreadable("MIGRATION_NEEDED", f"database {database.name}", "has an older schema; run `kiledger migrate`")
 
 
-def migrate(database: Database) -> str | None:
+def migrate(database: Database, reindex: Callable[[Session], None]) -> str | None:
     """Bring the schema up to date in one transaction. Returns the revision that it had."""
     before = schema_revision(database)
     if before != migrations.REVISION:
         with database.change_schema() as connection:
             migrations.upgrade(connection)
+            if before and before < migrations.INDEXED_SINCE:
+                reindex(Session(connection))
     return before
 
 

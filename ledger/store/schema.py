@@ -20,6 +20,8 @@ head = sa.Table(
     sa.Column("frontier", sa.LargeBinary, nullable=False),
     # Counts repairs of the projections, so that nodes know to drop what they cached from them.
     sa.Column("rebuilds", Integer, nullable=False),
+    # Release 1.0 does not count its commits. By that a trigger keeps it from appending to an upgraded ledger.
+    sa.Column("commits", Integer, nullable=False, server_default="0"),
 )
 
 events = sa.Table(

@@ -12,8 +12,11 @@ from typing import Final, Protocol
 import msgspec
 import sqlalchemy as sa
 
-from ledger.errors import Refusal
+from keys.ed25519 import PrivateKey
+from keys.note import VerifierKey
+from ledger.errors import Invalid, Refusal
 from ledger.events.entries import encode_leaf
+from ledger.events.predicates import LedgerRekeyed
 from ledger.events.statement import Event
 from ledger.store import quotas, schema
 from ledger.store.database import Database
@@ -36,6 +39,7 @@ _MOVE_HEAD = Query(
     sa.update(schema.head)
     .where(schema.head.c.id == 1)
     .values({name: sa.bindparam(f"new_{name}") for name in ("size", "recorded_at", "checkpoint", "frontier")})
+    .values(commits=schema.head.c.commits + sa.literal_column("1"))
 )
 
 
@@ -44,7 +48,7 @@ class Projection(Protocol):
 
     def is_granted(self, key_id: str) -> bool: ...
 
-    def admit(self, event: Event, index: int, recorded_at: datetime) -> int | None:
+    def admit(self, event: Event, index: int, recorded_at: datetime, *, may_rekey: bool = False) -> int | None:
         """Apply the event, or raise `Refusal` with no effect. Returns the index of a payload to erase."""
 
     def flush(self) -> None:
@@ -58,6 +62,8 @@ class Submission(msgspec.Struct, gc=False):
     event: Event
     # The rate-limit bucket of the sender's address. None for the operator's own commands, which have no limit.
     address: str | None = None
+    # Only `Sequencer.rekey` has the private key that a `ledger.rekeyed` names.
+    has_new_key: bool = False
 
 
 class Accepted(msgspec.Struct, gc=False):
@@ -84,7 +90,17 @@ class Sequencer:
 
     def append(self, submissions: Sequence[Submission]) -> list[Accepted | Refusal]:
         """Apply the events in order. A refusal affects no neighbour; an outage raises `Unavailable`."""
-        with self._guard.permit(write=True) as permit:
+        return self._commit(submissions, None)
+
+    def rekey(self, event: Event, successor: PrivateKey) -> Accepted | Refusal:
+        """Append a `ledger.rekeyed` in a commit of its own, whose checkpoint the key that it names signs."""
+        named = event.predicate.log_key if isinstance(event.predicate, LedgerRekeyed) else None
+        if named != str(VerifierKey(self._origin, successor.public)):
+            return Invalid("INVALID_KEY", "predicate.logKey", "is not the new log key that waits in this data folder")
+        return self._commit([Submission(event, has_new_key=True)], successor)[0]
+
+    def _commit(self, submissions: Sequence[Submission], successor: PrivateKey | None) -> list[Accepted | Refusal]:
+        with self._guard.permit(write=True, successor=successor) as permit:
             session, head, checkpoint, log = permit.session, permit.head, permit.checkpoint, Log(permit.session)
             tree = PendingEvents(merkle.Frontier(head.size, merkle.split_hashes(head.frontier)))
             placed = log.leaves_by_id({each.event.id for each in submissions})
@@ -141,7 +157,7 @@ class Sequencer:
                 require_small_if_permanent(event)
                 if limit and address:
                     limit.check(event.signer, address)
-                erases = projection.admit(event, index, moment)
+                erases = projection.admit(event, index, moment, may_rekey=submission.has_new_key)
             except Refusal as refusal:
                 verdicts.append(refusal)
                 continue

@@ -3,6 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
+from keys.note import VerifierKey, key_named_in
 from ledger.errors import NotFound
 from ledger.store.schema import witnessed
 from ledger.store.sql import Session
@@ -23,10 +24,12 @@ def witnessed_head(session: Session) -> WitnessedHead | None:
     return WitnessedHead(*rows[0]) if rows else None
 
 
-def head_covering(session: Session, size: int) -> WitnessedHead:
+def head_covering(session: Session, size: int, log_key: VerifierKey) -> WitnessedHead:
     head = witnessed_head(session)
-    if head is None:
-        raise NotFound("NOT_WITNESSED", "this log", "has no checkpoint that a quorum of witnesses cosigned")
+    if head is None or not key_named_in(head.checkpoint, [log_key]):
+        raise NotFound(
+            "NOT_WITNESSED", "this log", "has no checkpoint under its present key that a quorum of witnesses cosigned"
+        )
     if head.size < size:
         raise NotFound("NOT_WITNESSED", "this log", f"is witnessed up to size {head.size}, not {size}; try again soon")
     return head

@@ -1,13 +1,14 @@
 """C2SP checkpoints: the log's signed word on its size and root."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
 from keys.ed25519 import PrivateKey
 from keys.encoding import from_base64, to_base64
 from keys.errors import FormatError, SignatureError, UnknownKeyError
-from keys.note import VerifierKey, open_note, sign_note
+from keys.note import VerifierKey, key_named_in, open_note, sign_note
 from ledger.errors import Tampering
 from ledger.tlog import merkle
 
@@ -41,6 +42,11 @@ def open_checkpoint(text: str, log_key: VerifierKey, where: str = "checkpoint") 
     if body[1] != log_key.name:
         raise Tampering("WRONG_LOG_KEY", where, f"is for the origin {body[1]}, not {log_key.name}")
     return Checkpoint(int(body[2]), root, text)
+
+
+def open_under_any(text: str, log_keys: Sequence[VerifierKey], where: str = "checkpoint") -> Checkpoint:
+    """For a checkpoint that was kept, and may be older than the key in force, which is the last."""
+    return open_checkpoint(text, key_named_in(text, reversed(log_keys)) or log_keys[-1], where)
 
 
 def require_extends(earlier: Checkpoint, later: Checkpoint, read: merkle.NodeReader) -> None:

@@ -11,6 +11,8 @@ from ledger.strict_json import parse_json
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 
 EXPORT_FORMAT: Final = "kiledger-export/v1"
+# The same lines, of a log whose event 0 names an earlier key. Release 1.0 would take that for tampering.
+REKEYED_EXPORT_FORMAT: Final = "kiledger-export/v2"
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -24,8 +26,8 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
-def export_chunks(checkpoint: str, pages: Iterable[list[Entry]]) -> Iterator[bytes]:
-    yield _encode_lines([{"format": EXPORT_FORMAT, "checkpoint": checkpoint}])
+def export_chunks(checkpoint: str, pages: Iterable[list[Entry]], *, rekeyed: bool = False) -> Iterator[bytes]:
+    yield _encode_lines([{"format": REKEYED_EXPORT_FORMAT if rekeyed else EXPORT_FORMAT, "checkpoint": checkpoint}])
     yield from map(_encode_lines, pages)
 
 
@@ -54,7 +56,7 @@ def header_checkpoint(line: bytes) -> str:
         header = parse_json(line, "line 1")
     except Malformed:
         header = None
-    require_format(header, EXPORT_FORMAT, "line 1")
+    require_format(header, EXPORT_FORMAT, "line 1", later=REKEYED_EXPORT_FORMAT)
     checkpoint = header.get("checkpoint")
     if not isinstance(checkpoint, str):
         raise Tampering("BAD_CHECKPOINT", "line 1", "has no checkpoint")

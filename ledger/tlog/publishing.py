@@ -1,12 +1,12 @@
 """The tree as static files, for any web server or bucket."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keys.note import VerifierKey
 from ledger.files.atomic import locked, write_atomically
 from ledger.tlog import tiles
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
+from ledger.tlog.checkpoint import Checkpoint, open_under_any, require_extends
 
 
 def publish(
@@ -15,6 +15,7 @@ def publish(
     log_key: VerifierKey,
     fetch: Callable[[tiles.Tile], bytes],
     progress: Callable[[int, int], None] = lambda done, total: None,
+    previous_keys: Sequence[VerifierKey] = (),
 ) -> int:
     """Add the tiles that `folder` lacks, each checked first, and only then the checkpoint. Returns their number."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -23,7 +24,7 @@ def publish(
     with locked(folder):
         published = 0
         if file.exists():
-            before = open_checkpoint(file.read_bytes().decode(errors="replace"), log_key, str(file))
+            before = open_under_any(file.read_bytes().decode(errors="replace"), [*previous_keys, log_key], str(file))
             require_extends(before, checkpoint, tiles.tile_reader(checkpoint.size, checked))
             published = before.size
         new = set(tiles.tiles_of(checkpoint.size, since=published))

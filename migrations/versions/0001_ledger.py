@@ -1,20 +1,12 @@
 """The log, its projections, and the triggers that keep the log append-only."""
 
-from typing import Any
-
 import sqlalchemy as sa
 from alembic import op
 
+from migrations.steps import create_table
+
 revision = "0001"
 down_revision = None
-
-_TYPES: dict[str, Any] = {
-    "integer": sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
-    "text": sa.Text().with_variant(sa.Text(collation="C"), "postgresql"),
-    "bytes": sa.LargeBinary(),
-    "boolean": sa.Boolean(),
-    "double": sa.Double(),
-}
 
 # The one permitted change: a note or report loses its payload to a later redaction about the same run.
 _IS_ERASURE = """
@@ -31,27 +23,27 @@ _REFUSAL = "the log is append-only"
 
 
 def upgrade() -> None:
-    _create(
+    create_table(
         "head", "id:integer size:integer recorded_at:text checkpoint:text frontier:bytes rebuilds:integer", key="id"
     )
-    _create(
+    create_table(
         "events", "log_index:integer hashes:bytes id:text erased_by?:integer leaf:bytes payload?:bytes", key="log_index"
     )
-    _create("quotas", "bucket:text resets_at:integer used:integer", key="bucket")
-    _create(
+    create_table("quotas", "bucket:text resets_at:integer used:integer", key="bucket")
+    create_table(
         "keys",
         "log_index:integer id:text public_key?:text role?:text name_json?:text operator?:text host?:text "
         "granted_at?:integer revoked_at?:integer revocation_reason?:text distrust_from?:integer",
         key="id log_index",
         by_role="role",
     )
-    _create(
+    create_table(
         "manifests",
         "log_index:integer digest:text kind:text metadata_digest:text facts:text",
         key="log_index",
         by_digest="digest",
     )
-    _create(
+    create_table(
         "runs",
         "log_index:integer digest:text status:text observed:text starting_level:text gaps:text "
         "unrankable:text cohort?:text implementation?:text workload?:text protocol?:text "
@@ -61,20 +53,20 @@ def upgrade() -> None:
         by_level="starting_level log_index",
         by_value="cohort unrankable value digest low high log_index",
     )
-    _create(
+    create_table(
         "history",
         "log_index:integer run:text type:text signer:text level:text contested:boolean retracted:boolean "
         "superseded_by?:text attestations:integer open_reports:integer reruns:integer events:integer",
         key="run log_index",
     )
-    _create(
+    create_table(
         "cohorts",
         "log_index:integer id:text workload:text protocol:text environment:text metric:text "
         "comparison_key?:text size:integer native:integer fallen:integer",
         key="id log_index",
         by_key="comparison_key workload",
     )
-    _create(
+    create_table(
         "reruns",
         "log_index:integer requested_at:integer request:text run:text runner:text operator:text host:text "
         "tolerance:double expires_at:text completed_at?:integer result?:text status?:text value?:double "
@@ -84,10 +76,10 @@ def upgrade() -> None:
         by_run="run",
         by_runner="runner requested_at",
     )
-    _create("reports", "log_index:integer run:text", key="log_index", by_run="run log_index")
-    _create("marks", "log_index:integer target:integer mark:text", key="target log_index")
-    _create("acts", "log_index:integer signer:text", key="signer log_index")
-    _create(
+    create_table("reports", "log_index:integer run:text", key="log_index", by_run="run log_index")
+    create_table("marks", "log_index:integer target:integer mark:text", key="target log_index")
+    create_table("acts", "log_index:integer signer:text", key="signer log_index")
+    create_table(
         "listings",
         "log_index:integer source:text external_id?:text native_id?:text hardware:text "
         "hardware_words:text words:text card:text",
@@ -97,7 +89,7 @@ def upgrade() -> None:
         by_native_id="native_id",
         by_source="source log_index",
     )
-    _create("terms", "log_index:integer term:text", key="term log_index")
+    create_table("terms", "log_index:integer term:text", key="term log_index")
     op.create_index("events_by_id", "events", ["id"], unique=True)
     erased = sa.text("erased_by IS NOT NULL")
     op.create_index(
@@ -105,18 +97,6 @@ def upgrade() -> None:
     )
     for statement in _postgresql_triggers() if op.get_bind().dialect.name == "postgresql" else _sqlite_triggers():
         op.execute(statement)
-
-
-def _create(table: str, columns: str, *, key: str, **indexes: str) -> None:
-    """`columns` lists `name:type`; a `?` after the name allows null."""
-    defined = [
-        sa.Column(name.rstrip("?"), _TYPES[kind], nullable=name.endswith("?"), autoincrement=False)
-        for name, kind in (column.split(":") for column in columns.split())
-    ]
-    numbered = key == "log_index" or table == "head"
-    op.create_table(table, *defined, sa.PrimaryKeyConstraint(*key.split()), sqlite_with_rowid=numbered)
-    for name, indexed in indexes.items():
-        op.create_index(f"{table}_{name}", table, indexed.split())
 
 
 def _is_erasure(leaf_member: str) -> str:

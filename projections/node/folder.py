@@ -1,5 +1,6 @@
 """Where a ledger's keys and database are."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
 from keys.files import parse_private_key
+from keys.note import VerifierKey
 from ledger.errors import Unreadable
 from ledger.files.source import InputFile
 from ledger.store.database import Database
@@ -24,6 +26,11 @@ class DataFolder(msgspec.Struct, frozen=True):
         return self._file("log.key")
 
     @property
+    def next_log_key_file(self) -> Path:
+        """Where a new log key waits, until it is in force and `rekey` has moved it to its place."""
+        return self._file("rekey") / "log.key"
+
+    @property
     def admin_key_file(self) -> Path:
         return self._file("admin.key")
 
@@ -36,12 +43,20 @@ class DataFolder(msgspec.Struct, frozen=True):
         return self._file("confirmed-time")
 
     def has_log_key(self) -> bool:
-        return self.folder is not None and self.log_key_file.exists()
+        return self.folder is not None and (self.log_key_file.exists() or self.next_log_key_file.exists())
 
     def read_log_key(self) -> PrivateKey:
         if not self.log_key_file.exists():
             raise Unreadable("NO_LOG_KEY", str(self.log_key_file), "is missing; copy it there, or serve --read-only")
         return read_key(self.log_key_file)
+
+    def private_half(self, log_key: VerifierKey) -> PrivateKey | None:
+        # The waiting key comes first, since `rekey` may move it at any moment.
+        for file in (self.next_log_key_file, self.log_key_file):
+            with suppress(Unreadable):
+                if (key := read_key(file)).public == log_key.public:
+                    return key
+        return None
 
     def database(self, silence_limit_s: float | None = None) -> Database:
         return Database(self.database_url or self._file("ledger.db").absolute(), silence_limit_s=silence_limit_s)

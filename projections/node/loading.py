@@ -53,6 +53,7 @@ def load(
     against: Sequence[EarlierProof] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
     observe: Callable[[Applied], None] = lambda applied: None,
+    before_commit: Callable[[Session], object] = lambda session: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
     replay = LogReplay(log_key)
@@ -60,12 +61,13 @@ def load(
         if Log(session).exists():
             raise Conflict("ALREADY_INITIALISED", f"database {database.name}", "already holds a ledger")
         # The head goes in first, so that a second loader waits for it and then fails.
-        session.insert(schema.head, [(1, 0, "", "", b"", 0)])
+        session.insert(schema.head, [(1, 0, "", "", b"", 0, 0)])
         pairs = check_entries(entries, log_key.name, workers=workers_for(checkpoint.size))
         for applied in _store(session, replay, pairs, lambda checked: audited(replay, checked, checkpoint, against)):
             progress(replay.frontier.size, checkpoint.size)
             observe(applied)
         move_head(session, replay.frontier, checkpoint, replay.recorded_at)
+        before_commit(session)
     database.scrub()
     return replay
 
@@ -91,15 +93,16 @@ def follow(
     newest: Callable[[], Checkpoint],
     entries: Callable[[int, int], Iterable[Entry]],
     progress: Callable[[int, int], None] = lambda done, total: None,
+    before_commit: Callable[[Session], object] = lambda session: None,
 ) -> None:
     """Audit and store what a live log has gained, in one transaction. The cost does not depend on the copy's size.
 
     `newest` gives a checkpoint that is proved to extend the copy's, and `entries` those from an index up to a size.
     """
     with database.write(long=True) as session:
-        head = Log(session).head(lock=True)
+        head, first_key = Log(session).head(lock=True), str(Log(session).stated_log_key())
         frontier = merkle.Frontier(head.size, merkle.split_hashes(head.frontier))
-        replay = LogReplay(log_key, stored_state(session, str(log_key)), frontier)
+        replay = LogReplay(log_key, stored_state(session, first_key), frontier)
         replay.recorded_at = head.recorded_at
 
         def catch_up() -> None:
@@ -108,13 +111,14 @@ def follow(
             pairs = check_entries(entries(start, checkpoint.size), log_key.name, start=start, workers=workers)
             while part := list(islice(pairs, _EVENTS_IN_MEMORY)):
                 deque(_store(session, replay, part, lambda checked: map(replay.advance, checked)), maxlen=0)
-                replay.state = stored_state(session, str(log_key))  # all that it had cached is in the tables now
+                replay.state = stored_state(session, first_key)  # all that it had cached is in the tables now
                 progress(frontier.size - head.size, checkpoint.size - head.size)
             replay.require_root(checkpoint)
             move_head(session, frontier, checkpoint, replay.recorded_at)
 
         catch_up()
         replay.await_redactions(catch_up)
+        before_commit(session)
 
 
 def _store(

@@ -1,18 +1,21 @@
 """An open ledger: its database, its key, and the means to read and append."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Final, Self
 
 from keys.ed25519 import PrivateKey
+from keys.errors import FormatError
+from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import require_room
 from ledger.limits import KIB
 from ledger.store.guard import ForkGuard, Permit
 from ledger.store.guard import refused_as_read_only as refused_as_read_only
 from ledger.store.log import Log
+from ledger.store.log_keys import LogKeys
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
@@ -22,7 +25,7 @@ from projections.node.folder import DataFolder
 from projections.queries.indexer import index_event
 from projections.queries.rank_cache import RankCache
 from projections.queries.reader import LedgerReader
-from projections.store.projector import StoredProjection
+from projections.store.projector import StoredProjection, stored_state
 
 _ROOM_FOR_AN_APPEND: Final = 256 * KIB
 
@@ -38,22 +41,23 @@ class Node:
         rates: RateLimits | None = None,
         clock: Callable[[], datetime] = now,
         silence_limit_s: float | None = None,
+        rekeying: bool = False,
     ) -> None:
+        """`rekeying` opens it even if the key in force is lost."""
         home.require_ledger()
         self.home: Final = home
         self.database: Final = home.database(silence_limit_s)
         require_current_schema(self.database)
         with self.database.read() as session:
-            self.log_key: Final = Log(session).stated_log_key()
-        self._log_key_text = str(self.log_key)
+            self._first_key: Final = Log(session).stated_log_key()
+        self._log_key_text = str(self._first_key)
         self._rank_cache = RankCache()
-        self._key = None if read_only else home.read_log_key()
-        if self._key and self._key.public != self.log_key.public:
-            why = f"is not the key that event 0 names ({self.log_key}); put this ledger's own log.key here"
+        self.log_keys: Final = LogKeys(self._read_log_keys, None if read_only else home.private_half)
+        if not (read_only or rekeying or home.private_half(self.log_key)):
+            home.read_log_key()  # a missing or damaged file has a message of its own
+            why = f"is not the log key in force ({self.log_key}); put this ledger's own, newest log.key here"
             raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), why)
-        self.guard: Final = ForkGuard(
-            self.database, self.log_key, None if read_only else home.checkpoint_file, self._key
-        )
+        self.guard: Final = ForkGuard(self.database, self.log_keys, None if read_only else home.checkpoint_file)
         self._timekeeper = Timekeeper(None if read_only else home.confirmed_time_file, clock)
         projector = partial(StoredProjection, log_key=self._log_key_text, indexer=index_event)
         self._sequencer = Sequencer(
@@ -62,24 +66,28 @@ class Node:
 
     @property
     def origin(self) -> str:
-        return self.log_key.name
+        return self._first_key.name
+
+    @property
+    def log_key(self) -> VerifierKey:
+        return self.log_keys.newest
 
     @property
     def read_only(self) -> bool:
-        return self._key is None
+        return not self.log_keys.may_sign
 
     @property
     def sequencer(self) -> Sequencer:
-        if self._key is None:
+        if self.read_only:
             raise refused_as_read_only()
         return self._sequencer
 
     @property
     def signing_key(self) -> PrivateKey:
         """For programs written against release 1.0. It passes no guard, so nothing here signs with it."""
-        if self._key is None:
+        if self.read_only:
             raise refused_as_read_only()
-        return self._key
+        return self.log_keys.private()
 
     @contextmanager
     def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[LedgerReader]:
@@ -99,6 +107,7 @@ class Node:
             return
         if not reader.session.accepts_writes():
             raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
+        self.log_keys.private()
         self._require_room()
         self.guard.require_memory()
         self.guard.require_no_objection()
@@ -113,6 +122,13 @@ class Node:
             self.guard.close()
         finally:
             self.database.close()
+
+    def _read_log_keys(self) -> dict[VerifierKey, int]:
+        # With the table lost or damaged the node must still open, or nothing could rebuild it.
+        with suppress(Tampering, FormatError), self.database.read() as session:
+            sizes = stored_state(session, self._log_key_text).log_keys
+            return {VerifierKey.parse(key): size for key, size in sizes.items()}
+        return {self._first_key: 1}
 
     def _require_room(self) -> None:
         for file, code, size in (

@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 
 from keys.note import VerifierKey
 from ledger.errors import Tampering, at_event
-from ledger.store import schema
+from ledger.store import revisions, schema
 from ledger.store.database import Database
 from ledger.store.log import Head, Log
 from ledger.store.sql import Record, Session
@@ -92,7 +92,7 @@ def check(database: Database, log_key: VerifierKey, progress: Progress = lambda 
             )
             for shape in TABLES
         }
-        for rows in streams.enter_context(closing(_replayed(session, Log(session).head(), replay, log_key, progress))):
+        for rows in streams.enter_context(closing(_replayed(session, Log(session).head(), replay, progress))):
             for row in rows:
                 tables[type(row)].expect(astuple(row))
         for table in tables.values():
@@ -117,16 +117,7 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
             session.execute(sa.schema.CreateTable(TABLES[shape]))
             for index in TABLES[shape].indexes:
                 session.execute(sa.schema.CreateIndex(index))
-        for shape in damaged:
-            session.execute(sa.delete(TABLES[shape]))  # TRUNCATE would show readers an empty table
-        pending: list[Row] = []
-        with closing(_replayed(session, head, replay, log_key, progress)) as replayed:
-            for rows in replayed:
-                pending += (row for row in rows if type(row) in damaged)
-                if len(pending) >= _FLUSH_ROWS:
-                    insert_rows(session, pending)
-                    pending.clear()
-        insert_rows(session, pending)
+        _refill(session, damaged, head, replay, progress)
         session.execute(_DROP_UNAUDITED_SEALS)
         session.execute(_COUNT_REBUILD)
     report.take_totals(replay)
@@ -134,18 +125,39 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
     return report
 
 
+def migrate(database: Database, progress: Progress = lambda done, total: None) -> str | None:
+    """Bring the schema and the look-up tables up to date, in one transaction. Returns the revision that it had."""
+
+    def reindex(session: Session) -> None:
+        if (log := Log(session)).exists():  # and is of release 1.0, so it has its first key
+            _refill(session, INDEX_ROWS, log.head(lock=True), LogReplay(log.stated_log_key()), progress)
+
+    return revisions.migrate(database, reindex)
+
+
+def _refill(session: Session, shapes: Collection[type[Row]], head: Head, replay: LogReplay, progress: Progress) -> None:
+    for shape in shapes:
+        session.execute(sa.delete(TABLES[shape]))  # TRUNCATE would show readers an empty table
+    pending: list[Row] = []
+    with closing(_replayed(session, head, replay, progress)) as replayed:
+        for rows in replayed:
+            pending += (row for row in rows if type(row) in shapes)
+            if len(pending) >= _FLUSH_ROWS:
+                insert_rows(session, pending)
+                pending.clear()
+    insert_rows(session, pending)
+
+
 def _present_tables(database: Database) -> Collection[type[Row]]:
     names = database.table_names()
     return [shape for shape in TABLES if shape.TABLE in names]
 
 
-def _replayed(
-    session: Session, head: Head, replay: LogReplay, log_key: VerifierKey, progress: Progress
-) -> Generator[list[Row], None, None]:
+def _replayed(session: Session, head: Head, replay: LogReplay, progress: Progress) -> Generator[list[Row], None, None]:
     """The rows that each event gives, those for look-ups included."""
-    checkpoint = open_checkpoint(head.checkpoint, log_key, "the stored checkpoint")
+    checkpoint = open_checkpoint(head.checkpoint, replay.log_key, "the stored checkpoint")
     entries: Iterator[Entry] = (entry for page in Log(session).pages(checkpoint.size) for entry in page)
-    checked = (each for _, each in check_entries(entries, log_key.name, workers=workers_for(checkpoint.size)))
+    checked = (each for _, each in check_entries(entries, replay.log_key.name, workers=workers_for(checkpoint.size)))
     with closing(session.stream(_STORED_EVENTS)) as stored:
         for applied in replay.run(checked, checkpoint):
             _require_stored(applied, next(stored))

@@ -19,14 +19,14 @@ def seal(node: Node, at: int | None = None) -> SealView:
     """Seal the log at a size, by default the present one. If there is such a seal, it stays."""
     with node.signing() as (present, permit):
         reader = present if at is None else present.at(at)
-        if kept := seals.seals_at(reader.session, [reader.size]):
+        if kept := seals.seals_at(reader, [reader.size]):
             return kept[0]
         found = results.results_of(reader)
         made = results.seal_of(reader, node.origin, found)
         require_extends(Checkpoint(made.size, made.root, made.text), permit.checkpoint, reader.log.nodes)
         note = sign_note(made.text, name=node.origin, key=permit.key)
     with node.database.read() as session:
-        seals.keep_seal(session, made.size, note, found.groups, time.time())
+        seals.keep_seal(session, reader.log_key, made.size, note, found.groups, time.time())
     return SealView(made.size, note, [])
 
 
@@ -35,7 +35,7 @@ def seal_if_due(node: Node, every_s: float) -> SealView | None:
     # A lock on the key's file keeps the workers of one node from all doing the work.
     with suppress(TimeoutError), locked(node.home.log_key_file, wait_s=0):
         with node.reading() as reader:
-            changed, made_at = results.last_change(reader), seals.last_made_at(reader.session) or 0
+            changed, made_at = results.last_change(reader), seals.last_made_at(reader) or 0
             is_due = changed is not None and changed >= (seals.newest_size(reader) or 0)
         # A seal from the future is of a clock that has been set back since.
         if is_due and abs(time.time() - made_at) >= every_s:
@@ -48,8 +48,8 @@ def add_signature(node: Node, size: int, line: str, auditors: Collection[Verifie
     if node.read_only:
         raise refused_as_read_only()
     line = line.removesuffix("\n") + "\n"
-    with node.database.read() as session:
-        found = seals.seals_at(session, [size])
+    with node.reading() as reader:
+        found = seals.seals_at(reader, [size])
         if not found:
             raise NotFound("NOT_SEALED", f"size {size}", "has no seal")
         text = found[0].seal.rpartition("\n\n")[0] + "\n"
@@ -57,8 +57,8 @@ def add_signature(node: Node, size: int, line: str, auditors: Collection[Verifie
         if auditor is None:
             why = "is not one line signed over this seal by a key that this node was given as --auditor"
             raise Forbidden("NOT_AN_AUDITOR", "signature", why)
-        seals.keep_signature(session, size, str(auditor), line)
-        return seals.seals_at(session, [size])[0]
+        seals.keep_signature(reader.session, size, str(auditor), line)
+        return seals.seals_at(reader, [size])[0]
 
 
 def signer_of(line: str, text: str, auditors: Collection[VerifierKey]) -> VerifierKey | None:

@@ -11,24 +11,23 @@ from typing import Final
 
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
-from keys.note import VerifierKey
+from keys.note import VerifierKey, key_named_in
 from ledger.errors import Conflict, NeedsUpgrade, Tampering, Unreadable
 from ledger.files.atomic import locked
 from ledger.files.source import InputFile, export_lines
 from ledger.store.log import Log
 from ledger.store.memory import saved_checkpoints
-from ledger.store.revisions import migrate
 from ledger.times import now
-from ledger.tlog.checkpoint import open_checkpoint
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, open_under_any
 from ledger.tlog.export import header_checkpoint
 from projections.node import loading
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
-from projections.node.rebuild import Progress
+from projections.node.rebuild import Progress, migrate
 from projections.node.unfinished import Unfinished, any_unfinished
 from projections.verify.audit import audited
 from projections.verify.checking import check_entries, workers_for
-from projections.verify.earlier import read_earlier
+from projections.verify.earlier import EarlierProof, stated_log_keys
 from projections.verify.replay import LogReplay
 
 _MAX_ORIGIN: Final = 255
@@ -82,7 +81,7 @@ def restore(
     """Fill an empty database. The log key is `key_file` or the folder's; with only `verifier`, it stays read-only."""
     lines = export_lines(export)
     text = header_checkpoint(next(lines, b""))
-    private = home.read_log_key() if home.has_log_key() else read_key(key_file) if key_file else None
+    private = home.read_log_key() if home.log_key_file.exists() else read_key(key_file) if key_file else None
     if private and verifier and private.public != verifier.public:
         raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), f"is not the private half of {verifier}")
     if private and not verifier:
@@ -100,7 +99,7 @@ def restore(
     if loaded and not (unfinished.exists() and _stored_checkpoint(home) == checkpoint.text):
         raise _occupied(home)
     # A node that served this log remembers what it gave out. An export that lacks some of that is too old.
-    given_out = [read_earlier(InputFile(file), verifier) for file in saved_checkpoints(home.checkpoint_file, verifier)]
+    given_out = _given_out(home, export, verifier)
     if loaded:
         replay = LogReplay(verifier)
         entries = check_entries(lines, verifier.name, workers=workers_for(checkpoint.size))
@@ -117,10 +116,18 @@ def restore(
                 unfinished.discard()
                 raise
     with _locked_folder(home):
-        if private and not home.has_log_key():
+        if private and not home.log_key_file.exists():
             unfinished.hold(home.log_key_file, private)
         unfinished.finish()
     return replay, verifier
+
+
+def _given_out(home: DataFolder, export: InputFile, log_key: VerifierKey) -> list[EarlierProof]:
+    def opened(text: str, where: str) -> Checkpoint:
+        earlier_keys = [] if key_named_in(text, [log_key]) else stated_log_keys(export)
+        return open_under_any(text, [*earlier_keys, log_key], where)
+
+    return [EarlierProof(str(file), each) for file, each in saved_checkpoints(home.checkpoint_file, opened).items()]
 
 
 def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:

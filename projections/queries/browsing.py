@@ -1,15 +1,13 @@
-"""Reads that only a person browsing needs: lists from their newest end, and the cards of runs in a list."""
+"""Reads that only a person browsing needs: lists from their newest end."""
 
 from collections.abc import Collection
 
-import msgspec
 import sqlalchemy as sa
 
 from ledger.events.predicates import AttestationFiled
 from ledger.store.schema import events
 from projections import views
 from projections.queries import histories
-from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader
 from projections.store import tables as t
 
@@ -27,13 +25,6 @@ def newest_attestations(
 ) -> list[views.AttestationView]:
     indexes = _newest(reader, run, limit, before, _h.type == AttestationFiled.TYPE)
     return histories.attestation_page(reader, run, len(indexes), str(indexes[-1])).items[::-1] if indexes else []
-
-
-def cards(reader: LedgerReader, digests: Collection[str]) -> dict[str, Card]:
-    """For those of the digests that are runs."""
-    query = sa.select(t.runs.c.digest, t.listings.c.card).join(t.listings, t.listings.c.log_index == t.runs.c.log_index)
-    rows = reader.select(query.where(t.runs.c.digest.in_(digests), t.runs.c.log_index < t.SIZE))
-    return {digest: msgspec.json.decode(card, type=Card) for digest, card in rows}
 
 
 def redactions(reader: LedgerReader, indexes: Collection[int]) -> dict[int, str]:

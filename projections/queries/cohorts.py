@@ -1,6 +1,7 @@
 """Ranks, derived when read. A rank depends only on the faster runs, so most reads walk a short prefix."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sized
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from itertools import groupby
 from math import inf
@@ -12,10 +13,11 @@ import sqlalchemy as sa
 
 from ledger.store.sql import Query, among, has_prefix
 from projections import views
-from projections.queries.indexer import Card
+from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
 from projections.rows import CohortRow, RunRow
 from projections.rules import ranking
+from projections.rules.results import Result
 from projections.store import tables as t
 
 T = TypeVar("T", bound=Sized)
@@ -50,15 +52,14 @@ _WHOLE = Query(
 _entrants = sa.select(_r.digest, _r.value, _r.observed, _h.level).select_from(_with_latest)
 _ENTRANTS = Query(_entrants.where(among(_r.digest, "digests")))
 _ELIGIBLE = Query(_entrants.where(_rankable, _stands))
-_CARDS = Query(
-    sa.select(_r.digest, _r.log_index, t.listings.c.card)
-    .join(t.listings, t.listings.c.log_index == _r.log_index)
-    .where(among(_r.digest, "digests"))
-)
 
 
-def ranks_of(reader: LedgerReader, eligible: Mapping[CohortRow, Collection[RunRow]]) -> dict[str, int]:
-    """Ranks by digest, for at least the given runs. Small cohorts are read whole, all in one query."""
+def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
+    """Ranks by digest, for at least those of the runs that are eligible. Small cohorts are read whole, in one query."""
+    eligible: dict[CohortRow, list[RunRow]] = defaultdict(list)
+    for run, latest, its_cohort in results:
+        if its_cohort and not ranking.ineligible(run, latest):
+            eligible[its_cohort].append(run)
     small = {
         cohort.id: cohort for cohort in eligible if cohort.size <= _LARGE and not cohort.fallen and len(eligible) > 1
     }
@@ -99,7 +100,15 @@ def cursor_size(cursor: str | None) -> int | None:
 
 def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.CohortPage:
     """The cursor is: log size, a rank, the index of that rank's fastest run, and how many of it were shown."""
-    cohort = find_cohort(reader, name)
+    return _ranking_page(reader, find_cohort(reader, name), limit, cursor)
+
+
+def leader_of(reader: LedgerReader, cohort: CohortRow | None) -> views.RankedRun | None:
+    """The first run of the ranking."""
+    return next(iter(_ranking_page(reader, cohort, 1, None).items), None) if cohort and cohort.size else None
+
+
+def _ranking_page(reader: LedgerReader, cohort: CohortRow, limit: int, cursor: str | None) -> views.CohortPage:
     first_rank, start, skip = 1, (-inf, ""), 0
     if cursor:
         _, first_rank, index, skip = cursor_numbers(cursor, 4)
@@ -123,15 +132,26 @@ def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
         for place, entrant in enumerate(ranking.in_display_order(entrants[digest] for digest in members))
     ][skip:]
     shown, following = ordered[:limit], ordered[limit : limit + 1]
-    cards = _cards(reader, [entrant.digest for _, _, entrant in shown] + [ranks[rank][0] for rank, _, _ in following])
+    titles = _titles(reader, [entrant.digest for _, _, entrant in shown])
+    reader.state.latest.prefetch(titles)
     return views.CohortPage(
         **msgspec.structs.asdict(views.cohort_view(cohort)),
         at=reader.size,
         items=[
-            views.RankedRun(run.digest, rank, views.plain_number(run.value), run.level, *cards[run.digest][1:])
+            views.RankedRun(
+                run.digest,
+                rank,
+                views.plain_number(run.value),
+                run.level,
+                *titles[run.digest],
+                reader.latest(run.digest).contested,
+            )
             for rank, _, run in shown
         ],
-        next=next((f"{reader.size}.{rank}.{cards[ranks[rank][0]][0]}.{place}" for rank, place, _ in following), None),
+        next=next(
+            (f"{reader.size}.{rank}.{reader.run(ranks[rank][0]).log_index}.{place}" for rank, place, _ in following),
+            None,
+        ),
     )
 
 
@@ -144,9 +164,16 @@ def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
 
     progression = _cached_if_large(reader, cohort, "records", record_holders)
     shown = progression[start : start + limit]
-    entrants, cards = _entrants_of(reader, shown), _cards(reader, shown)
+    entrants, titles = _entrants_of(reader, shown), _titles(reader, shown)
+    reader.state.latest.prefetch(shown)
     items = [
-        views.RecordRun(digest, views.plain_number(entrants[digest].value), entrants[digest].level, *cards[digest][1:])
+        views.RecordRun(
+            digest,
+            views.plain_number(entrants[digest].value),
+            entrants[digest].level,
+            *titles[digest],
+            reader.latest(digest).contested,
+        )
         for digest in shown
     ]
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
@@ -180,10 +207,7 @@ def _walk(reader: LedgerReader, cohort: CohortRow, start: tuple[float, str], ste
         start, step = (rows[step][0], rows[step][1]), step * 2
 
 
-def _cards(reader: LedgerReader, digests: list[str]) -> dict[str, tuple[int, str, str]]:
-    """Each run's index, title and time of observation."""
-    cards = {}
-    for digest, index, card in reader.session.rows(_CARDS, digests=digests):
-        identity = msgspec.json.decode(card, type=Card).identity
-        cards[digest] = index, identity.title or identity.name, identity.observed_at
-    return cards
+def _titles(reader: LedgerReader, digests: list[str]) -> dict[str, tuple[str, str]]:
+    """Each run's title and time of observation."""
+    identities = {digest: card.identity for digest, card in cards_of(reader, digests).items()}
+    return {digest: (each.title or each.name, each.observed_at) for digest, each in identities.items()}

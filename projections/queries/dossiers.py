@@ -1,6 +1,7 @@
 """Putting a run's dossier together."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Final
 
 import msgspec
@@ -16,7 +17,7 @@ from projections.queries.reader import LedgerReader
 from projections.rows import RunRow
 from projections.store import tables as t
 from projections.verify.contents import dossier_indexes
-from projections.verify.cover import sign_cover
+from projections.verify.cover import Scope, sign_cover
 from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, ProvedEntry
 
 _CHUNK_EVENTS: Final = 200
@@ -31,18 +32,17 @@ def dossier_chunks(reader: LedgerReader, name: str, permit: Permit, *, evidence_
     """
     run, checkpoint = reader.run(name), permit.checkpoint
     indexes = _indexes(reader, run, evidence_only)
-    if evidence_only:
-        as_of = reader.log.recorded_at(reader.size - 1)
-        cover = sign_cover(
-            run.digest, checkpoint, indexes, permit.key, now(), at=reader.size, as_of=as_of, scope="evidence"
-        )
-    else:
-        cover = sign_cover(run.digest, checkpoint, indexes, permit.key, now())
-    opening = {
-        "format": DOSSIER_V2_FORMAT if evidence_only else DOSSIER_FORMAT,
-        "checkpoint": checkpoint.text,
-        "cover": cover,
-    }
+    # A whole dossier keeps its first format for as long as release 1.0 can read that.
+    scope: Scope | None = "evidence" if evidence_only else "all" if len(reader.state.log_keys) > 1 else None
+    at, as_of = (reader.size, reader.log.recorded_at(reader.size - 1)) if scope else (None, None)
+    # Under a witnessed checkpoint that lags, the log cannot say that nothing has happened since.
+    issued_at = (
+        now()
+        if checkpoint.size == reader.head.size
+        else datetime.fromisoformat(reader.log.recorded_at(checkpoint.size - 1))
+    )
+    cover = sign_cover(run.digest, checkpoint, indexes, permit.key, issued_at, at=at, as_of=as_of, scope=scope)
+    opening = {"format": DOSSIER_V2_FORMAT if scope else DOSSIER_FORMAT, "checkpoint": checkpoint.text, "cover": cover}
     lead = msgspec.json.encode(opening).removesuffix(b"}") + b',"events":['
     for start in range(0, len(indexes), _CHUNK_EVENTS):
         part = indexes[start : start + _CHUNK_EVENTS]
@@ -61,10 +61,13 @@ def _indexes(reader: LedgerReader, run: RunRow, evidence_only: bool) -> list[int
     of_run = dict(reader.select(touching.where(t.IS_EVIDENCE) if evidence_only else touching))
     named = named_digests(lookups.manifests_at(reader, run.log_index)[0])
     reader.state.manifests.prefetch(named)
+    reader.state.corrections.prefetch(named)
     return dossier_indexes(
+        reader.state,
         of_run={run.log_index: ManifestIngested.TYPE, **of_run},
         of_keys=[index for (index,) in reader.select(sa.select(_k.log_index).where(_k.role > ""))],
-        named=[row for digest in named if (row := reader.state.manifests[digest])],
+        approvals=[index for (index,) in reader.select(sa.select(t.approvals.c.log_index))],
+        named=named,
         evidence_only=evidence_only,
         at=reader.size,
     )

@@ -29,14 +29,17 @@ def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None
     query = sa.select(t.history).where(_h.run == reader.run(name).digest)
     found = reader.select_page(query, _h.log_index, limit, start_of(cursor))
     rows = {record[0]: HistoryRow(*record) for record in found}
-    reader.state.keys.prefetch(row.signer for row in rows.values())
+    signers = lookups.key_views(reader, {row.signer for row in rows.values()})
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.HistoryItem:
         row, details = rows[leaf.index], members or {}
         if leaf.type == p.RerunCompleted.TYPE:
             verdicts = {each.completed_at: each.verdict for each in reader.state.reruns[row.run]}
             details["verdict"] = verdicts.get(leaf.index)
+        if leaf.type == p.ManifestCorrected.TYPE:
+            details["previous"] = lookups.manifest(reader.at(leaf.index), row.run).document["metadata"]
         return views.HistoryItem(
+            **_known_of(signers[row.signer]),
             index=leaf.index,
             event=leaf.event,
             type=row.type,
@@ -55,15 +58,18 @@ def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None
 def attestation_page(
     reader: LedgerReader, name: str, limit: int, cursor: str | None, *, signer: str | None = None
 ) -> views.Page[views.AttestationView]:
-    query = sa.select(_h.log_index).where(_h.run == reader.run(name).digest, _h.type == p.AttestationFiled.TYPE)
+    query = sa.select(_h.log_index, _h.signer).where(
+        _h.run == reader.run(name).digest, _h.type == p.AttestationFiled.TYPE
+    )
     if signer is not None:
         query = query.where(_h.signer == signer)
     rows = reader.select_page(query, _h.log_index, limit, start_of(cursor))
     reader.state.marks.prefetch(row[0] for row in rows)
+    lookups.key_views(reader, {row[1] for row in rows})  # in one read, for `_leaf_members`
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.AttestationView:
         withdrawn = "withdrawn" in reader.state.marks[leaf.index]
-        return msgspec.convert({**_leaf_members(leaf, members), "withdrawn": withdrawn}, views.AttestationView)
+        return msgspec.convert({**_leaf_members(reader, leaf, members), "withdrawn": withdrawn}, views.AttestationView)
 
     return paged([row[0] for row in rows], limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
 
@@ -72,21 +78,23 @@ def report_page(
     reader: LedgerReader, limit: int, cursor: str | None, *, state: str | None = None, run: str | None = None
 ) -> views.Page[views.ReportView]:
     report, mark = t.reports.c, t.marks.c
-    outcome = sa.select(mark.mark).where(
-        mark.target == report.log_index, mark.log_index < t.SIZE, mark.mark != "redacted"
-    )
-    report_state = sa.func.coalesce(outcome.scalar_subquery(), "open")
-    query = sa.select(report.log_index, report_state)
+    closing = sa.and_(mark.target == report.log_index, mark.log_index < t.SIZE, mark.mark != "redacted")
+    report_state = sa.func.coalesce(mark.mark, "open")
+    query = sa.select(report.log_index, report_state, mark.log_index).outerjoin_from(t.reports, t.marks, closing)
     if state is not None:
         query = query.where(report_state == state)
     if run is not None:
         query = query.where(report.run == reader.run(run).digest)
-    states = dict(reader.select_page(query, report.log_index, limit, start_of(cursor)))
+    states = {index: rest for index, *rest in reader.select_page(query, report.log_index, limit, start_of(cursor))}
+    resolutions = {
+        leaf.index: views.Resolution(leaf.index, leaf.signer, leaf.recorded_at, (members or {}).get("note"))
+        for leaf, members in _events(reader, [closed_at for _, closed_at in states.values() if closed_at])
+    }
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.ReportView:
-        return msgspec.convert(
-            {**_leaf_members(leaf, members), "run": leaf.subject, "state": states[leaf.index]}, views.ReportView
-        )
+        its_state, closed_at = states[leaf.index]
+        more = {"run": leaf.subject, "state": its_state, "resolution": resolutions.get(closed_at)}
+        return msgspec.convert(_leaf_members(reader, leaf, members) | more, views.ReportView)
 
     return paged(list(states), limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
 
@@ -146,6 +154,11 @@ def _events(reader: LedgerReader, indexes: Sequence[int]) -> list[tuple[Leaf, di
     return events
 
 
-def _leaf_members(leaf: Leaf, members: dict[str, Any] | None) -> dict[str, Any]:
+def _known_of(signer: views.KeyView) -> dict[str, Any]:
+    return {"vouched": signer.vouched, "banned": signer.banned}
+
+
+def _leaf_members(reader: LedgerReader, leaf: Leaf, members: dict[str, Any] | None) -> dict[str, Any]:
     known = {"event": leaf.event, "index": leaf.index, "signer": leaf.signer, "recordedAt": leaf.recorded_at}
-    return {**(members or {}), **known, "redacted": members is None}
+    signer = _known_of(lookups.key_views(reader, [leaf.signer])[leaf.signer])
+    return {**(members or {}), **known, **signer, "redacted": members is None}

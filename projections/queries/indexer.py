@@ -1,25 +1,32 @@
 """The rows by which runs are listed and found, and a key's acts are listed. No level or rank depends on them."""
 
-import re
+import sys
+from collections.abc import Iterable
+from math import inf
+from typing import Final
 
 import msgspec
 
-from ledger.events.predicates import ManifestIngested, Source
+from ledger.durations import NS_PER_UNIT
+from ledger.events.predicates import ManifestCorrected, ManifestIngested, Source
 from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import Primary, primary_measurement
-from ledger.manifests.manifest import Manifest
-from ledger.manifests.serving import ServingRun
-from projections.index_rows import ActRow, ListingRow, TermRow
+from ledger.manifests.fields import Metadata
+from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest
+from ledger.manifests.serving import ModelRevision, ServingRun
+from ledger.manifests.software import ImplementationRevision
+from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermRow
 from projections.rows import Row
 from projections.rules.ingestion import facts_of
 from projections.rules.policy import in_force
 from projections.state import State
 from projections.views import Identity
+from projections.words import terms_of, words_of
 
-# A UUID stays whole, as one word. Long words are cut, in the index and in queries alike.
-_WORD = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f-]+|[^\W_]+")
-_WORD_LENGTH = 64
+_ASIDE_TYPES: Final = ("ledger.", "key.", "quorum.", "act.")
+# A run is also found by what these are called.
+_LABELLED_KINDS: Final = (*RUN_KINDS, *WORKLOAD_KINDS, "ImplementationRevision", "ModelRevision", "ServingWorkload")
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -30,10 +37,6 @@ class Card(msgspec.Struct, frozen=True):
     source: Source | None
 
 
-def words_of(text: str) -> list[str]:
-    return [word[:_WORD_LENGTH] for word in _WORD.findall(text.casefold().replace("sha256:", " "))]
-
-
 def storable(text: str) -> str:
     """PostgreSQL's text type cannot hold NUL."""
     return text.replace("\0", "\ufffd")
@@ -41,22 +44,48 @@ def storable(text: str) -> str:
 
 def index_event(state: State, event: Event, index: int) -> list[Row]:
     """The look-up rows of an event that the policy has admitted."""
-    if isinstance(event.predicate, ManifestIngested):
-        return list_run(state, event.manifests[0], event.predicate.source, index)
-    needed = in_force(state).required_role(event.type, signer=event.signer, subject=event.subject)
-    return [ActRow(index, event.signer)] if needed in ("maintainer", "admin") else []
+    said, rows = event.predicate, list[Row]()
+    is_aside = event.type.startswith(_ASIDE_TYPES)
+    if isinstance(said, ManifestIngested | ManifestCorrected) and (manifest := state.manifests[event.subject]):
+        is_aside = manifest.kind not in RUN_KINDS
+        if manifest.kind in _LABELLED_KINDS and isinstance(said, ManifestCorrected):
+            rows += _label(index, manifest.digest, said.metadata, [])
+        elif manifest.kind in _LABELLED_KINDS and isinstance(said, ManifestIngested):
+            rows += _list_manifest(state, event.manifests[0], said.source, index)
+    if in_force(state).required_role(event.type, signer=event.signer, subject=event.subject) in ("maintainer", "admin"):
+        rows.append(ActRow(index, event.signer))
+    return [*rows, AsideRow(index, event.type, event.signer, event.subject)] if is_aside else rows
 
 
-def list_run(state: State, manifest: Manifest, source: Source | None, index: int) -> list[Row]:
-    """Empty for a manifest that is no run."""
+def _list_manifest(state: State, manifest: Manifest, source: Source | None, index: int) -> list[Row]:
     spec = manifest.spec
+    if isinstance(spec, BenchmarkRun | ServingRun):
+        listing = _listing(state, manifest, spec, source, index)
+        ids = (listing.external_id, listing.native_id, source.upstream_id if source else None)
+        lasting = [*ids, listing.benchmark, listing.source, listing.hardware, manifest.digest]
+        return [listing, *_label(index, manifest.digest, manifest.metadata, lasting)]
+    repository = spec.project_revision.repository if isinstance(spec, ImplementationRevision) else None
+    model = spec.model if isinstance(spec, ModelRevision) else None
+    return _label(index, manifest.digest, manifest.metadata, [(repository or "").removeprefix("https://"), model])
+
+
+def _label(index: int, digest: str, metadata: Metadata, lasting: Iterable[str | None]) -> list[Row]:
+    authors = (name for author in metadata.authors or () for name in (author.name, author.github))
+    changing, unchanging = terms_of([metadata.title, metadata.name, *authors]), terms_of(lasting)
+    names = msgspec.json.encode([metadata.name, metadata.title]).decode()
+    label = LabelRow(index, digest, names, *(" " + " ".join(sorted(terms)) for terms in (changing, unchanging)))
+    return [label, *(TermRow(index, term) for term in sorted(changing | unchanging))]
+
+
+def _listing(
+    state: State, manifest: Manifest, spec: BenchmarkRun | ServingRun, source: Source | None, index: int
+) -> ListingRow:
+    run, native, metadata = state.runs[manifest.digest], spec.source_native, manifest.metadata
+    assert run is not None
     if isinstance(spec, BenchmarkRun):
         hardware = (facts_of(state, spec.environment_digest, "ExecutionEnvironment") or {})["product"]
-    elif isinstance(spec, ServingRun):
-        hardware = spec.topology.accelerator_model
     else:
-        return []
-    native, metadata = spec.source_native, manifest.metadata
+        hardware = spec.topology.accelerator_model
     named = {
         name.removesuffix("Digest"): value
         for name, value in manifest.document["spec"].items()
@@ -66,18 +95,22 @@ def list_run(state: State, manifest: Manifest, source: Source | None, index: int
     identity = Identity(
         manifest.kind, metadata.name, metadata.title, spec.status, spec.observed_at, hardware, benchmark, named
     )
-    slug = source.slug if source else native.source if native else ""
-    external_id, upstream_id = (source.external_id, source.upstream_id) if source else (None, None)
-    searchable = (metadata.title, metadata.name, benchmark, external_id, native_id, upstream_id, slug, hardware)
-    terms = sorted(set(words_of(" ".join(filter(None, (*searchable, manifest.digest))))))
-    listing = ListingRow(
+    primary, external_id = primary_measurement(spec), source.external_id if source else None
+    nanoseconds = primary.value * NS_PER_UNIT[primary.unit] if primary and primary.unit in NS_PER_UNIT else inf
+    return ListingRow(
         index,
-        source=slug,
+        digest=run.digest,
+        cohort=run.cohort,
+        implementation=named.get("implementation") or named["model"],
+        workload=spec.workload_digest,
+        source=source.slug if source else native.source if native else "",
         external_id=external_id and storable(external_id),
         native_id=native_id and storable(native_id),
+        benchmark=benchmark and storable(benchmark),
+        status=run.status,
         hardware=storable(hardware),
         hardware_words=f" {' '.join(words_of(hardware))} ",
-        words=" " + " ".join(terms),
-        card=msgspec.json.encode(Card(identity, primary_measurement(spec), source)).decode(),
+        observed=run.observed,
+        nanoseconds=float(min(nanoseconds, sys.float_info.max)),
+        card=msgspec.json.encode(Card(identity, primary, source)).decode(),
     )
-    return [listing, *[TermRow(index, term) for term in terms]]

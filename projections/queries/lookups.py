@@ -1,23 +1,27 @@
 """Looking up events, manifests and keys by name, and what an event or a key brought about."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from ledger.events.predicates import ManifestIngested, RerunCompleted
+from ledger.events.predicates import KeyRevoked, ManifestCorrected, ManifestIngested, RerunCompleted
 from ledger.events.statement import read_predicate
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.store.sql import has_prefix
 from ledger.tlog.export import Entry
 from ledger.tlog.leaf import decode_leaf
-from projections import views
-from projections.changes import LevelFollower
+from projections import changes, views
 from projections.queries.reader import LedgerReader, damaged, digest_prefix, only, paged, start_of
 from projections.rows import KeyRow
+from projections.rules.approvals import approvers
 from projections.store import tables as t
 from projections.store.projector import stored_state
 
-_k = t.keys.c
+_k, _h, _a = t.keys.c, t.history.c, t.asides.c
+_SIGNERS = (_k.id, t.vouches.c.id, _h.signer)
+_SUBJECTS = (t.runs.c.digest, _a.subject)
 _KEYS = sa.select(t.keys).where(t.is_newest(t.keys, "id"))
 
 
@@ -28,20 +32,77 @@ def event_view(entry: Entry) -> views.EventView:
     )
 
 
-def event_page(reader: LedgerReader, limit: int, cursor: str | None) -> views.Page[views.EventView]:
+def ledger(reader: LedgerReader) -> views.LedgerView:
+    *previous, log_key = reader.state.log_keys
+    charter, recorded_at = reader.state.charter, reader.log.recorded_at(reader.size - 1)
+    return views.LedgerView(
+        reader.log_key.name, log_key, reader.size, charter.policy, recorded_at, previous, charter.quorum
+    )
+
+
+def event_page(
+    reader: LedgerReader, limit: int, cursor: str | None, **filters: str | None
+) -> views.Page[views.EventView]:
+    """Takes the filters of `event_indexes`."""
     start = min(start_of(cursor), reader.size)
+    if any(filters.values()):
+        indexes = event_indexes(reader, limit + 1, start, **filters)
+        shown = reader.log.fitting(indexes[:limit])
+        return views.Page(events_at(reader, shown), next(map(str, indexes[len(shown) :]), None))
     entries = reader.log.page(start, min(start + limit, reader.size))
     end = start + len(entries)
-    return views.Page([event_view(entry) for entry in entries], str(end) if end < reader.size else None)
+    return views.Page(_with_approvers(reader, list(map(event_view, entries))), str(end) if end < reader.size else None)
+
+
+def event_indexes(
+    reader: LedgerReader,
+    limit: int,
+    start: int,
+    type: str | None = None,
+    signer: str | None = None,
+    subject: str | None = None,
+) -> list[int]:
+    """`signer` and `subject` may be prefixes."""
+    signer, subject = signer and _whole(reader, signer, _SIGNERS), subject and _whole(reader, subject, _SUBJECTS)
+    found = []
+    # A revocation is in the history of each run that it bears on, and is an aside too.
+    for table, about, own in ((t.history, _h.run, _h.type != KeyRevoked.TYPE), (t.asides, _a.subject, sa.true())):
+        given = ((table.c.type, type), (table.c.signer, signer), (about, subject))
+        query = sa.select(table.c.log_index).where(own, *(column == value for column, value in given if value))
+        found += [index for (index,) in reader.select_page(query, table.c.log_index, limit, start)]
+    return sorted(found)[:limit]
 
 
 def events_at(reader: LedgerReader, indexes: Sequence[int]) -> list[views.EventView]:
     entries = reader.log.entries(indexes)
-    return [event_view(entries[index]) for index in indexes]
+    return _with_approvers(reader, [event_view(entries[index]) for index in indexes])
+
+
+def _with_approvers(reader: LedgerReader, events: list[views.EventView]) -> list[views.EventView]:
+    state = reader.state
+    state.approvals.prefetch(event.event for event in events)
+
+    def approved(event: views.EventView) -> views.EventView:
+        moment = datetime.fromisoformat(event.recorded_at)
+        return replace(
+            event, approved_by=approvers(state, event.event, signer=event.signer, index=event.index, recorded_at=moment)
+        )
+
+    return [approved(event) if state.approvals[event.event] else event for event in events]
 
 
 def manifest(reader: LedgerReader, name: str) -> Manifest:
-    return manifests_at(reader, reader.manifest_index(name))[0]
+    """With the metadata in force."""
+    return _corrected(reader, manifests_at(reader, reader.manifest_index(name))[0])
+
+
+def _corrected(reader: LedgerReader, ingested: Manifest) -> Manifest:
+    for row in reader.state.corrections[ingested.digest][-1:]:
+        payload = reader.log.entries([row.log_index])[row.log_index].payload
+        if not isinstance(said := payload and read_predicate(payload), ManifestCorrected):
+            raise damaged(f"the correction at event {row.log_index}")
+        return ingested.with_metadata(said.metadata)
+    return ingested
 
 
 def manifests_at(reader: LedgerReader, index: int) -> list[Manifest]:
@@ -55,23 +116,70 @@ def manifests_at(reader: LedgerReader, index: int) -> list[Manifest]:
     raise damaged(f"the manifest at event {index}")
 
 
-def manifest_statuses(reader: LedgerReader, digests: Sequence[str]) -> list[views.ManifestStatus]:
+def manifest_statuses(
+    reader: LedgerReader, digests: Sequence[str], *, documents: bool = False
+) -> list[views.ManifestStatus]:
     """Those of the digests that the ledger holds."""
-    reader.state.manifests.prefetch(digests)
-    rows = (reader.state.manifests[digest] for digest in digests)
-    return [views.ManifestStatus(row.digest, row.kind, row.log_index, row.metadata_digest) for row in rows if row]
+    state = reader.state
+    state.manifests.prefetch(digests)
+    state.corrections.prefetch(digests)
+    rows = [row for digest in digests if (row := state.manifests[digest])]
+    given = set(reader.log.fitting([row.log_index for row in rows])) if documents else set()
+    return [
+        views.ManifestStatus(
+            row.digest,
+            row.kind,
+            row.log_index,
+            next(reversed(state.corrections[row.digest]), row).metadata_digest,
+            _corrected(reader, manifests_at(reader, row.log_index)[0]).document if row.log_index in given else None,
+        )
+        for row in rows
+    ]
 
 
-def key_page(reader: LedgerReader, limit: int, cursor: str | None) -> views.Page[views.KeyView]:
-    records = reader.select_page(_KEYS.where(_k.role > ""), _k.granted_at, limit, start_of(cursor))
-    keys = {row.granted_at or 0: views.key_view(row) for row in (KeyRow(*record) for record in records)}
+def key_page(
+    reader: LedgerReader, limit: int, cursor: str | None, *, banned: object = False
+) -> views.Page[views.KeyView]:
+    """The granted keys, or else the banned ones."""
+    query, order = _KEYS.where(_k.role > ""), _k.granted_at
+    if banned:
+        query, order = _KEYS.where(_k.role.is_(None), _k.revocation_reason == "abuse"), _k.revoked_at
+    rows = (KeyRow(*record) for record in reader.select_page(query, order, limit, start_of(cursor)))
+    keys = {getattr(row, order.name): views.key_view(row) for row in rows}
     return paged(list(keys), limit, lambda indexes: [keys[index] for index in indexes])
 
 
 def key(reader: LedgerReader, name: str) -> views.KeyView:
-    """A key that was granted or revoked."""
-    records = reader.select(_KEYS.where(has_prefix(_k.id, digest_prefix(name))).limit(2))
-    return views.key_view(KeyRow(*only(records, "key", name)))
+    """A key that was granted, revoked or vouched for, or that has signed."""
+    key_id = only(_starting(reader, digest_prefix(name), _SIGNERS), "key", name)
+    return key_views(reader, [key_id])[key_id]
+
+
+def key_views(reader: LedgerReader, ids: Collection[str]) -> dict[str, views.KeyView]:
+    state = reader.state
+    state.keys.prefetch(ids)
+    state.vouches.prefetch(ids)
+    return {each: views.key_view(state.keys[each] or KeyRow(0, each), state.vouches[each]) for each in ids}
+
+
+def _whole(reader: LedgerReader, name: str, columns: Sequence[sa.Column[str]]) -> str:
+    """The digest that a prefix starts. One that starts none stays as it is, and so matches nothing."""
+    prefix = digest_prefix(name)
+    return only(_starting(reader, prefix, columns) or [prefix], "digest", name)
+
+
+def _starting(reader: LedgerReader, prefix: str, columns: Sequence[sa.Column[str]]) -> list[str]:
+    """The least and the greatest value with the prefix in each column: enough to tell whether it is unique."""
+    ends = (
+        sa.select(column)
+        .where(has_prefix(column, prefix), column.table.c.log_index < t.SIZE)
+        .order_by(order)
+        .limit(1)
+        .scalar_subquery()
+        for column in columns
+        for order in (column, column.desc())
+    )
+    return list(set(filter(None, reader.select(sa.select(*ends))[0])))
 
 
 def act_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.EventView]:
@@ -82,11 +190,15 @@ def act_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) ->
 
 
 def level_changes(reader: LedgerReader, index: int) -> list[views.LevelChange]:
-    """The levels that one event changed."""
+    return changes.level_changes(run_changes(reader, index))
+
+
+def run_changes(reader: LedgerReader, index: int) -> list[changes.RunChange]:
+    """What one event changed."""
     subject = reader.log.leaves([index])[index].subject
     voided = sa.select(t.reruns.c.run).where(t.reruns.c.runner == subject, t.reruns.c.log_index == index)
     runs = sorted({subject, *(run for (run,) in reader.select(voided))})
     before, after = (stored_state(reader.session, reader.state.log_key, size).latest for size in (index, index + 1))
     before.prefetch(runs)
     after.prefetch(runs)
-    return LevelFollower(before).follow(filter(None, (after[run] for run in runs)))
+    return changes.ChangeFollower(before).follow(filter(None, (after[run] for run in runs)))

@@ -1,17 +1,19 @@
 """The ledger as it stood at one log size, and the ways of naming things in it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Final, TypeVar
 
 import sqlalchemy as sa
 
+from keys.note import VerifierKey
 from ledger.errors import Conflict, Invalid, NotFound, Tampering
 from ledger.store.log import Log
 from ledger.store.sql import Record, Session, has_prefix
 from ledger.times import now
+from ledger.tlog.export import export_chunks
 from projections.queries.indexer import storable
 from projections.queries.rank_cache import RankCache
 from projections.rows import HistoryRow, RunRow
@@ -44,6 +46,22 @@ class LedgerReader:
     @cached_property
     def state(self) -> State:
         return stored_state(self.session, self._log_key, self.size)
+
+    @cached_property
+    def log_keys(self) -> list[VerifierKey]:
+        """All that the log has had, oldest first: at the head, whatever this reader's size."""
+        state = self.state if self.size == self.head.size else stored_state(self.session, self._log_key, self.head.size)
+        return list(map(VerifierKey.parse, state.log_keys))
+
+    @property
+    def log_key(self) -> VerifierKey:
+        return self.log_keys[-1]
+
+    def export(self, checkpoint: str | None = None) -> Iterator[bytes]:
+        """The whole log, from a reader of the present in a snapshot."""
+        return export_chunks(
+            checkpoint or self.head.checkpoint, self.log.pages(self.size), rekeyed=len(self.log_keys) > 1
+        )
 
     @cached_property
     def moment(self) -> datetime:

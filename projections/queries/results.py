@@ -6,7 +6,6 @@ That is 1.25 bytes a run. A proof works out the lines of one group again, at the
 
 import struct
 from bisect import bisect_right
-from collections import defaultdict
 from typing import Final
 
 import msgspec
@@ -16,8 +15,7 @@ from ledger.store.sql import Query
 from ledger.tlog import merkle
 from projections.queries.cohorts import ranks_of
 from projections.queries.reader import LedgerReader, damaged
-from projections.rows import CohortRow, HistoryRow, RunRow
-from projections.rules import ranking
+from projections.rows import HistoryRow, RunRow
 from projections.rules.results import Result, result_line, result_lines
 from projections.store import tables as t
 from projections.verify.seal import Seal
@@ -84,11 +82,7 @@ def prove_result(reader: LedgerReader, run: RunRow, outline: Outline) -> tuple[i
     """The run's place among the runs, its line, and the line's proof. `reader` is at the seal's size."""
     group = bisect_right(outline.starts, run.log_index) - 1
     members = _read(reader, outline.starts[group], _GROUP_RUNS) if group >= 0 else []
-    eligible: dict[CohortRow, list[RunRow]] = defaultdict(list)
-    for member, latest, cohort in members:
-        if cohort and not ranking.ineligible(member, latest):
-            eligible[cohort].append(member)
-    ranks = ranks_of(reader, eligible)
+    ranks = ranks_of(reader, members)
     lines = [result_line(member, ranks) for member in members]
     tree, runs = merkle.MemoryTree(map(merkle.leaf_hash, lines)), [member for member, _, _ in members]
     if run not in runs or merkle.hash_spans([(0, len(lines))], tree.read) != [

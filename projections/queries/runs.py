@@ -5,25 +5,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
-import msgspec
 import sqlalchemy as sa
 
 from ledger.errors import LedgerError
 from ledger.store.sql import Query, Record, among
 from projections import views
+from projections.queries.cards import CARD, read_card
 from projections.queries.cohorts import ranks_of
-from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules import ranking
 from projections.rules.evidence import LEVELS
+from projections.rules.results import Result
 from projections.store import tables as t
 
 _WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 _r, _l = t.runs.c, t.listings.c
 _listed = t.runs.join(t.listings, _l.log_index == _r.log_index)
-_views = sa.select(t.runs, t.history, t.cohorts, _l.card).select_from(
+_views = sa.select(t.runs, t.history, t.cohorts, *CARD).select_from(
     _listed.join(t.history, t.newest_row(t.history, "run", _r.digest)).outerjoin(
         t.cohorts, t.newest_row(t.cohorts, "id", _r.cohort)
     )
@@ -39,7 +39,7 @@ _same_kernel = sa.and_(_r.implementation == _own.c.implementation, _r.workload =
 _SIBLINGS = Query(
     sa.union_all(
         *(
-            sa.select(_own.c.log_index, _r.protocol, _l.card, t.history)
+            sa.select(_own.c.log_index, _r.protocol, *CARD, t.history)
             .join_from(_own, t.runs, sa.and_(_same_kernel, other_protocol))
             .join(t.listings, _l.log_index == _r.log_index)
             .join(t.history, t.newest_row(t.history, "run", _r.digest))
@@ -48,7 +48,6 @@ _SIBLINGS = Query(
         )
     )
 )
-_decode_card = msgspec.json.Decoder(Card).decode
 
 
 def run_view(reader: LedgerReader, name: str) -> views.RunView:
@@ -78,21 +77,20 @@ def run_views_at(reader: LedgerReader, indexes: Sequence[int]) -> list[views.Run
     return _assemble(reader, reader.session.rows(_VIEWS, indexes=list(indexes), size=reader.size))
 
 
+def ranks_at(reader: LedgerReader, indexes: Sequence[int]) -> dict[int, int | None]:
+    results = list(map(_result, reader.session.rows(_VIEWS, indexes=list(indexes), size=reader.size)))
+    ranks = ranks_of(reader, results)
+    return {run.log_index: ranks.get(run.digest) for run, _, _ in results}
+
+
+def _result(record: Record) -> Result:
+    cohort = None if record[_COHORT_FROM] is None else CohortRow(*record[_COHORT_FROM:-2])
+    return RunRow(*record[:_HISTORY_FROM]), HistoryRow(*record[_HISTORY_FROM:_COHORT_FROM]), cohort
+
+
 def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.RunView]:
-    found = [
-        (
-            RunRow(*record[:_HISTORY_FROM]),
-            HistoryRow(*record[_HISTORY_FROM:_COHORT_FROM]),
-            None if record[_COHORT_FROM] is None else CohortRow(*record[_COHORT_FROM:-1]),
-            _decode_card(record[-1]),
-        )
-        for record in records
-    ]
-    eligible: dict[CohortRow, list[RunRow]] = defaultdict(list)
-    for run, latest, cohort, _ in found:
-        if cohort and not ranking.ineligible(run, latest):
-            eligible[cohort].append(run)
-    ranks = ranks_of(reader, eligible)
+    found = [(*_result(record), read_card(*record[-2:])) for record in records]
+    ranks = ranks_of(reader, (each[:3] for each in found))
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reader.state.reruns.prefetch(rerun)
     siblings = _siblings(reader, [run.log_index for run, _, _, _ in found])
@@ -119,8 +117,8 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
 def _siblings(reader: LedgerReader, indexes: list[int]) -> dict[int, list[views.Sibling]]:
     """By the index of each run. Those that stand come first, then the higher levels."""
     found = defaultdict(list)
-    for index, protocol, stored, *history in reader.session.rows(_SIBLINGS, indexes=indexes, size=reader.size):
-        latest, card = HistoryRow(*history), _decode_card(stored)
+    for index, protocol, stored, names, *history in reader.session.rows(_SIBLINGS, indexes=indexes, size=reader.size):
+        latest, card = HistoryRow(*history), read_card(stored, names)
         title, standing = card.identity.title or card.identity.name, views.standing_view(latest)
         sibling = views.Sibling(
             latest.run, title, protocol, card.identity.hardware, card.primary, latest.level, latest.contested, standing

@@ -1,8 +1,9 @@
-"""Finding and counting runs."""
+"""Finding and counting runs, and the cohorts that they are in."""
 
 import re
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, Final
 
 import msgspec
@@ -11,30 +12,33 @@ import sqlalchemy as sa
 from ledger.errors import Refusal
 from ledger.store.sql import among_literals, has_prefix
 from projections import views
-from projections.queries.cohorts import find_cohort
-from projections.queries.indexer import storable, words_of
-from projections.queries.reader import LedgerReader, paged, start_of
-from projections.queries.runs import run_views_at
+from projections.queries.cohorts import find_cohort, leader_of
+from projections.queries.indexer import storable
+from projections.queries.reader import LedgerReader, bad_cursor, damaged, digest_prefix, paged, start_of
+from projections.queries.runs import ranks_at, run_views_at
 from projections.rules.evidence import LEVELS
 from projections.store import tables as t
+from projections.words import external_id_spellings, pasted_id, words_of
 
-# Pages print "Run 01a0352a", and people paste all of it.
-_RUN_LABEL = re.compile(r"\A\s*run\s+(?=[0-9a-f]{8})", re.IGNORECASE)
 _MAX_WORDS: Final = 12
 # A word with fewer matches than this narrows a search more than scanning the runs in order would.
 _RARE: Final = 2000
+_MOST_SCANNED: Final = 5000
 
-_r, _l = t.runs.c, t.listings.c
+_r, _l, _h, _b = t.runs.c, t.listings.c, t.history.c, t.labels.c
 _latest = t.newest_row(t.history, "run", _r.digest)
-# Only a run that was rerun can have left its starting level.
+# Only a run that was rerun can have left its starting level, or be contested.
 _RERUN = (
-    sa.select(_r.log_index, _r.starting_level, t.history.c.level)
+    sa.select(_r.log_index, _r.starting_level, _h.level)
     .join_from(t.runs, t.history, _latest)
     .where(_r.digest.in_(sa.select(t.reruns.c.run).where(t.reruns.c.result.is_not(None))))
 )
+# A run is found by its own label, and by those of its implementation and workload.
+_LABELLED: Final = (_l.digest, _l.implementation, _l.workload)
+_SORT_KEYS: Final = {"value": _l.nanoseconds, "observed": _l.observed, "-observed": _l.observed}
 
 
-class RunFilter(msgspec.Struct, frozen=True):
+class RunFilter(msgspec.Struct, frozen=True, rename="camel"):
     """`q` matches the starts of words, all of them, or names a cohort. `hardware` matches whole words."""
 
     q: str | None = None
@@ -43,28 +47,60 @@ class RunFilter(msgspec.Struct, frozen=True):
     level: str | None = None
     hardware: str | None = None
     cohort: str | None = None
+    rank: int | None = None
+    contested: bool | None = None
+    status: str | None = None
+    implementation: str | None = None
+    benchmark: str | None = None
+    sort: str | None = None
 
 
 def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
-    words = list(dict.fromkeys(words_of(_RUN_LABEL.sub("", wanted.q or ""))))[:_MAX_WORDS]
-    if wanted.q and wanted.q.strip() and not words:
-        return views.Page([])
-    named = _named_as_cohort(reader, words[0]) if len(words) == 1 else set()
-    words = [] if named else words
-    query, order = sa.select(_l.log_index).where(*(_l.words.like(f"% {word}%") for word in words)), _l.log_index
-    if narrowed := [named] * bool(named) + _narrowing(reader, wanted, words):
-        query = query.where(among_literals(_l.log_index, set.intersection(*narrowed)))
-    if wanted.source:
-        query = query.where(_l.source == storable(wanted.source))
-    if wanted.hardware:
-        query = query.where(_l.hardware_words.like(f"% {' '.join(words_of(wanted.hardware))} %"))
-    if wanted.level:
-        query = query.join_from(t.listings, t.runs, _l.log_index == _r.log_index).join(t.history, _latest)
-        query = query.where(t.history.c.level == wanted.level)
-    if wanted.level in LEVELS[:2]:
-        query, order = query.where(_r.starting_level == wanted.level), _r.log_index
-    rows = reader.select_page(query, order, limit, start_of(cursor))
-    return paged([index for (index,) in rows], limit, partial(run_views_at, reader))
+    """The cursor is the log index of the next run."""
+    found = matching_runs(reader, wanted, limit + 1, start_of(cursor) if cursor else None)
+
+    def build(indexes: Sequence[int]) -> list[views.RunView]:
+        return sorted(run_views_at(reader, indexes), key=lambda view: indexes.index(view.index))
+
+    return paged([index for index, _ in islice(found, limit + 1)], limit, build)
+
+
+def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.LedCohort]:
+    """Those that hold a matching run, in the order of their first. The cursor counts the cohorts before the page."""
+    start, seen = start_of(cursor), dict[str, None]()
+    for _, cohort in matching_runs(reader, wanted, 4 * limit):
+        seen |= {cohort: None} if cohort else {}
+        if len(seen) > start + limit:
+            break
+    shown = list(seen)[start : start + limit]
+    reader.state.cohorts.prefetch(shown)
+    return views.Page(
+        [_with_leader(reader, each) for each in shown], str(start + limit) if len(seen) > start + limit else None
+    )
+
+
+def matching_runs(
+    reader: LedgerReader, wanted: RunFilter, step: int = _MOST_SCANNED, start: int | None = None
+) -> Iterator[tuple[int, str | None]]:
+    """Each one's log index and cohort, in the wanted order, from the run at the index `start` on."""
+    query, order = _filtered(reader, wanted)
+    keys = [_SORT_KEYS[wanted.sort], order] if wanted.sort else [order]
+    is_falling = wanted.sort == "-observed"
+    query = query.where(order < t.SIZE).order_by(*(key.desc() if is_falling else key for key in keys))
+    while True:
+        part = query
+        if start is not None:
+            here, first = (
+                sa.tuple_(*keys),
+                sa.tuple_(*_sort_values(reader, keys[:-1], start), sa.literal(start, order.type)),
+            )
+            part = query.where(here <= first if is_falling else here >= first)
+        rows = reader.select(part.limit(step + 1))
+        ranks = ranks_at(reader, [index for index, _ in rows[:step]]) if wanted.rank else {}
+        yield from (row for row in rows[:step] if ranks.get(row[0]) == wanted.rank)
+        if len(rows) <= step:
+            return
+        start, step = rows[step][0], min(2 * step, _MOST_SCANNED)
 
 
 def totals(reader: LedgerReader) -> views.Totals:
@@ -79,35 +115,83 @@ def totals(reader: LedgerReader) -> views.Totals:
     return views.Totals({level: levels[level] for level in LEVELS}, count_by(_l.source), count_by(_l.hardware))
 
 
-def _narrowing(reader: LedgerReader, wanted: RunFilter, words: list[str]) -> list[set[int]]:
-    """For each filter that is selective, the indexes of the runs that it leaves."""
-    by_word = (_with_word(reader, word) for word in sorted(words, key=len, reverse=True))
-    narrowed = next(([matches] for matches in by_word if len(matches) < _RARE), [])
+def _with_leader(reader: LedgerReader, cohort_id: str) -> views.LedCohort:
+    if (cohort := reader.state.cohorts[cohort_id]) is None:
+        raise damaged(f"cohort {cohort_id}")
+    return views.LedCohort(**msgspec.structs.asdict(views.cohort_view(cohort)), leader=leader_of(reader, cohort))
+
+
+def _sort_values(reader: LedgerReader, keys: Sequence[sa.Column[Any]], index: int) -> list[sa.ColumnElement[Any]]:
+    rows = reader.select(sa.select(*keys).where(_l.log_index == index)) if keys else [()]
+    if not rows:
+        raise bad_cursor()
+    return [sa.literal(value, key.type) for key, value in zip(keys, rows[0], strict=True)]
+
+
+def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], sa.Column[int]]:
+    """All but the rank. Also gives the column of log indexes that an index of the database has in order."""
+    query, order = sa.select(_l.log_index, _l.cohort).where(*_by_words(reader, wanted.q or "")), _l.log_index
+    for column, value in ((_l.source, wanted.source), (_l.status, wanted.status), (_l.benchmark, wanted.benchmark)):
+        query = query.where(column == storable(value)) if value else query
     if wanted.external_id:
-        ids = (_l.external_id, _l.native_id)
-        named = sa.union(*(sa.select(_l.log_index).where(column == storable(wanted.external_id)) for column in ids))
-        narrowed.append(_indexes(reader, named))
+        query = query.where(_with_external_id(reader, [wanted.external_id]))
     if wanted.cohort:
-        narrowed.append(_in_cohort(reader, wanted.cohort))
-    if wanted.level in LEVELS[2:]:
-        narrowed.append(_indexes(reader, _RERUN))
-    return list(map(set, narrowed))
+        query = query.where(_l.cohort == find_cohort(reader, wanted.cohort).id)
+    if wanted.implementation:
+        query = query.where(has_prefix(_l.implementation, digest_prefix(wanted.implementation)))
+    if wanted.hardware:
+        query = query.where(_l.hardware_words.like(f"% {' '.join(words_of(wanted.hardware))} %"))
+    if wanted.level or wanted.contested is not None:
+        query = query.join_from(t.listings, t.runs, _l.log_index == _r.log_index).join(t.history, _latest)
+        query = query.where(_h.level == wanted.level) if wanted.level else query
+        query = query if wanted.contested is None else query.where(_h.contested == wanted.contested)
+    if wanted.level in LEVELS[2:] or wanted.contested:
+        query = query.where(among_literals(_l.log_index, _indexes(reader, _RERUN)))
+    elif wanted.level:
+        query, order = query.where(_r.starting_level == wanted.level), order if wanted.sort else _r.log_index
+    return query, order
 
 
-def _named_as_cohort(reader: LedgerReader, word: str) -> set[int]:
-    """If the word names a cohort: its runs, and any that the same digits find as a word."""
-    try:
-        return {*_in_cohort(reader, word), *_with_word(reader, word)}
-    except Refusal:
-        return set()
+def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
+    if re.fullmatch(r"submission/[0-9]+", text := text.strip()):
+        return [_with_external_id(reader, external_id_spellings(text))]
+    words = list(dict.fromkeys(words_of(pasted_id(text) or text)))[:_MAX_WORDS]
+    if not words:
+        return [sa.false()] if text else []
+    if len(words) == 1 and (cohort := _cohort_named(reader, words[0])):
+        return [sa.or_(_l.cohort == cohort, _has_word(words[0]))]
+    by_word = (_with_word(reader, word) for word in sorted(words, key=len, reverse=True))
+    narrowed = next(([among_literals(_l.log_index, matches)] for matches in by_word if len(matches) < _RARE), [])
+    return [*narrowed, *map(_has_word, words)]
 
 
-def _in_cohort(reader: LedgerReader, name: str) -> list[int]:
-    return _indexes(reader, sa.select(_r.log_index).where(_r.cohort == find_cohort(reader, name).id))
+def _has_word(word: str) -> sa.ColumnElement[bool]:
+    is_in_force = sa.and_(_b.metadata_terms.like(f"% {word}%"), t.is_newest(t.labels, "digest"))
+    fits = sa.or_(_b.lasting_terms.like(f"% {word}%"), is_in_force)
+    return sa.or_(*(sa.exists().where(_b.digest == column, _b.log_index < t.SIZE, fits) for column in _LABELLED))
 
 
 def _with_word(reader: LedgerReader, word: str) -> list[int]:
-    return _indexes(reader, sa.select(t.terms.c.log_index).where(has_prefix(t.terms.c.term, word)).limit(_RARE))
+    """Runs that have ever had it, or at least `_RARE` numbers of no meaning."""
+    labels = _indexes(reader, sa.select(t.terms.c.log_index).where(has_prefix(t.terms.c.term, word)).limit(_RARE))
+    if not 0 < len(labels) < _RARE:
+        return labels
+    digests = sa.select(_b.digest).where(among_literals(_b.log_index, labels))
+    runs = (sa.select(_l.log_index).where(column.in_(digests)) for column in _LABELLED)
+    return _indexes(reader, sa.union_all(*runs).limit(_RARE))
+
+
+def _with_external_id(reader: LedgerReader, spellings: Sequence[str]) -> sa.ColumnElement[bool]:
+    stored = list(map(storable, spellings))
+    named = sa.union(*(sa.select(_l.log_index).where(column.in_(stored)) for column in (_l.external_id, _l.native_id)))
+    return among_literals(_l.log_index, _indexes(reader, named))
+
+
+def _cohort_named(reader: LedgerReader, word: str) -> str | None:
+    try:
+        return find_cohort(reader, word).id
+    except Refusal:
+        return None
 
 
 def _indexes(reader: LedgerReader, query: sa.Executable) -> list[int]:

@@ -18,7 +18,7 @@ UNSUPPORTED_POLICY: Final = "UNSUPPORTED_POLICY"
 
 
 def create_ledger(step: Step, created: p.LedgerCreated) -> list[Row]:
-    _require_own_subject(step)
+    step.require_own_subject()
     if created.log_key != step.state.log_key:
         raise Invalid("WRONG_LOG_KEY", "predicate.logKey", f"is not the key that signs this log, {step.state.log_key}")
     if created.policy != p.POLICY:
@@ -27,7 +27,12 @@ def create_ledger(step: Step, created: p.LedgerCreated) -> list[Row]:
 
 
 def upgrade_ledger(step: Step, upgraded: p.LedgerUpgraded) -> list[Row]:
-    _require_own_subject(step)
+    step.require_own_subject()
+    charter = step.state.charter
+    if upgraded.policy in p.KNOWN_POLICIES[p.KNOWN_POLICIES.index(charter.policy) + 1 :]:
+        return [replace(charter, log_index=step.index, policy=upgraded.policy)]
+    if upgraded.policy in p.KNOWN_POLICIES and charter.policy != p.POLICY:
+        raise Conflict("ALREADY_UPGRADED", "predicate.policy", f"this ledger is under policy {charter.policy} already")
     raise _unsupported(upgraded.policy)
 
 
@@ -67,11 +72,6 @@ def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     return [key] if since is None else [key, *reruns.void_results(step, runner=subject, since=since)]
 
 
-def _require_own_subject(step: Step) -> None:
-    if step.event.subject != step.event.signer:
-        raise Invalid("WRONG_SUBJECT", "subject", "must be the signer's own key id")
-
-
 def _unsupported(policy: str) -> Invalid:
-    why = f"announces policy {policy!r}, and this version knows only {p.POLICY}; upgrade kiledger"
+    why = f"announces policy {policy!r}, which this version does not know at this place; upgrade kiledger"
     return Invalid(UNSUPPORTED_POLICY, "predicate.policy", why)

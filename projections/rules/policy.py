@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Final
 
-from ledger.errors import Conflict, Forbidden, Invalid
+from ledger.errors import Conflict, Forbidden, Invalid, NeedsUpgrade
 from ledger.events import predicates as p
 from ledger.events.roles import require_role
 from ledger.events.statement import Event
@@ -12,14 +12,17 @@ from projections.rows import MarkRow, Row
 from projections.rules.definition import Policy
 from projections.rules.step import Step
 from projections.rules.v1 import V1
+from projections.rules.v2 import V2
 from projections.state import State
 
 CLOCK_SKEW: Final = timedelta(minutes=10)
-POLICIES: Final = {policy.name: policy for policy in (V1,)}
+POLICIES: Final = {policy.name: policy for policy in (V1, V2)}
 
 
 def in_force(state: State) -> Policy:
-    return POLICIES[state.policy]
+    if (name := state.policy) not in POLICIES:  # a later version upgraded the database under this one
+        raise NeedsUpgrade("UPGRADE_REQUIRED", "the ledger", f"is under policy {name}; upgrade kiledger")
+    return POLICIES[name]
 
 
 def decide(state: State, event: Event, index: int, recorded_at: datetime) -> list[Row]:
@@ -28,7 +31,8 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
         raise Conflict("GENESIS_ONLY", "predicateType", "ledger.created is the first event, and only the first")
     policy = in_force(state)
     if event.type not in policy.events:
-        raise Invalid("TYPE_NOT_IN_FORCE", "predicateType", f"policy {policy.name} has no event {event.type}")
+        why = f"policy {policy.name} has no event {event.type}; an admin must run `kiledger upgrade` first"
+        raise Invalid("TYPE_NOT_IN_FORCE", "predicateType", why)
     key = state.keys[event.signer]
     if key and key.revoked_at is not None:
         raise Forbidden("KEY_REVOKED", "predicate.publicKey", f"this key was revoked at event {key.revoked_at}")

@@ -48,5 +48,9 @@ class Step(msgspec.Struct, gc=False):
             raise Invalid("WRONG_EVENT", where, f"names an event of another run, {ref.subject}")
         return ref
 
+    def require_own_subject(self) -> None:
+        if self.event.subject != self.event.signer:
+            raise Invalid("WRONG_SUBJECT", "subject", "must be the signer's own key id")
+
     def _unknown_run(self) -> NotFound:
         return NotFound("UNKNOWN_RUN", "subject", f"{self.event.subject} is not an ingested run")

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import starmap
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from ledger.events.predicates import ManifestIngested
+from ledger.errors import Forbidden
+from ledger.events.predicates import LedgerRekeyed, ManifestIngested
 from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import cohort_id, cohort_terms
@@ -39,6 +41,10 @@ def _pairs(key: sa.Column[Any], value: sa.Column[Any], *conditions: sa.ColumnEle
     return Query(sa.select(key, value).where(among(key, "keys"), _so_far(key.table), *conditions))
 
 
+def _in_order(key: sa.Column[Any]) -> Query:
+    return Query(sa.select(key.table).where(among(key, "keys"), _so_far(key.table)).order_by(key.table.c.log_index))
+
+
 _KEYS = _latest(t.keys, "id")
 _LATEST = _latest(t.history, "run")
 _COHORTS = _latest(t.cohorts, "id")
@@ -49,6 +55,10 @@ _RERUNS = Query(
     .where(among(t.reruns.c.run, "keys"), t.is_newest(t.reruns, "requested_at"))
     .order_by(t.reruns.c.requested_at)
 )
+_CHARTERS = Query(sa.select(t.charters).where(_so_far(t.charters)).order_by(t.charters.c.log_index))
+_VOUCHES = _latest(t.vouches, "id")
+_APPROVALS = _in_order(t.approvals.c.act)
+_CORRECTIONS = _in_order(t.corrections.c.digest)
 _HOLDERS = _pairs(t.keys.c.role, t.keys.c.id, t.is_newest(t.keys, "id"), t.keys.c.revoked_at.is_(None))
 _AWAITING = _pairs(t.cohorts.c.workload, t.cohorts.c.id, t.cohorts.c.comparison_key.is_(None))
 _ANSWERED = _pairs(t.reruns.c.runner, t.reruns.c.run, t.reruns.c.result.is_not(None))
@@ -70,19 +80,22 @@ def stored_state(session: Session, log_key: str, size: int = t.PRESENT) -> State
         leaves = (decode_leaf(leaf) for index, leaf in Log(session).leaves_by_id(ids).values() if index < size)
         return {leaf.event: EventRef(leaf.index, leaf.type, leaf.subject, leaf.signer) for leaf in leaves}
 
-    def reruns(runs: set[str]) -> dict[str, tuple[r.RerunRow, ...]]:
-        found = (r.RerunRow(*record) for record in rows(_RERUNS, runs))
-        return _grouped(((row.run, row) for row in found), tuple)
+    def all_by(field: str, shape: type[R], query: Query) -> Callable[[set[str]], dict[str, tuple[R, ...]]]:
+        position = shape.__struct_fields__.index(field)
+        return lambda keys: _grouped(((record[position], shape(*record)) for record in rows(query, keys)), tuple)
 
     events = Lookup[str, EventRef | None](None)
     events.load = refs
-    state = State(log_key, events)
+    state = State(log_key, events, lambda: starmap(r.CharterRow, session.rows(_CHARTERS, size=size)))
     state.keys.load = by("id", r.KeyRow, _KEYS)
     state.manifests.load = by("digest", r.ManifestRow, _MANIFESTS)
     state.runs.load = by("digest", r.RunRow, _RUNS)
     state.latest.load = by("run", r.HistoryRow, _LATEST)
     state.cohorts.load = by("id", r.CohortRow, _COHORTS)
-    state.reruns.load = reruns
+    state.vouches.load = by("id", r.VouchRow, _VOUCHES)
+    state.reruns.load = all_by("run", r.RerunRow, _RERUNS)
+    state.approvals.load = all_by("act", r.ApprovalRow, _APPROVALS)
+    state.corrections.load = all_by("digest", r.CorrectionRow, _CORRECTIONS)
     state.holders.load = lambda roles: _grouped(rows(_HOLDERS, roles), frozenset)
     state.awaiting.load = lambda workloads: _grouped(rows(_AWAITING, workloads), frozenset)
     state.answered.load = lambda runners: _grouped(rows(_ANSWERED, runners), set)
@@ -109,8 +122,11 @@ class StoredProjection:
         key = self._state.keys[key_id]
         return key is not None and key.role is not None
 
-    def admit(self, event: Event, index: int, recorded_at: datetime) -> int | None:
+    def admit(self, event: Event, index: int, recorded_at: datetime, *, may_rekey: bool = False) -> int | None:
         rows = policy.decide(self._state, event, index, recorded_at)
+        if event.type == LedgerRekeyed.TYPE and not may_rekey:
+            why = "is never taken over HTTP; run `kiledger rekey --data DIR` where the new key is"
+            raise Forbidden("NOT_OVER_HTTP", event.type, why)
         self._state.record(event, index, rows)
         self._rows += rows + self._indexer(self._state, event, index)
         return policy.erased_by(event, rows)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
-from projections.index_rows import ActRow, ListingRow, TermRow
+from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermRow
 from projections.rules.results import CHANGING_TYPES
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
@@ -36,6 +36,10 @@ def _table(shape: type[r.Row], key: tuple[str, ...], **indexes: tuple[str, ...])
     return TABLES[shape]
 
 
+def _in_log_order(*columns: str) -> dict[str, tuple[str, ...]]:
+    return {f"by_{column}": (column, "log_index") for column in columns}
+
+
 keys = _table(r.KeyRow, ("id", "log_index"), by_role=("role",))
 manifests = _table(r.ManifestRow, ("log_index",), by_digest=("digest",))
 runs = _table(
@@ -47,10 +51,10 @@ runs = _table(
     by_level=("starting_level", "log_index"),
     by_implementation=("implementation", "workload", "protocol"),
 )
-history = _table(r.HistoryRow, ("run", "log_index"))
+history = _table(r.HistoryRow, ("run", "log_index"), **_in_log_order("type", "signer"))
 # Two small indexes that pass over notes and ingestions. A query uses one only if it has the very same condition.
 IS_EVIDENCE: Final = sa.text(f"type NOT IN {(ManifestIngested.TYPE, *COMMUNITY_TYPES)}")
-MAY_CHANGE_RESULT: Final = sa.text(f"type IN {CHANGING_TYPES}")
+MAY_CHANGE_RESULT: Final = sa.text(f"history.type IN {CHANGING_TYPES}")
 sa.Index(
     "history_evidence", *history.c["run", "log_index", "type"], sqlite_where=IS_EVIDENCE, postgresql_where=IS_EVIDENCE
 )
@@ -65,21 +69,29 @@ reruns = _table(
 )
 reports = _table(r.ReportRow, ("log_index",), by_run=("run", "log_index"))
 marks = _table(r.MarkRow, ("target", "log_index"))
+charters = _table(r.CharterRow, ("log_index",))
+corrections = _table(r.CorrectionRow, ("digest", "log_index"))
+vouches = _table(r.VouchRow, ("id", "log_index"))
+approvals = _table(r.ApprovalRow, ("act", "log_index"))
 acts = _table(ActRow, ("signer", "log_index"))
+asides = _table(AsideRow, ("log_index",), **_in_log_order("type", "signer", "subject"))
 listings = _table(
     ListingRow,
     ("log_index",),
-    by_source=("source", "log_index"),
+    by_digest=("digest",),
     by_external_id=("external_id",),
     by_native_id=("native_id",),
-    by_hardware=("hardware", "log_index"),
+    **_in_log_order("cohort", "implementation", "workload", "source", "status", "hardware", "observed", "nanoseconds"),
 )
+labels = _table(LabelRow, ("log_index",), **_in_log_order("digest"))
 terms = _table(TermRow, ("term", "log_index"))
 
 # Seals lie outside the log: no row of these two follows from an event, and a seal can be made again.
 seals = sa.Table(
     "seals",
     metadata,
+    # The key that signed it. A replaced key's seals are no longer served.
+    sa.Column("log_key", Text, primary_key=True),
     sa.Column("size", Integer, primary_key=True, autoincrement=False),
     # POSIX seconds, by the clock of the node that made it.
     sa.Column("made_at", sa.Double, nullable=False),
@@ -103,10 +115,12 @@ LIMIT: Final = sa.bindparam("limit", type_=Integer)
 PRESENT: Final = 2**62
 
 
-def newest_index(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ScalarSelect[int]:
-    """The index of the row that is in force for one key at the log size `:size`."""
+def newest_index(
+    table: sa.Table, key: str, value: sa.ColumnElement[Any], below: sa.ColumnElement[int] = SIZE
+) -> sa.ScalarSelect[int]:
+    """The index of the row that is in force for one key at a log size, by default `:size`."""
     versions = table.alias()
-    query = sa.select(versions.c.log_index).where(versions.c[key] == value, versions.c.log_index < SIZE)
+    query = sa.select(versions.c.log_index).where(versions.c[key] == value, versions.c.log_index < below)
     return (
         query.order_by(versions.c.log_index.desc())
         .limit(sa.literal_column("1"))

@@ -86,6 +86,8 @@ def _parse_line(data: bytes) -> ResultLine:
         line = msgspec.convert(document, ResultLine)
         if canonical_json(document) != data:
             raise ValueError("is not canonical JSON")
+        if (line.cohort is None) != (line.cohort_size is None) or not 0 <= (line.rank or 0) <= (line.cohort_size or 0):
+            raise ValueError("its rank, cohort and cohortSize do not fit")
     except (Malformed, msgspec.ValidationError, ValueError) as cause:
         raise Tampering("BAD_CERTIFICATE", "line", f"is sealed, but is no result line: {cause}") from None
     return line

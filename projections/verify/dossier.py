@@ -10,7 +10,7 @@ import msgspec
 
 from keys.note import VerifierKey
 from ledger.errors import Tampering, at_event
-from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
+from ledger.events.predicates import COMMUNITY_TYPES, ManifestCorrected, ManifestIngested
 from ledger.manifests.manifest import Manifest
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry
@@ -77,6 +77,13 @@ def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
         carried[index] = checked.event.manifests
         if checked.event.type == ManifestIngested.TYPE:
             manifests[checked.event.subject] = checked.event.manifests[0]
+        elif isinstance(checked.event.predicate, ManifestCorrected):
+            manifests[checked.event.subject] = manifests[checked.event.subject].with_metadata(
+                checked.event.predicate.metadata
+            )
+    # A dossier of the past may end before the event that brought in the key.
+    if cover.end == cover.size or str(log_key) in replay.state.log_keys:
+        replay.require_log_key(log_key)
     replay.require_erasures_explained()
     if cover.as_of and cover.as_of < replay.recorded_at:
         raise Tampering("BAD_COVER", "cover", "its `asOf` is before the last of its events")

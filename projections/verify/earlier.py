@@ -1,24 +1,34 @@
 """Holding a log to something that it signed earlier: a checkpoint, a receipt, a dossier, a seal or an export."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count, islice
+from math import inf
+from typing import Protocol
+
 import msgspec
 
-from keys.note import VerifierKey
-from ledger.errors import Tampering, at_event
-from ledger.files.source import InputFile
+from keys.errors import FormatError
+from keys.note import VerifierKey, key_named_in
+from ledger.errors import LedgerError, Tampering, at_event, errors_within
+from ledger.events.predicates import LedgerCreated, LedgerRekeyed
+from ledger.events.statement import read_predicate
+from ledger.files.source import InputFile, export_lines
 from ledger.manifests.manifest import named_digests
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, fork, open_checkpoint, rollback
+from ledger.tlog.export import decode_entry
 from ledger.tlog.leaf import decode_leaf
-from ledger.tlog.receipt import Receipt, require_included, verify_receipt
+from ledger.tlog.receipt import Receipt, parse_proof, require_included, verify_receipt
 from projections.rows import HistoryRow, KeyRow
 from projections.rules.results import replayed_results, results_root
 from projections.verify.certificate import Certificate, verify_certificate
 from projections.verify.contents import dossier_indexes
 from projections.verify.cover import Cover, require_complete
-from projections.verify.dossier_format import open_cover
+from projections.verify.dossier_format import Dossier, open_cover
 from projections.verify.files import read_proof
 from projections.verify.replay import Applied, LogReplay
-from projections.verify.seal import Seal, open_seal, require_true
+from projections.verify.seal import Seal, is_seal, open_seal, require_true
 
 
 class EarlierProof(msgspec.Struct, frozen=True):
@@ -29,36 +39,104 @@ class EarlierProof(msgspec.Struct, frozen=True):
     leaves: dict[int, bytes] = {}
     cover: Cover | None = None
     seal: Seal | None = None
+    # The key that signed it, if that is not the pinned one.
+    old_key: VerifierKey | None = None
 
-    def checks(self, replay: LogReplay) -> list["TreeCheck | CoverCheck | SealCheck"]:
+    def checks(self, replay: LogReplay) -> list["Check"]:
         """Each observes the replay, and concludes once that is known to be the history that the log signed."""
-        return [
+        checks: list[Check] = [
             *([SealCheck(self, self.seal, replay)] if self.seal else []),
             TreeCheck(self, replay),
             *([CoverCheck(self.name, self.cover, replay)] if self.cover else []),
         ]
+        return [OldKeyCheck(self, self.old_key, checks, replay)] if self.old_key else checks
 
 
-def read_earlier(file: InputFile, log_key: VerifierKey) -> EarlierProof:
+class Check(Protocol):
+    def observe(self, applied: Applied) -> None: ...
+
+    def conclude(self, checkpoint: Checkpoint, /) -> None: ...
+
+
+def read_earlier(
+    file: InputFile, log_key: VerifierKey, earlier_keys: Callable[[], Sequence[VerifierKey]] = tuple
+) -> EarlierProof:
+    """`earlier_keys` gives those that the log claims to have had. Its replay will be held to that claim."""
     proof = read_proof(file)
-    try:
-        if isinstance(proof, str):
-            return EarlierProof(file.name, open_checkpoint(proof, log_key))
-        if isinstance(proof, Receipt):
-            return EarlierProof(file.name, verify_receipt(proof, log_key)[1], {proof.index: proof.leaf})
-        if isinstance(proof, Certificate):
-            verify_certificate(proof, log_key)
-            seal = open_seal(proof.seal, log_key)
-            return EarlierProof(file.name, Checkpoint(seal.size, seal.root, proof.seal), seal=seal)
-        cover, checkpoint = open_cover(proof, log_key)
-        leaves = {}
-        for entry in proof.events:
-            index = decode_leaf(entry.leaf).index
-            require_included(entry.leaf, index, entry.proof, checkpoint)
-            leaves[index] = entry.leaf
-        return EarlierProof(file.name, checkpoint, leaves, cover)
-    except Tampering as fault:
-        raise fault.within(file.name) from None
+    with errors_within(file.name):
+        try:
+            return _opened(file.name, proof, log_key)
+        except Tampering as fault:
+            note = proof if isinstance(proof, str) else _note_of(proof)
+            if fault.code != "WRONG_LOG_KEY" or not (old_key := key_named_in(note, earlier_keys())):
+                raise
+        return msgspec.structs.replace(_opened(file.name, proof, old_key), old_key=old_key)
+
+
+def stated_log_keys(export: InputFile) -> list[VerifierKey]:
+    """Those that the events of an export name, unchecked. A fault ends the search, and is left for the audit."""
+    keys = []
+    with suppress(LedgerError, FormatError, LookupError, TypeError):
+        for entry in map(decode_entry, islice(export_lines(export), 1, None), count()):
+            if decode_leaf(entry.leaf).type in (LedgerCreated.TYPE, LedgerRekeyed.TYPE):
+                predicate = read_predicate(entry.payload or b"")
+                keys += (
+                    [VerifierKey.parse(predicate.log_key)]
+                    if isinstance(predicate, LedgerCreated | LedgerRekeyed)
+                    else []
+                )
+    return keys
+
+
+def _note_of(proof: Dossier | Certificate | Receipt) -> str:
+    if isinstance(proof, Receipt):
+        return parse_proof(proof.proof)[2]
+    return proof.seal if isinstance(proof, Certificate) else proof.checkpoint
+
+
+def _opened(name: str, proof: Dossier | Certificate | Receipt | str, log_key: VerifierKey) -> EarlierProof:
+    if isinstance(proof, Certificate):
+        verify_certificate(proof, log_key)
+        return _opened(name, proof.seal, log_key)
+    if isinstance(proof, str) and is_seal(proof):
+        seal = open_seal(proof, log_key)
+        return EarlierProof(name, Checkpoint(seal.size, seal.root, proof), seal=seal)
+    if isinstance(proof, str):
+        return EarlierProof(name, open_checkpoint(proof, log_key))
+    if isinstance(proof, Receipt):
+        return EarlierProof(name, verify_receipt(proof, log_key)[1], {proof.index: proof.leaf})
+    cover, checkpoint = open_cover(proof, log_key)
+    leaves = {}
+    for entry in proof.events:
+        index = decode_leaf(entry.leaf).index
+        require_included(entry.leaf, index, entry.proof, checkpoint)
+        leaves[index] = entry.leaf
+    return EarlierProof(name, checkpoint, leaves, cover)
+
+
+class OldKeyCheck:
+    """A thief may hold a replaced key, so what it signed is no proof against the log."""
+
+    def __init__(self, earlier: EarlierProof, key: VerifierKey, checks: list[Check], replay: LogReplay) -> None:
+        self._earlier, self._key, self._checks, self._replay = earlier, str(key), checks, replay
+
+    def observe(self, applied: Applied) -> None:
+        for check in self._checks:
+            check.observe(applied)
+
+    def conclude(self, checkpoint: Checkpoint) -> None:
+        sizes, where = self._replay.state.log_keys, f"against {self._earlier.name}"
+        replaced_at = next((size - 1 for size in sizes.values() if size > sizes.get(self._key, inf)), None)
+        if replaced_at is None:
+            raise Tampering("WRONG_LOG_KEY", where, f"is signed by {self._key}, which is no earlier key of this log")
+        why = f"is signed by a key that event {replaced_at} replaced, so a thief of that key could be the cause"
+        try:
+            for check in self._checks:
+                check.conclude(checkpoint)
+        except Tampering as fault:
+            raise Tampering("OLD_KEY_DIFFERS", where, f"{why}: {fault.why}", fault.evidence) from None
+        if self._earlier.checkpoint.size > replaced_at:
+            raise Tampering("OLD_KEY_DIFFERS", where, f"{why}: it was signed after that event")
 
 
 class TreeCheck:
@@ -108,16 +186,18 @@ class CoverCheck:
             self._as_of = applied.checked.recorded_at
 
     def conclude(self, _: Checkpoint) -> None:
-        cover = self._cover
+        cover, state = self._cover, self._replay.state
         required = dossier_indexes(
+            state,
             of_run=self._of_run,
             of_keys=self._of_keys,
-            named=[row for digest in self._named if (row := self._replay.state.manifests[digest])],
+            approvals=[row.log_index for rows in state.approvals.values() for row in rows],
+            named=self._named,
             evidence_only=cover.scope == "evidence",
             at=cover.end,
         )
         first = min(set(required) - set(cover.indexes), default=0)
-        kind = (self._of_run | self._of_keys).get(first, "manifest.ingested")
+        kind = (self._of_run | self._of_keys).get(first, "event")
         why = f"this {kind} belongs in the dossier {self._name}, but the cover that the log signed omits it"
         require_complete(required, cover.indexes, why)
         if cover.as_of not in (None, self._as_of):

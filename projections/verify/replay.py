@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Final
 
 import msgspec
 
+from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import NeedsUpgrade, Refusal, Tampering, at_event
 from ledger.events.entries import open_entry
+from ledger.events.predicates import LedgerCreated
 from ledger.events.statement import Event
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
@@ -57,6 +60,9 @@ class Replay:
             raise Tampering("TIME_REVERSED", at_event(index), why)
         if earlier := self.state.events[event.id]:
             raise Tampering("REPEATED_EVENT", at_event(index), f"repeats event {earlier.index}")
+        if index == 0 and isinstance(event.predicate, LedgerCreated):
+            # The pinned key may be a later one. `require_log_key` holds the log to it.
+            self.state.first_log_key = _first_log_key(event.predicate)
         try:
             rows = policy.decide(self.state, event, index, datetime.fromisoformat(checked.recorded_at))
         except Refusal as refusal:
@@ -73,6 +79,14 @@ class Replay:
             self.unexplained.discard(erased)
         return rows
 
+    def require_log_key(self, pinned: VerifierKey) -> None:
+        """The key that signs a checkpoint must be in force after the events under it."""
+        sizes, in_force = self.state.log_keys, self.state.log_key
+        if in_force != str(pinned):
+            what = "was replaced" if str(pinned) in sizes else "is not this log's key"
+            why = f"puts the log key {in_force} in force, but the checkpoint is signed by {pinned}, which {what}"
+            raise Tampering("WRONG_LOG_KEY", at_event(sizes[in_force] - 1), why)
+
     def await_redactions(self, catch_up: Callable[[], object]) -> None:
         """A live log may have erased a payload by a redaction beyond the checkpoint that was being read to."""
         while waiting := set(self.unexplained):
@@ -85,6 +99,13 @@ class Replay:
         if self.unexplained:
             why = "its payload is missing, and no later content.redacted names it"
             raise Tampering("ERASED_WITHOUT_REDACTION", at_event(min(self.unexplained)), why)
+
+
+def _first_log_key(created: LedgerCreated) -> str:
+    with suppress(FormatError):
+        if (key := VerifierKey.parse(created.log_key)).name == created.origin:
+            return str(key)
+    raise Tampering("WRONG_LOG_KEY", at_event(0), f"names no verifier key of {created.origin}")
 
 
 class Applied(msgspec.Struct, gc=False):
@@ -101,6 +122,7 @@ class LogReplay(Replay):
         self, log_key: VerifierKey, state: State | None = None, frontier: merkle.Frontier | None = None
     ) -> None:
         super().__init__(state or State(str(log_key), PackedEventIndex()))
+        self.log_key: Final = log_key
         self.frontier: Final = frontier or merkle.Frontier()
         self.types: Final = Counter[str]()
         self._hasher = StateHasher()
@@ -129,6 +151,7 @@ class LogReplay(Replay):
         if self.frontier.root() != checkpoint.root:
             why = f"the {size} leaves do not give the signed root, so one was changed after signing"
             raise Tampering("ROOT_MISMATCH", "checkpoint", why)
+        self.require_log_key(self.log_key)
 
     def state_digest(self) -> str:
         return self._hasher.digest(self.frontier.size, policy.in_force(self.state))

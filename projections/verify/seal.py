@@ -40,10 +40,14 @@ class Seal(msgspec.Struct, frozen=True):
         return "".join(f"{line}\n" for line in (SEAL_FORMAT, *lines))
 
 
+def is_seal(note: str) -> bool:
+    return note.startswith("kiledger-seal/")
+
+
 def open_seal(note: str, log_key: VerifierKey) -> Seal:
     try:
         text = open_note(note, log_key)
-        if text.startswith("kiledger-seal/") and not text.startswith(f"{SEAL_FORMAT}\n"):
+        if is_seal(text) and not text.startswith(f"{SEAL_FORMAT}\n"):
             raise NeedsUpgrade("UPGRADE_REQUIRED", "seal", "is in a later format; upgrade kiledger to read it")
         if (lines := _TEXT.fullmatch(text)) is None or lines[2] == "0":
             raise FormatError(f"is not the seven lines of a {SEAL_FORMAT}")

@@ -1,15 +1,14 @@
 """The README and the auditor's guide, followed command by command against the demo."""
 
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import kiledger
 from cli.main import SECTIONS
+from tests.support.guides import BASH, code_blocks, follow_script
 from tests.support.servers import Server
 from tests.support.shared import ROOT
 
@@ -17,7 +16,7 @@ PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *so
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return code_blocks((ROOT / page).read_text(), language)
 
 
 @pytest.fixture
@@ -29,17 +28,11 @@ def follow(tmp_path):
     with Server(tmp_path / ".demo", None, "--demo") as server:
 
         def run(program, script):
-            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-            script = script.replace("http://127.0.0.1:8000", server.url)
-            environment = os.environ | {"PATH": path, "KILEDGER_URL": server.url}
-            done = subprocess.run([*program, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
-            return done.stdout + done.stderr
+            return follow_script(
+                script.replace("http://127.0.0.1:8000", server.url), tmp_path, program, KILEDGER_URL=server.url
+            )
 
         yield run
-
-
-BASH = ["bash", "-euo", "pipefail", "-c"]
 
 
 def test_the_readme(follow):
@@ -81,7 +74,9 @@ def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follo
         (tmp_path / own).mkdir()
         (tmp_path / own / "__init__.py").write_text("raise ImportError('this is the project, not the ledger')")
     script = "".join(blocks("docs/python.md", "python"))
-    shown = follow([sys.executable, "-c"], script)
+    # What keeps a database needs our `migrations`, as the guide says.
+    shown = follow([sys.executable, "-c"], "".join(blocks("docs/python.md", "python")[:-1]))
+    shown += follow([sys.executable, "-P", "-c"], script)
     for expected in (
         "recorded at index",
         "level replicated rank 1",

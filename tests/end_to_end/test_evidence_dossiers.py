@@ -61,16 +61,16 @@ def test_the_command_takes_a_size_and_expiry_goes_by_the_past(served, tmp_path):
 def test_a_past_dossier_cannot_pass_as_the_present_or_as_v1(served, tmp_path):
     run = served.run()
     at, before = served.size, fetch(served, run).content
+    whole = served.http.get(f"/v1/runs/{run}/dossier").content
     served.retract(run)
     past = fetch(served, run, at=at).content
-    for dossier, code in ((past, "BAD_COVER"), (before, "ROLLBACK")):
+    for dossier, code in ((past, "BAD_COVER"), (before, "ROLLBACK"), (whole, "ROLLBACK")):
         lying = Front(
             served.url, lambda request, body=dossier: (200, {}, [body]) if "dossier" in request.route else None
         )
         with lying, LedgerClient(lying.url) as client, pytest.raises(Tampering, match=code):
             client.checkpoint()
-            client.dossier(run, evidence=True)
-    whole = served.http.get(f"/v1/runs/{run}/dossier").content
+            client.dossier(run, evidence=dossier != whole)
     for relabelled in (
         past.replace(b"dossier/v2", b"dossier/v1"),
         past.replace(b"dossier/v2", b"dossier/v1").replace(b"cover.v2", b"cover"),

@@ -124,7 +124,9 @@ def test_every_workers_receipts_are_remembered_though_the_database_is_gone(clust
             writers.await_more(100)
             cluster.stop()
             time.sleep(1.5)
-            sizes = [each.size for each in saved_checkpoints(desk.home.checkpoint_file, desk.log_key).values()]
+            sizes = [
+                each.size for each in saved_checkpoints(desk.home.checkpoint_file, desk.node.log_keys.open).values()
+            ]
             assert max(sizes) > max(receipt.index for receipt in writers.receipts)
             cluster.start()
         writers.await_more()

@@ -21,7 +21,7 @@ from tests.support.forgery import Forgery
 from tests.support.front import Front
 from tests.support.histories import fill
 from tests.support.nodes import metric, node, wait_until
-from tests.support.seals import Signer, false_certificate
+from tests.support.seals import Signer, false_certificate, saved
 from tests.support.servers import Server
 
 
@@ -168,6 +168,9 @@ def test_a_false_seal_is_kept_as_evidence_and_never_signed_and_one_beyond_the_co
         front.upstream = node(stack, desk).url
         assert mirror(tmp_path / "copy", front.url, *flags, code=1)["error"]["code"] == "FALSE_SEAL"
     assert ([file.read_text() for file in (tmp_path / "copy" / "evidence").iterdir()], posted) == ([false], [])
+    assert kiledger("rebuild", "--check", "--data", tmp_path / "copy", "--json").json["size"] == stopped.size
+    export, (kept,) = saved(tmp_path, desk.export(), "log.jsonl"), (tmp_path / "copy" / "evidence").iterdir()
+    assert "FALSE_SEAL" in kiledger("audit", export, "--log-key", desk.log_key, "--against", kept, code=1).err
 
 
 def test_an_honest_log_is_never_accused_while_appends_redactions_and_seals_race(desk, stack, tmp_path):

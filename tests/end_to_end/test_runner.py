@@ -439,8 +439,8 @@ def test_a_job_that_the_log_does_not_prove_is_never_run(ledger, run, runner):
         response = real(connection, method, path, **options)
         if path.endswith("/dossier"):
             dossier = response.json()
-            payload = base64.b64decode(dossier["events"][-2]["payload"]).replace(b"0.05", b"0.25")
-            dossier["events"][-2]["payload"] = base64.b64encode(payload).decode()
+            payload = base64.b64decode(dossier["events"][-1]["payload"]).replace(b"0.05", b"0.25")
+            dossier["events"][-1]["payload"] = base64.b64encode(payload).decode()
             return type(response)(200, json=dossier)
         return response
 

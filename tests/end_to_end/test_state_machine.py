@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 
 import pytest
@@ -12,13 +12,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 from msgspec.structs import replace
 
+from cli.local import LocalTransport
 from keys.ed25519 import PrivateKey
 from keys.encoding import to_base64
+from kiledger import LedgerClient, Mirror
 from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.times import format_time
 from ledger.tlog.checkpoint import open_checkpoint
 from projections.node import rebuild
+from projections.node.folder import DataFolder
 from projections.queries.results import results_of
 from projections.replications import replications
 from projections.rules import policy, ranking
@@ -30,7 +33,7 @@ from projections.verify.replay import LogReplay, check_entry
 from projections.verify.summary import summarise
 from tests.support import manifests as m
 from tests.support.databases import DATABASES, new_database
-from tests.support.desk import ORIGIN, Desk
+from tests.support.desk import ORIGIN, Desk, event_id
 from tests.support.ranks import plain_ranks
 
 COMMUNITY = {
@@ -81,6 +84,7 @@ class LedgerMachine(RuleBasedStateMachine):
         }
         self.keys["runner"] = [desk.runner(*place) for place in (("a", "x"), ("a", "y"), ("b", "y"), ("c", "z"))]
         self.keys["community"] = [PrivateKey.generate() for _ in range(3)]
+        self.keys["admin"] += [desk.grant("admin") for _ in range(2)]
         self.runs, self.notes, self.reports, self.requests = [desk.run(), desk.run()], [], [], []
 
     def chance(self, seed):
@@ -105,14 +109,18 @@ class LedgerMachine(RuleBasedStateMachine):
         key = chance.choice(
             everyone if chance.random() < 0.2 else self.keys[rightful] if isinstance(rightful, str) else [rightful]
         )
+        envelope = self.desk.sign(predicate, subject, key)
+        if rightful == "admin" and predicate.TYPE != p.ActApproved.TYPE and chance.random() < 0.7:
+            approval = p.ActApproved(expires_at=format_time(self.desk.now() + timedelta(hours=1)))
+            self.send(chance, approval, event_id(envelope), "admin")
         rows, before, root = self.desk.dump(), self.live(), self.results_root()
-        (outcome,) = self.desk.append(self.desk.sign(predicate, subject, key))
+        (outcome,) = self.desk.append(envelope)
         self.tally[predicate.TYPE, isinstance(outcome, Refusal)] += 1
         if isinstance(outcome, Refusal):
             assert self.desk.dump() == rows, "a refusal changes nothing"
             return None
         after = self.live()
-        if predicate.TYPE in COMMUNITY or key in self.keys["community"]:
+        if predicate.TYPE in (*COMMUNITY, "manifest.corrected", "key.vouched") or key in self.keys["community"]:
             assert self.results_root() == root, "no community event changes the results root"
         for run in before:
             if LEVELS.index(after[run][0]) > LEVELS.index(before[run][0]):
@@ -228,7 +236,26 @@ class LedgerMachine(RuleBasedStateMachine):
         predicate = chance.choice(
             [p.LedgerCreated(log_key=str(self.desk.log_key), policy="v1"), p.LedgerUpgraded(policy="v2")]
         )
-        self.send(chance, predicate, self.desk.admin.id, "admin")
+        self.send(chance, predicate, self.desk.admin.id, self.desk.admin)
+
+    @rule(seed=seeds)
+    def govern(self, seed):
+        chance, admin = self.chance(seed), self.desk.admin
+        if chance.random() < 0.5:
+            self.send(chance, p.LedgerUpgraded(policy="v2"), admin.id, admin)
+        correction = p.ManifestCorrected(metadata={"name": "corrected"}, reason="r")
+        self.send(chance, correction, chance.choice([*self.runs, m.WORKLOAD.digest]), "maintainer")
+        self.send(chance, p.KeyVouched(name="n"), chance.choice(self.keys["community"]).id, "maintainer")
+        self.send(chance, p.QuorumSet(admins=chance.randint(1, 3)), admin.id, admin)
+        self.update_mirror()
+        with suppress(Refusal):
+            self.desk.rekey(*chance.sample(self.keys["admin"], chance.randint(0, 2)))
+            self.tally[p.LedgerRekeyed.TYPE, False] += 1
+
+    def update_mirror(self):
+        home = self.desk.home
+        with LedgerClient("http://here", log_key=self.desk.log_key, transport=LocalTransport(home)) as client:
+            return Mirror(home.folder / "mirror", client).update()
 
     def teardown(self):
         try:
@@ -248,11 +275,14 @@ class LedgerMachine(RuleBasedStateMachine):
         assert checked.stored_state_digest == checked.state_digest == offline.state_digest()
         assert checked.results_root == self.results_root() == summarise(offline, desk.log_key).results_root
         assert self.live() == standings(offline.state)
+        assert self.update_mirror().results_root == checked.results_root
+        with DataFolder(desk.home.folder / "mirror").database() as copy:
+            assert rebuild.check(copy, desk.log_key).stored_state_digest == checked.state_digest
         rows = desk.dump()
         desk.sql("DELETE FROM history", "DELETE FROM runs", "DELETE FROM reruns", "DELETE FROM cohorts")
         assert rebuild.rebuild(desk.node.database, desk.log_key).state_digest == offline.state_digest()
         assert desk.dump() | {"head": None} == rows | {"head": None}
-        without_community = State(str(desk.log_key), PackedEventIndex())
+        without_community = State(offline.state.first_log_key, PackedEventIndex())
         for each in (check_entry(entry, ORIGIN, index) for index, entry in enumerate(desk.entries())):
             if each.event.type not in COMMUNITY:
                 rows = policy.decide(
@@ -289,7 +319,7 @@ def test_the_promises_hold_in_any_history(request, tmp_path, kind):
     def is_rich_enough_to_prove_something():
         never = {name for name in p.PREDICATES if not tally[name, False]}
         refused = sum(bool(tally[name, True]) for name in p.PREDICATES)
-        return never == {"ledger.created", "ledger.upgraded"} and refused >= 12 and tally["replicated"]
+        return never == {"ledger.created"} and refused >= 16 and tally["replicated"]
 
     for _ in range(10):
         run_state_machine_as_test(machine, settings=settings(max_examples=5, stateful_step_count=30, derandomize=False))

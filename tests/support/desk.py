@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name, to_base64
 from keys.files import write_private_key
+from keys.note import VerifierKey
 from ledger.errors import Refusal
 from ledger.events import predicates as p
 from ledger.events.statement import open_envelope, sign_event
@@ -20,10 +21,10 @@ from ledger.store.schema import metadata
 from ledger.store.sequencer import Submission
 from ledger.store.sql import Query
 from ledger.times import format_time, now
-from ledger.tlog.export import export_chunks
 from projections.node import setup
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
+from projections.node.rekeying import rekeying
 from projections.node.setup import initialise
 from projections.queries import cohorts, histories, runs
 from tests.support import manifests as m
@@ -37,6 +38,11 @@ def encoded(envelope):
 
 def event_id(envelope):
     return sha256_name(envelope.payload)
+
+
+def granting(role, key, **place):
+    """A predicate and its subject."""
+    return p.KeyGranted(key=to_base64(key.public), role=role, name=role, **place), key.id
 
 
 class Desk:
@@ -86,7 +92,10 @@ class Desk:
         )
 
     def send(self, predicate, subject, key=None):
-        (outcome,) = self.append(self.sign(predicate, subject, key))
+        return self.submit(self.sign(predicate, subject, key))
+
+    def submit(self, envelope):
+        (outcome,) = self.append(envelope)
         if isinstance(outcome, Refusal):
             raise outcome
         return outcome.receipt
@@ -146,6 +155,40 @@ class Desk:
         self.send(self.result(run, self.request(run, runner, tolerance), value, **result), run, runner)
         return self.reruns(run)[-1]
 
+    def upgrade(self):
+        return self.send(p.LedgerUpgraded(policy="v2"), self.admin.id)
+
+    def correct(self, digest, key=None, **metadata):
+        return self.send(
+            p.ManifestCorrected(metadata={"name": "fictional", **metadata}, reason="misnamed"), digest, key
+        )
+
+    def set_quorum(self, admins):
+        """Gives the admins that it grants first."""
+        others = [self.grant("admin") for _ in range(admins)]
+        self.send(p.QuorumSet(admins=admins), self.admin.id)
+        return others
+
+    def approve(self, act, key, expires_in=timedelta(hours=1)):
+        return self.send(p.ActApproved(expires_at=format_time(self.now() + expires_in)), event_id(act), key)
+
+    def approved(self, predicate, subject, *approvers):
+        act = self.sign(predicate, subject)
+        for key in approvers:
+            self.approve(act, key)
+        return self.submit(act)
+
+    def rekey(self, *approvers):
+        """Gives the key that was replaced, and its private half."""
+        old = self.log_key, read_key(self.home.log_key_file)
+        with rekeying(self.home) as change:
+            act = change.sign(self.admin, "retired")
+            for key in approvers:
+                self.approve(act, key)
+            self.log_key = VerifierKey.parse(change.carry_out(act).log_key)
+        self.node.log_keys.reload()
+        return old
+
     # Reading
 
     def read(self, query, *arguments, at=None, **options):
@@ -176,9 +219,7 @@ class Desk:
         return self.read(lambda reading: [entry for page in reading.log.pages(reading.size) for entry in page])
 
     def export(self):
-        return self.read(
-            lambda reading: b"".join(export_chunks(reading.head.checkpoint, reading.log.pages(reading.size)))
-        )
+        return self.read(lambda reading: b"".join(reading.export()))
 
     def dump(self):
         """Every row of every table, but for the seals that a running node makes by itself."""

@@ -23,13 +23,16 @@ class Forgery:
     """`events` is a list of [leaf, payload] to edit at will. Indexes are renumbered when it is signed."""
 
     def __init__(self, desk):
-        self._desk = desk
+        self._desk, self.log_key = desk, desk.node.signing_key
         self.events = [[decode_leaf(entry.leaf), entry.payload] for entry in desk.entries()]
 
     def append(self, predicate, subject, key=None):
         """Add an event that no rule has seen. Returns its index."""
-        event = open_envelope(encoded(self._desk.sign(predicate, subject, key)), ORIGIN)
-        self.events.append([decode_leaf(encode_leaf(event, 0, format_time(now()))), event.payload])
+        return self.append_signed(self._desk.sign(predicate, subject, key))
+
+    def append_signed(self, envelope):
+        event = open_envelope(encoded(envelope), ORIGIN)
+        self.events.append([decode_leaf(encode_leaf(event, 0, format_time(self._desk.now()))), event.payload])
         return len(self.events) - 1
 
     def edit_leaf(self, index, **fields):
@@ -47,7 +50,7 @@ class Forgery:
             ProvedEntry(entries[index].leaf, entries[index].payload, proof)
             for index, proof in zip(indexes, proofs, strict=True)
         ]
-        cover = sign_cover(run, checkpoint, indexes, self._desk.node.signing_key, now(), **scoped)
+        cover = sign_cover(run, checkpoint, indexes, self.log_key, now(), **scoped)
         return msgspec.json.encode(
             Dossier(DOSSIER_V2_FORMAT if scoped else DOSSIER_FORMAT, checkpoint.text, events, cover)
         )
@@ -72,8 +75,4 @@ class Forgery:
         frontier, tree = merkle.Frontier(), merkle.MemoryTree()
         for entry in entries:
             tree.add(frontier.append(merkle.leaf_hash(entry.leaf)))
-        return (
-            entries,
-            sign_checkpoint(len(entries), frontier.root(), origin=ORIGIN, key=self._desk.node.signing_key),
-            tree,
-        )
+        return (entries, sign_checkpoint(len(entries), frontier.root(), origin=ORIGIN, key=self.log_key), tree)

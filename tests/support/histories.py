@@ -3,6 +3,7 @@
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
 from tests.support import manifests as m
+from tests.support.desk import granting
 
 
 def fill(desk):
@@ -27,3 +28,19 @@ def fill(desk):
     desk.retract(retracted), desk.retract(waiting), desk.send(p.RunReinstated(reason="sound"), waiting)
     desk.send(p.RunSuperseded(by=best, reason="newer"), old)
     return runs, best, receipt
+
+
+def fill_v2(desk, run):
+    """Upgrades, and adds every event type of policy v2 but a new log key. Gives the two admins that it grants."""
+    desk.upgrade()
+    (
+        desk.correct(run, title="A corrected run"),
+        desk.correct(m.IMPLEMENTATION.digest, authors=[{"name": "Fictional Lab"}]),
+    )
+    known, spammer = PrivateKey.generate(), PrivateKey.generate()
+    desk.attest(run, known), desk.attest(run, spammer)
+    desk.send(p.KeyVouched(name="Fictional Lab", url="https://example.invalid/keys"), known.id)
+    desk.send(p.KeyRevoked(reason="abuse"), spammer.id)
+    second, third = desk.set_quorum(2)
+    desk.approved(*granting("runner", PrivateKey.generate(), operator="east", host="e1"), second)
+    return second, third

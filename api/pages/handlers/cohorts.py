@@ -13,7 +13,8 @@ from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from ledger.durations import NS_PER_UNIT
 from projections.explaining import deviation
-from projections.queries import browsing, cohorts, runs
+from projections.queries import cohorts, runs
+from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
@@ -30,11 +31,9 @@ async def cohort_page(
         cohort = cohorts.cohort_page(reader, id, PAGE_ITEMS, cursor)
         leader = next(iter(cohorts.cohort_page(reader, id, 1, None).items if cursor else cohort.items), None)
         progression, unit = cohorts.record_page(reader, id, _RECORDS, records), cohort.metric.rpartition(":")[2]
-        cards = browsing.cards(reader, {run.digest for run in cohort.items} | {run.digest for run in progression.items})
-        reader.state.latest.prefetch(cards)
+        cards = cards_of(reader, {run.digest for run in cohort.items} | {run.digest for run in progression.items})
         return {
             "cohort": cohort,
-            "contested": {digest for digest in cards if reader.latest(digest).contested},
             "unit": unit,
             "timed": unit in NS_PER_UNIT,
             "leader": leader,

@@ -19,7 +19,8 @@ from api.worker.service import service_of
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
 from ledger.tlog.leaf import Leaf
-from projections.queries import browsing, histories, lookups
+from projections.queries import histories, lookups
+from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader, only
 from projections.views import EventView, RerunView, key_view
 
@@ -78,7 +79,7 @@ def event_list(reader: LedgerReader, limit: int, before: int | None = None) -> C
 
 def describe_events(reader: LedgerReader, events: Sequence[Leaf | EventView]) -> Context:
     """What a list of events needs beyond their leaves: what they are about, and their signers' roles."""
-    cards = browsing.cards(reader, {event.subject for event in events})
+    cards = cards_of(reader, {event.subject for event in events})
     others = list({event.subject for event in events} - cards.keys())
     kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reader, others)}
     key_ids = [subject for subject in others if subject not in kinds]

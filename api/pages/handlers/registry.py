@@ -14,7 +14,8 @@ from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter, Name
 from projections import views
-from projections.queries import browsing, histories, lookups
+from projections.queries import histories, lookups
+from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader
 
 # Litestar keeps the name `state` for itself.
@@ -87,7 +88,7 @@ async def reference_page(request: AnyRequest) -> Html:
 
 
 def _with_runs(reader: LedgerReader, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
-    cards = browsing.cards(reader, {item.run for item in queue.items})
+    cards = cards_of(reader, {item.run for item in queue.items})
     return {"queue": queue, "cards": cards, "credits": credits_of(reader, cards)}
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from datetime import timedelta
+from functools import partial
 
 import httpx
 import pytest
@@ -90,7 +91,7 @@ def test_just_the_members_that_release_1_0_lacked_may_be_absent():
         for field in shape.__struct_fields__
         if field not in [argument[0] for argument in frozen[shape.__name__]]
     }
-    assert added == ADDED_SINCE_1_0
+    assert added == {each for each in ADDED_SINCE_1_0 if each[0] in shapes}
 
 
 def test_a_list_whose_pages_are_too_large_is_followed_to_its_end_in_smaller_ones(filled):
@@ -128,7 +129,10 @@ def test_the_calls_of_release_1_0(filled, tmp_path):
 def test_an_interrupted_audit_leaves_no_file(filled, tmp_path, number):
     (scratch := tmp_path / "scratch").mkdir()
     command = [*KILEDGER, "audit", "--url", filled.url, "--log-key", str(filled.log_key)]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE) as process:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # a shell's background job inherits an ignored SIGINT
+    with subprocess.Popen(
+        command, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE, preexec_fn=heed
+    ) as process:
         while not any("reference.db" in files for _, _, files in os.walk(scratch)):
             assert process.poll() is None
             time.sleep(0.01)

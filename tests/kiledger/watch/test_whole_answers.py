@@ -16,7 +16,7 @@ from ledger.events import predicates as p
 from projections.store import tables as t
 from tests.support import manifests as m
 from tests.support.desk import Desk
-from tests.support.histories import fill
+from tests.support.histories import fill, fill_v2
 from tests.support.meddler import Meddler
 from tests.support.nodes import wait_until
 from tests.support.servers import Server
@@ -27,6 +27,7 @@ NOT_QUESTIONS = {
     "GET /checkpoint": "the export must extend it",
     "GET /v1/hashes": "is compared hash by hash",
     "GET /tile/{path}": "is compared byte by byte",
+    "GET /changes.atom": "is the newest of /v1/changes, put into words",
     "GET /v1/seals": "are held to the replay",
     "GET /v1/runs/{digest}/certificate": "verifies only if its line is under its seal",
     "GET /v1/witnessed": "needs a witness policy, which mirror and monitor take",
@@ -45,6 +46,7 @@ def live(tmp_path_factory):
         desk.runs, desk.best, _ = fill(desk)
         desk.ingester = desk.grant("ingester")
         desk.report(desk.best)
+        fill_v2(desk, desk.best)
         protocol = m.manifest("BenchmarkProtocol", {**m.PROTOCOL.document["spec"], "harness": {"name": "other"}})
         sibling = m.run(protocolDigest=desk.ingest(protocol))
         desk.runs.append(desk.ingest(sibling, source=p.Source(slug="board", external_id="8")))
@@ -102,7 +104,7 @@ def every_answer(live):
     answers = {}
     with httpx.Client(base_url=live.url) as http:
         for route, methods in http.get("/openapi.json").json()["paths"].items():
-            if not route.startswith("/v1/") or "get" not in methods:
+            if not route.startswith("/v1/") or "get" not in methods or f"GET {route}" in NOT_QUESTIONS:
                 continue
             takes_at = any(each["name"] == "at" for each in methods["get"].get("parameters", ()))
             for name in names[route.split("/")[2]] if "{" in route else [""]:

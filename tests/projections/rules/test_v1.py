@@ -53,14 +53,13 @@ def test_the_state_digest_at_every_size_is_that_of_release_1_0():
 def test_a_type_that_is_not_in_force_is_refused_whoever_signs(monkeypatch, name):
     def without(event_type):
         events = {other: rule for other, rule in V1.events.items() if other != event_type}
-        monkeypatch.setitem(policy.POLICIES, "smaller", replace(V1, name="smaller", events=events))
-        return "smaller"
+        monkeypatch.setitem(policy.POLICIES, "v1", replace(V1, events=events))
 
     case = CASES[name]
     event, (state, index) = open_envelope(body_of(case), LOG_KEY.name), state_before(case, CASES)
-    state.policy = without("run.reinstated")
+    without("run.reinstated")
     assert answer(case, state, index) == case["answer"]
-    state.policy = without("run.retracted")
+    without("run.retracted")
     before = contents(state)
     with pytest.raises(Invalid) as caught:
         policy.decide(state, event, index, datetime.fromisoformat(case["time"]))

@@ -99,7 +99,7 @@ def test_the_cover_and_the_checkpoint_must_be_this_logs(kept):
     )
     another = VerifierKey(ORIGIN, PrivateKey.generate().public)
     assert "WRONG_LOG_KEY" in kiledger("verify", kept.file, "--log-key", another, code=1).err
-    assert "upgrade kiledger" in verify(kept, kept.document | {"format": "kiledger-dossier/v2"}, 2).err
+    assert "upgrade kiledger" in verify(kept, kept.document | {"format": "kiledger-dossier/v3"}, 2).err
 
 
 WATCHED = """

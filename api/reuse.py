@@ -1,0 +1,75 @@
+"""What lets another site use the answers: any origin may read them, and they can be revalidated and compressed."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from litestar.config.compression import CompressionConfig
+from litestar.middleware.compression import CompressionMiddleware
+
+Send = Callable[[Any], Awaitable[None]]
+
+# No answer depends on who asks, and none allows credentials.
+CROSS_ORIGIN: Final = (
+    (b"access-control-allow-origin", b"*"),
+    (b"access-control-expose-headers", b"ETag, Retry-After, X-Request-Id"),
+)
+_PREFLIGHT: Final = (
+    (b"access-control-allow-methods", b"GET, HEAD, POST"),
+    (b"access-control-allow-headers", b"Cache-Control, Content-Type, If-None-Match, X-Request-Id"),
+    (b"access-control-max-age", b"86400"),
+)
+_SHARED_PATH: Final = re.compile(r"/(?:v1|tile)(?:/|$)|/(?:checkpoint|changes\.atom|openapi\.json)$")
+# Hashes do not compress.
+_HASH_TILE: Final = re.compile(r"/tile/[0-9]")
+_ABOUT_A_BODY: Final = (b"content-length", b"content-type")
+_GZIP: Final = CompressionMiddleware(None, CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1))  # type: ignore[arg-type]
+
+
+def is_shared(path: str) -> bool:
+    return bool(_SHARED_PATH.match(path))
+
+
+async def answer_preflight(send: Send) -> None:
+    await send({"type": "http.response.start", "status": 204, "headers": _PREFLIGHT})
+    await send({"type": "http.response.body", "body": b""})
+
+
+def entity_tag(hashed: "hashlib._Hash") -> tuple[bytes, bytes]:
+    """Weak, since it stands for the compressed answer too."""
+    return b"etag", b'W/"%b"' % hashed.hexdigest()[:32].encode()
+
+
+def compressing(send: Send, scope: Any, asked: dict[bytes, bytes]) -> Send:
+    is_wanted = b"gzip" in asked.get(b"accept-encoding", b"") and not _HASH_TILE.match(scope["path"])
+    return _GZIP.create_compression_send_wrapper(send, "gzip", scope) if is_wanted else send
+
+
+def tagging(send: Send, asked: dict[bytes, bytes]) -> Send:
+    """Gives a read its ETag, unless it comes in pieces and brings its own, and answers 304 if the reader has it."""
+    held: Any = None
+    is_unchanged = False
+
+    async def tagged(message: Any) -> None:
+        nonlocal held, is_unchanged
+        if message.get("status") == 200:
+            held = message
+            return
+        if held:
+            start, held, headers = held, None, [*held["headers"], (b"vary", b"Accept-Encoding")]
+            if not any(name == b"etag" for name, _ in headers):
+                headers.append(entity_tag(hashlib.sha256(message["body"])))
+            known = [tag.strip().removeprefix(b"W/") for tag in asked.get(b"if-none-match", b"").split(b",")]
+            is_unchanged = b"*" in known or dict(headers)[b"etag"].removeprefix(b"W/") in known
+            if is_unchanged:
+                await send(
+                    {**start, "status": 304, "headers": [each for each in headers if each[0] not in _ABOUT_A_BODY]}
+                )
+                await send({"type": "http.response.body", "body": b""})
+            else:
+                await send({**start, "headers": headers})
+        if not is_unchanged:
+            await send(message)
+
+    return tagged

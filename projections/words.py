@@ -1,0 +1,48 @@
+"""Text as the words by which a run is found, and what people paste into a search."""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import Final
+from urllib.parse import unquote
+
+ROW_ID: Final = r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f-]+"
+# KernelIndex's id of a run stays whole, as one word. Long words are cut, in the index and in queries alike.
+_WORD: Final = re.compile(rf"{ROW_ID}|[^\W_]+")
+_WORD_LENGTH: Final = 64
+_INNER_CAPITAL: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_JOINED_WORDS: Final = 4
+_ID: Final = rf"(?:sha256:)?({ROW_ID}|[0-9a-f]{{8,64}})"
+_PASTED_IDS: Final = (
+    re.compile(rf"(?:(?:serving )?run\s+)?{_ID}(?:…|\.\.\.)?(?:\s+·.*)?", re.IGNORECASE),
+    re.compile(rf"\S*/(?:runs|cohorts)/{_ID}(?:[/?#]\S*)?", re.IGNORECASE),
+)
+
+
+def words_of(text: str) -> list[str]:
+    return [word[:_WORD_LENGTH] for word in _WORD.findall(text.casefold().replace("sha256:", " "))]
+
+
+def terms_of(texts: Iterable[str | None]) -> set[str]:
+    """A query's word finds the terms that it starts. A term runs on into the words after its own, so that `rmsnorm`
+    finds `rms_norm`. A capital starts a word too, so that `rms norm` finds `RMSNorm`.
+    """
+    terms = set()
+    for text in filter(None, texts):
+        for words in map(words_of, {text, _INNER_CAPITAL.sub(" ", text)}):
+            for place, word in enumerate(words):
+                joined = "".join(takewhile(str.isalpha, words[place : place + _JOINED_WORDS]))
+                terms.add(joined[:_WORD_LENGTH] or word)
+    return terms
+
+
+def pasted_id(text: str) -> str | None:
+    """The digits in a digest, a page's heading such as `Run 01a0352a · KernelIndex`, or a run's or cohort's URL."""
+    found = (pattern.fullmatch(unquote(text.strip())) for pattern in _PASTED_IDS)
+    return next((match[1].lower() for match in found if match), None)
+
+
+def external_id_spellings(external_id: str) -> list[str]:
+    """Pages print `submission/7003` where some manifests say `7003`, and others say `submission/555004`."""
+    bare = external_id.removeprefix("submission/")
+    return list(dict.fromkeys((external_id, bare, f"submission/{bare}")))

@@ -1,0 +1,78 @@
+"""Release 1.0 itself, taken from the repository's history and run beside this version."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from testbed.serving import Server as PlainServer
+from tests.support.commands import kiledger
+from tests.support.guides import code_blocks, follow_script
+from tests.support.servers import Server
+from tests.support.shared import EXAMPLES, PAGES, ROOT
+
+RELEASE = "3c8712e"
+RUN = PAGES["sol-7003"]
+
+
+@pytest.fixture(scope="module")
+def old_code(tmp_path_factory):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history of release 1.0")
+    subprocess.run(["tar", "-x", "-C", folder := tmp_path_factory.mktemp("release")], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.fixture
+def old(old_code, tmp_path):
+    def run(*arguments, code=0):
+        command = [sys.executable, "-m", "cli", *map(str, arguments)]
+        done = subprocess.run(command, env=os.environ | old_code, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, old_code, tmp_path, database_url):
+    data = tmp_path / "data"
+    place = ["--data", data, *(["--database-url", database_url] if database_url else [])]
+    key = old("init", "--origin", "old.example.org", *place).split()[0]
+    with PlainServer(data, database_url, environment=old_code) as running:
+        there, note = (
+            ("--url", running.url, "--key", data / "admin.key"),
+            ("attest", RUN, "--kind", "reproduced", "--body"),
+        )
+        kiledger("ingest", EXAMPLES / "sol-7003.json", *there), kiledger(*note, "before", *there)
+        kiledger("audit", "--url", running.url, "--log-key", key)
+        guide = (ROOT / "docs/operations.md").read_text().partition("### Upgrade from 1.0")[2].partition("\n### ")[0]
+        variables = {"KILEDGER_DATA": str(data), "KILEDGER_LOG_KEY": key, "KILEDGER_DATABASE_URL": database_url or ""}
+        assert "under policy v2" in follow_script("".join(code_blocks(guide, "sh")), tmp_path, **variables)
+        size = kiledger("rebuild", "--check", *place, "--json").json["size"]
+        kiledger(*note, "after", *there, "--retry-for", "0", code=3)
+    assert kiledger("rebuild", "--check", *place, "--json").json["size"] == size
+    assert kiledger("runs", "SF Tensor", "--digests", *place).out == f"{RUN}\n"
+
+
+def test_it_works_against_this_server_and_asks_to_be_upgraded_after_the_upgrade(old, sqlite_desk):
+    desk, run = sqlite_desk, sqlite_desk.run()
+    desk.rerun(run, desk.runner())
+
+    def check(code):
+        key, folder = ("--log-key", desk.log_key), desk.home.folder
+        (
+            kiledger("dossier", run, "-o", folder / "d.json", *desk.flags),
+            kiledger("export", "-o", folder / "e.jsonl", *desk.flags),
+        )
+        return old("verify", folder / "d.json", *key, code=code), old("audit", folder / "e.jsonl", *key, code=code)
+
+    with Server(desk.home.folder) as server:
+        assert "verified" in old("show", run, "--url", server.url) and "verified" in check(0)[0]
+        old("audit", "--url", server.url, "--log-key", desk.log_key)
+    for change in (lambda: (desk.upgrade(), desk.correct(run, title="New")), desk.rekey):
+        change()
+        assert all(
+            "upgrade kiledger" in said and "UPGRADE_REQUIRED" in said and "level" not in said for said in check(2)
+        )
