@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+import httpx
 import sqlalchemy as sa
 
 from benchmarks import load
@@ -17,6 +18,13 @@ from testbed.ledgers import Workshop, notes
 from testbed.serving import Server
 
 _NOTES_PER_RUN: Final = 3
+_LISTS: Final = (
+    "/v1/changes",
+    "/changes.atom?type=manifest.ingested",
+    "/v1/cohorts",
+    "/v1/events?type=attestation.filed",
+    *(f"/v1/runs?{query}" for query in ("rank=1", "contested=false", "status=passed", "sort=value", "sort=-observed")),
+)
 _SERVING: Final = ("--workers", "2", "--rate-limits", "off")
 
 
@@ -60,7 +68,12 @@ def growth(bench: Bench, database: str) -> None:
 def _reads(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]], crowd: list[str]) -> None:
     def microseconds(size: str, path: Callable[[str], str]) -> Callable[[], float]:
         server, runs = ledgers[size]
-        return partial(load.median_us, server.port, [path(run) for run in random.choices(runs, k=bench.scaled(100))])
+        admin = httpx.get(f"{server.url}/v1/keys").json()["items"][0]["id"]
+        return partial(
+            load.median_us,
+            server.port,
+            [path(run).format(admin=admin) for run in random.choices(runs, k=bench.scaled(40))],
+        )
 
     with LedgerClient(ledgers["large"][0].url) as client:
 
@@ -74,6 +87,11 @@ def _reads(bench: Bench, ledgers: dict[str, tuple[Server, list[str]]], crowd: li
             "Its history": lambda run: f"/v1/runs/{run}/history",
             "Its dossier": lambda run: f"/v1/runs/{run}/dossier",
             "A search": lambda run: f"/v1/runs?q=synthetic+{words[run]}",
+            **{f"First page of {path}": _always(path) for path in _LISTS},
+            "A key's events": lambda run: "/v1/events?signer={admin}",
+            "A run's events": lambda run: f"/v1/events?subject={run}",
+            "A run's changes": lambda run: f"/v1/changes?run={run}",
+            "A cohort's history": lambda run: f"{cohort_of(run)}/history",
         }
         for work, path in reads.items():
             bench.compare(work, microseconds("large", path), "µs", small=microseconds("small", path))

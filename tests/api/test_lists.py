@@ -115,7 +115,7 @@ def test_filters_and_sorts_agree_with_the_plain_list(filled):
     runs = every(filled, "/v1/runs", limit=100)
     for query, keeps in (
         ({"rank": 1}, lambda run: run["rank"] == 1),
-        ({"rank": 2, "level": "reported"}, lambda run: (run["rank"], run["evidence"]["level"]) == (2, "reported")),
+        ({"rank": 1, "level": "reported"}, lambda run: (run["rank"], run["evidence"]["level"]) == (1, "reported")),
         ({"contested": True}, lambda run: run["evidence"]["contested"]),
         ({"contested": False}, lambda run: not run["evidence"]["contested"]),
         ({"status": "timeout"}, lambda run: run["identity"]["status"] == "timeout"),

@@ -2,7 +2,9 @@
 
 import io
 import json
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import zstandard
@@ -10,7 +12,8 @@ import zstandard
 from kiledger.client.client import LedgerClient
 from tests.support import manifests as m
 from tests.support.commands import kiledger
-from tests.support.shared import DATA, PAGES, catalogue, needs_data, page
+from tests.support.guides import code_blocks, follow_script
+from tests.support.shared import DATA, PAGES, ROOT, catalogue, needs_data, page
 
 pytestmark = needs_data
 
@@ -105,3 +108,36 @@ def test_the_tables_and_an_offline_audit_give_one_state_digest(loaded, tmp_path)
     checked = kiledger("rebuild", "--check", *loaded.flags, "--json", process=True).json
     assert audited["size"] == loaded.size
     assert audited["stateDigest"] == checked["stateDigest"] == checked["storedStateDigest"]
+
+
+def test_the_guide_for_kernelindex(loaded, tmp_path):
+    """It comes last, since it changes the ledger."""
+    run, spammer, there = PAGES["sol-7003"], tmp_path / "spammer.key", ("--url", loaded.url)
+    admin, maintainer = ("--key", loaded.home.admin_key_file, *there), tmp_path / "maintainer.key"
+    for file in (spammer, maintainer, runner := tmp_path / "runner.key"):
+        kiledger("keygen", file)
+    kiledger("upgrade", *admin), kiledger("key", "grant", maintainer, "--role", "maintainer", "--name", "m", *admin)
+    kiledger("key", "grant", runner, "--role", "runner", "--name", "lab", "--operator", "o", "--host", "h", *admin)
+    report = kiledger(
+        "report", run, "--reason", "wrong_attribution", "--detail", "d", "--key", spammer, *there, "--json"
+    )
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    names = {"CATALOGUE": catalogue(), "RUN": run, "REPORT": report.json["event"], "SPAMMER": spammer}
+    names |= {"KILEDGER_URL": loaded.url, "KILEDGER_KEY": maintainer}
+    _, levels, *_ = blocks = code_blocks((ROOT / "docs/kernelindex.md").read_text(), "sh")
+    script = "".join([*blocks, f"kiledger retract {run} --reason r\n", levels])
+    shown = follow_script(script, tmp_path, **{name: str(value) for name, value in names.items()})
+    for expected in (
+        "0 appended",
+        "Recorded 50 rerun requests",
+        "Metadata corrected",
+        "Recorded 1 redaction",
+        "Applied 1 changes",
+    ):
+        assert expected in shown
+    with closing(sqlite3.connect(tmp_path / "levels.db")) as table, LedgerClient(loaded.url) as client:
+        kept = {
+            run: (level, retracted)
+            for run, level, retracted in table.execute("SELECT run, level, retracted FROM levels")
+        }
+        assert kept == {each.digest: (each.evidence.level, each.standing.retracted) for each in client.runs()}

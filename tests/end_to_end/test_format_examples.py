@@ -18,6 +18,7 @@ from ledger.events.statement import PAYLOAD_TYPE
 from ledger.tlog.export import decode_entry
 from projections.rules.results import replayed_results, result_lines
 from projections.rules.v1 import V1
+from projections.rules.v2 import V2
 from projections.verify.replay import LogReplay, check_entry
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -77,7 +78,7 @@ def test_the_seal():
 def test_the_state_digest():
     listing, summary, digest = blocks(section("Worked example"))
     stated = json.loads(summary)
-    tables = dict.fromkeys(re.findall(r"^### `(\w+)`$", PAGE, re.MULTILINE), b"")
+    tables = dict.fromkeys(re.findall(r"^### `(\w+)`$", PAGE, re.MULTILINE)[:8], b"")
     for line in listing.splitlines():
         name, row = line.split(maxsplit=1)
         tables[name] += row.encode() + b"\n"
@@ -94,7 +95,7 @@ def test_the_state_digest():
     assert digest == replay.state_digest()
 
 
-@pytest.mark.parametrize("shape", V1.state_rows, ids=lambda shape: shape.TABLE)
+@pytest.mark.parametrize("shape", V2.state_rows, ids=lambda shape: shape.TABLE)
 def test_a_field_table_gives_the_order_types_and_sort_key(shape):
     row = r"^\| (\d+) \| (\*\*)?`(\w+)`\** \| (\w+)(\??) \|"
     stated = [
