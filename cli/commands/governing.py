@@ -21,7 +21,7 @@ from ledger.events import predicates as p
 from ledger.events.statement import open_event
 from ledger.files.atomic import write_atomically
 from ledger.files.source import STDIN, InputFile
-from projections.acts import describe_act
+from projections.acts import describe_act, quoted
 
 
 @click.command()
@@ -52,7 +52,7 @@ def approve(signer: Signer, act: str, expires: str, yes: bool) -> None:
     def name_key(key_id: str) -> str:
         with suppress(NotFound):
             if signer.client and (key := signer.client.key(key_id)).role:
-                return f'{key_id} ({key.role} "{key.name or "the first admin"}"{", revoked" * key.revoked})'
+                return f"{key_id} ({'revoked ' * key.revoked}{key.role} {quoted(key.name or 'the first admin')})"
         return key_id + " (no granted key)" * bool(signer.client)
 
     envelope, start = _only_envelope(act), signer.time()
@@ -124,14 +124,15 @@ def rekey(
         done = change.carry_out(envelope)
 
     def for_people() -> None:
+        if done.resumed:
+            output.note("warning: this only finished an earlier rekey. If you want yet another key, run it again.")
         output.note(f"Event {done.receipt.index} replaced the log key. The new verifier key, for readers to pin:")
         output.say(done.log_key)
         output.note(f"Back up {home.log_key_file}, and copy it to every other node that writes.")
         output.note("Tell readers, auditors, runners and witnesses the new key by a channel that they trust.")
 
-    output.result(
-        {**msgspec.structs.asdict(done.receipt), "logKey": done.log_key, "previousKey": done.previous_key}, for_people
-    )
+    keys = {"logKey": done.log_key, "previousKey": done.previous_key, "resumed": done.resumed}
+    output.result({**msgspec.structs.asdict(done.receipt), **keys}, for_people)
     if out:
         write_atomically(out, msgspec.json.encode(done.receipt) + b"\n")
 

@@ -78,11 +78,8 @@ def monitor(
     # A replica may lag, so each address has its own. The client still holds them all to one history.
     address = target.home.database().name if target.home else client.http.url
     log_keys = [*client.previous_keys, client.log_key]
-    bookmark = (
-        state_folder()
-        / "monitors"
-        / file_name(" ".join([str(client.first_log_key), address, *watched_runs, *watched_keys]))
-    )
+    watched = " ".join([address, *watched_runs, *watched_keys])
+    bookmark = client.file_named_by_key(lambda key: state_folder() / "monitors" / file_name(f"{key} {watched}"))
     bookmark.parent.mkdir(parents=True, exist_ok=True)
     seen = (
         open_under_any(bookmark.read_bytes().decode(errors="replace"), log_keys, str(bookmark))

@@ -94,7 +94,8 @@ def work(
     checker = () if check is None else _split(check, "--check")
     harness = Harness(_split(command, "--exec"), _variables(key_name), timeout, first, others, checker, max_failures)
     client = target.connect()
-    kept = Spool((spool or state_folder() / "runner") / file_name(f"{client.first_log_key} {key.id}"))
+    spools = spool or state_folder() / "runner"
+    kept = Spool(client.file_named_by_key(lambda log_key: spools / file_name(f"{log_key} {key.id}")))
     worker = Worker(client, key, harness, kept, output.note)
     with kept.held():
         if not once:

@@ -37,8 +37,8 @@ class SeenHistory:
         self, http: Connection, log_key: VerifierKey, trust: Trust | None, previous_keys: Sequence[VerifierKey] = ()
     ) -> None:
         self._http, self._log_key, self._trust = http, log_key, trust
-        # What was seen under a key that has since been replaced still binds.
-        self.newest = self._stored() or _longest(*(trust.newest(key) for key in previous_keys if trust))
+        self.newest = self._stored()
+        self._under_old_keys = [each for key in previous_keys if trust for each in trust.all_under(key).items()]
         # By address, a checkpoint that `newest` is proved to hold. So will everything that extends `newest`.
         self._held: dict[str, Checkpoint] = {}
         self._silent: TTLCache[str, bool] = TTLCache(maxsize=1000, ttl=_SILENCE_S)
@@ -69,6 +69,7 @@ class SeenHistory:
             read = read or tiles.tile_reader(head.size, partial(fetch_tile, self._http))
             for earlier in filter(None, (*known, checkpoint)):
                 require_extends(earlier, head, read)
+            self._require_old_keys_agree(head, read)
             compared = self._compare_elsewhere(head, read, self._held)
             if self._replace(stored, head) or (stored and stored.size >= checkpoint.size):
                 break
@@ -96,6 +97,19 @@ class SeenHistory:
         if seen and current.size < seen.size:
             raise rollback(seen, current)
         return current
+
+    def _require_old_keys_agree(self, head: Checkpoint, read: merkle.NodeReader) -> None:
+        """What any address showed under a key that has since been replaced still binds."""
+        for file, earlier in self._under_old_keys:
+            try:
+                if earlier.size > head.size:
+                    raise rollback(earlier, head)
+                require_extends(earlier, head, read)
+            except Tampering as fault:
+                if fault.code in ("FORK", "ROLLBACK"):
+                    fault.why += f". A thief of the replaced key could have signed {file}; if so, move that file away"
+                raise
+        self._under_old_keys = []
 
     def _compare_elsewhere(
         self, head: Checkpoint, read: merkle.NodeReader, compared: dict[str, Checkpoint]

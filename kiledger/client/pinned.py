@@ -1,7 +1,7 @@
 """A connection to one log: its pinned key, and the one history that all its checkpoints must share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +63,8 @@ class PinnedClient:
             *self._previous_keys, key = map(VerifierKey.parse, (*stated.previous_keys, stated.log_key))
         except FormatError as cause:
             raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
+        if self._trust:
+            self._keep_lineage(self._trust, key)
         if self._trust and key != pinned:
             if pinned and pinned.name == key.name and pinned not in self._previous_keys:
                 why = f"does not list the pinned {pinned} as an earlier key, so it is taken for another ledger"
@@ -77,10 +79,18 @@ class PinnedClient:
         _ = self.log_key
         return self._previous_keys
 
-    @property
-    def first_log_key(self) -> VerifierKey:
-        """Names the ledger for good, in the names of files that outlive a change of key."""
-        return [*self.previous_keys, self.log_key][0]
+    def file_named_by_key(self, name_file: Callable[[VerifierKey], Path]) -> Path:
+        """For what outlives a change of key: the file that exists under any of the log's keys, or else a new one."""
+        files = [name_file(key) for key in (*self.previous_keys, self.log_key)]
+        return next((file for file in files if file.exists()), files[-1])
+
+    def _keep_lineage(self, trust: Trust, key: VerifierKey) -> None:
+        """A server cannot take back an earlier key, to be rid of what was seen under it."""
+        kept = trust.keys_before(key)
+        self._previous_keys = list(dict.fromkeys([*kept, *self._previous_keys]))
+        if self._previous_keys != kept:
+            with warn_if_unsaved():
+                trust.keep_keys_before(key, self._previous_keys)
 
     def _require_stated(self, expected: VerifierKey, stated: views.LedgerView) -> None:
         if str(expected) in stated.previous_keys and stated.log_key != str(expected):

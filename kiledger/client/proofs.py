@@ -41,7 +41,7 @@ class Proofs(Lookups):
 
     def manifest(self, digest: str) -> Manifest:
         """A manifest, checked against the digest asked for."""
-        manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]))
+        manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]), corrected=True)
         if not _is_named(manifest.digest, digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
@@ -52,7 +52,7 @@ class Proofs(Lookups):
         wanted = list(digests)
         while held := self.held(wanted, documents=True):
             given = {digest: status.manifest for digest, status in held.items() if status.manifest and digest in wanted}
-            parsed = list(map(parse_manifest, given.values())) or [self.manifest(digest) for digest in held]
+            parsed = [parse_manifest(each, corrected=True) for each in given.values()] or list(map(self.manifest, held))
             found |= {each.digest: each for each in parsed}
             wanted = [digest for digest in held if given and digest not in given]
         return found

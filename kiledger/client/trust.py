@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Final
@@ -50,6 +50,21 @@ class Trust:
         self.pin_file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.pin_file, f"{key}\n{self._url}\n".encode())
 
+    def keys_before(self, key: VerifierKey) -> list[VerifierKey]:
+        """Those that a server has said this key replaced."""
+        with suppress(FileNotFoundError, NotADirectoryError, FormatError):
+            return list(map(VerifierKey.parse, self._lineage_file(key).read_text(encoding="utf-8").split()))
+        return []
+
+    def keep_keys_before(self, key: VerifierKey, earlier: Sequence[VerifierKey]) -> None:
+        self._lineage_file(key).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._lineage_file(key), "".join(f"{each}\n" for each in earlier).encode())
+
+    def all_under(self, key: VerifierKey) -> dict[Path, Checkpoint]:
+        """The newest from every address, by its file."""
+        files = self._checkpoint_file(key).parent.glob("*.checkpoint")
+        return {file: checkpoint for file in files if (checkpoint := _read(file, key))}
+
     def newest(self, key: VerifierKey) -> Checkpoint | None:
         """From this address."""
         return _read(self._checkpoint_file(key), key)
@@ -57,8 +72,7 @@ class Trust:
     def elsewhere(self, key: VerifierKey) -> dict[str, Checkpoint]:
         """The newest from each other address of the same log, by the name of that address's files."""
         own = self._checkpoint_file(key)
-        others = (file for file in own.parent.glob("*.checkpoint") if file != own)
-        return {file.stem: checkpoint for file in others if (checkpoint := _read(file, key))}
+        return {file.stem: checkpoint for file, checkpoint in self.all_under(key).items() if file != own}
 
     def address(self, name: str) -> str | None:
         """The URL behind a name that `elsewhere` gave. It is the second line of its pin."""
@@ -76,6 +90,9 @@ class Trust:
             if unchanged := _read(file, key) == proved:
                 write_atomically(file, by.text.encode())
         return unchanged
+
+    def _lineage_file(self, key: VerifierKey) -> Path:
+        return self._checkpoint_file(key).with_name("previous-keys")
 
     def _checkpoint_file(self, key: VerifierKey) -> Path:
         return self._folder / "logs" / file_name(str(key)) / f"{file_name(self._url)}.checkpoint"

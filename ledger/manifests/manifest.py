@@ -71,15 +71,15 @@ class Manifest(msgspec.Struct, frozen=True):
         return self.spec
 
 
-def parse_manifest(document: Any, where: str = "") -> Manifest:
-    """Validate parsed JSON, normalising it in place."""
+def parse_manifest(document: Any, where: str = "", *, corrected: bool = False) -> Manifest:
+    """Validate parsed JSON, normalising it in place. `corrected` metadata is bounded by its own event, not here."""
     if not isinstance(document, dict):
         raise Invalid("INVALID_FIELD", where or "top level", "must be a manifest object")
     check_values(document, where)
-    return parse_checked_manifest(document, where)
+    return parse_checked_manifest(document, where, corrected=corrected)
 
 
-def parse_checked_manifest(document: dict[str, Any], where: str) -> Manifest:
+def parse_checked_manifest(document: dict[str, Any], where: str, *, corrected: bool = False) -> Manifest:
     """For a document that `check_values` has seen already, as part of its event."""
     frame = convert(document, Frame, where)
     if frame.kind not in SPECS:
@@ -90,7 +90,7 @@ def parse_checked_manifest(document: dict[str, Any], where: str) -> Manifest:
         spec = convert(document["spec"], SPECS[frame.kind], spec_path)
     identity = canonical_json({"apiVersion": API_VERSION, "kind": frame.kind, "spec": document["spec"]})
     metadata = canonical_json(document["metadata"])
-    if len(identity) + len(b',"metadata":') + len(metadata) > MANIFEST_BYTES:
+    if len(identity) + (0 if corrected else len(b',"metadata":') + len(metadata)) > MANIFEST_BYTES:
         why = f"is larger than {describe_bytes(MANIFEST_BYTES)} in canonical form"
         raise TooLarge("MANIFEST_TOO_LARGE", where or "manifest", why)
     return Manifest(sha256_name(identity), frame.kind, frame.metadata, sha256_name(metadata), spec, document)

@@ -15,7 +15,7 @@ from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.files import write_private_key
 from keys.note import VerifierKey
-from ledger.errors import Refusal, Unreadable
+from ledger.errors import Forbidden, Refusal, Unreadable
 from ledger.events.predicates import LedgerRekeyed, RekeyReason
 from ledger.events.statement import Event, open_envelope, open_event, sign_event
 from ledger.files.atomic import locked, sync, write_atomically
@@ -33,6 +33,8 @@ class Rekeyed(msgspec.Struct, rename="camel", frozen=True):
     receipt: Receipt
     log_key: str
     previous_key: str
+    # The key had been replaced already, by an attempt that was interrupted.
+    resumed: bool
 
 
 class Rekeying:
@@ -43,12 +45,16 @@ class Rekeying:
         self.act_file: Final = self._key_file.with_name("act.json")
 
     def sign(self, admin: PrivateKey, reason: RekeyReason) -> Envelope:
-        """A new act, unless the same admin's for the same reason is waiting: that one may have approvals."""
+        """A new act, unless an admin's for the same reason is waiting: that one may have approvals."""
+        if not self._is_admin(admin.id):
+            raise Forbidden(
+                "NOT_ALLOWED", "--key", "is not that of an unrevoked admin, which replacing the log key needs"
+            )
         if self.act_file.exists():
             data = self.act_file.read_bytes()
             waiting = open_envelope(data, self._node.origin)
-            is_same = waiting.signer == admin.id and getattr(waiting.predicate, "reason", None) == reason
-            if is_same and (self._is_in_force(waiting) or self._key_file.exists()):
+            can_go_on = self._is_in_force(waiting) or (self._key_file.exists() and self._is_admin(waiting.signer))
+            if can_go_on and getattr(waiting.predicate, "reason", None) == reason:
                 return Envelope.from_json(msgspec.json.decode(data))
         self._move_into_place()  # if an earlier attempt got as far as its commit
         self._discard()  # any other key signed nothing, and whoever stole the old key may have it too
@@ -74,10 +80,14 @@ class Rekeying:
                 outcome.why = f"{outcome.why.partition('. ')[0]}. {advice}"
             raise outcome
         self._move_into_place()
-        self.act_file.unlink(missing_ok=True)
         sealing.seal(node)  # the old key's seals are no longer served
+        self.act_file.unlink(missing_ok=True)
         with node.reading() as reader:
-            return Rekeyed(outcome.receipt, str(reader.log_keys[-1]), str(reader.log_keys[-2]))
+            return Rekeyed(outcome.receipt, str(reader.log_keys[-1]), str(reader.log_keys[-2]), resumed=not outcome.new)
+
+    def _is_admin(self, key_id: str) -> bool:
+        with self._node.reading() as reader:
+            return key_id in reader.state.holders["admin"]
 
     def _discard(self) -> None:
         self.act_file.unlink(missing_ok=True)

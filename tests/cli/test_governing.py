@@ -97,3 +97,11 @@ def test_vouching_banning_and_a_keys_own_notes(desk):
         *desk.flags,
     )
     assert [each["id"] for each in kiledger("key", "list", "--banned", *desk.flags, "--json").json["items"]] == [key.id]
+
+
+def test_a_correction_that_takes_a_manifest_over_its_limit_can_be_undone(sqlite_desk):
+    desk, run = sqlite_desk, sqlite_desk.run()
+    desk.upgrade()
+    desk.correct(run, labels={f"label_{number}": "x" * 200 for number in range(5500)})
+    kiledger("correct", run, "--title", "Mended", "--reason", "r", *desk.flags)
+    assert desk.view(run).identity.title == "Mended"

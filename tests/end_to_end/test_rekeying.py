@@ -1,6 +1,7 @@
 """Replacing the log key under running nodes, mirrors, witnesses and readers; and the runbook's thefts."""
 
 import itertools
+import json
 import re
 import shutil
 
@@ -71,7 +72,12 @@ def test_what_was_seen_under_the_old_key_still_binds(sqlite_desk, stack, tmp_pat
     with Front(node(stack, desk).url) as front:
         kiledger("mirror", tmp_path / "copy", "--once", "--url", front.url)
         front.upstream, new = node(stack, rewritten).url, ("--url", front.url, "--log-key", rewritten.log_key)
-        assert "[FORK]" in kiledger("show", run, *new, code=1).err
+        assert re.search(r"A thief of the replaced key.*\[FORK\]", kiledger("show", run, *new, code=1).err, re.S)
+        denial = httpx.get(f"{front.url}/v1/ledger").json() | {"previousKeys": []}
+        front.answer = lambda request: request.route == "/v1/ledger" and (200, {}, [json.dumps(denial).encode()])
+        assert "[FORK]" in kiledger("show", run, *new, code=1).err, "it cannot take the earlier key back"
+        front.answer = lambda request: None
+        assert "[FORK]" in kiledger("show", run, *new[2:], "--url", front.upstream, code=1).err
         monkeypatch.setenv("KILEDGER_STATE", str(tmp_path / "forgetful"))
         assert "[FORK]" in kiledger("mirror", tmp_path / "copy", "--once", *new, code=1).err
 
@@ -90,11 +96,22 @@ def test_a_kill_at_any_step_leaves_one_key_in_force_and_loses_neither(tmp_path):
         is_pending = (folder / "rekey/act.json").exists()
         outcomes.add(rekeys := kiledger("monitor", "--once", "--from-start", "--data", folder).out.count("replace the"))
         if is_pending or not rekeys:
-            assert kiledger(*command, "--json").json["previousKey"] == str(desk.log_key)
+            done = kiledger(*command, "--json").json
+            assert (done["previousKey"], done["resumed"]) == (str(desk.log_key), bool(rekeys))
         (replaced,) = folder.glob("replaced-*.key")
         assert read_key(replaced).public == old != read_key(folder / "log.key").public
         kiledger("rebuild", "--check", "--data", folder)
     assert outcomes == {0, 1}
+
+
+def test_a_waiting_act_outlives_a_strangers_attempt_and_its_approver_can_finish_it(sqlite_desk):
+    desk = sqlite_desk
+    desk.upgrade()
+    (second, _), command = desk.set_quorum(2), ("rekey", "--reason", "retired", *desk.flags)
+    assert "QUORUM_NOT_MET" in kiledger(*command, code=1).err
+    assert "NOT_ALLOWED" in kiledger(*command, "--key", desk.key_file(PrivateKey.generate()), code=1).err
+    kiledger("approve", desk.home.folder / "rekey/act.json", "--key", desk.key_file(second), *desk.flags)
+    assert kiledger(*command, "--key", desk.key_file(second), "--json").json["previousKey"] == str(desk.log_key)
 
 
 def test_a_lost_key_is_replaced_and_the_export_restores(desk, tmp_path):
