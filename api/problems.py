@@ -58,5 +58,5 @@ def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem] |
 def _wants_page(request: AnyRequest) -> bool:
     """A route decides for itself. Where there is none, a browser gets a page unless it asked under /v1."""
     if handler := request.scope.get("route_handler"):
-        return PAGE_OPTION in handler.opt
+        return bool(handler.opt.get(PAGE_OPTION))
     return request.scope["path"].split("/")[1:2] != ["v1"] and "text/html" in request.headers.get("accept", "")

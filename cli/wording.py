@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cli import output
-from ledger.durations import format_quantity
+from ledger.durations import show_quantity
 from projections import views
 from projections.acts import describe_correction
 from projections.explaining import BLOCKS
@@ -35,7 +35,7 @@ def describe_event(item: views.HistoryItem) -> str:
             "from " + "/".join(details["source"][name] for name in ("slug", "externalId") if name in details["source"])
         )
     if "observedNs" in details:
-        said.append(f"measured {format_quantity(details['observedNs'], 'ns')}")
+        said.append(f"measured {show_quantity(details['observedNs'], 'ns')}")
     if "author" in details:
         said.append(f"by {details['author']} (self-declared)")
     if item.vouched:
@@ -69,7 +69,7 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
             output.short(each.request),
             f"{each.operator}@{each.host}",
             percent(each.tolerance),
-            (None if each.value is None else format_quantity(each.value, unit)) if unit else output.short(each.run),
+            (None if each.value is None else show_quantity(each.value, unit)) if unit else output.short(each.run),
             describe_deviation(each.deviation),
             _outcome(each),
         )

@@ -53,6 +53,11 @@ class Identity(View, frozen=True):
     # The manifests that the run names: `workload`, `protocol` and so on.
     digests: dict[str, str]
 
+    @property
+    def has_failed(self) -> bool:
+        """By its source's own word. A level says how well a run is backed, also where that is a failure."""
+        return self.status not in ("passed", "valid")
+
 
 class Evidence(View, frozen=True):
     level: str
@@ -113,8 +118,7 @@ class RunView(View, frozen=True):
 
     @property
     def has_failed(self) -> bool:
-        """By its source's own word. A level says how well a run is backed, also where that is a failure."""
-        return self.identity.status not in ("passed", "valid")
+        return self.identity.has_failed
 
 
 class Vouch(View, frozen=True):

@@ -1,4 +1,4 @@
-"""A citation that pins a run's digest and the log size at which it was read."""
+"""A citation that pins a run's digest, and the size and root of the log at which it was read."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 
 from api.pages import formats
 from api.pages.sources import Credit
+from keys.encoding import to_base64
 from projections.views import RunView
 
 # BibTeX counts braces even after a backslash, so those become commands.
@@ -35,11 +36,12 @@ class Citation(NamedTuple):
     bibtex: str
 
 
-def cite(run: RunView, credits: Sequence[Credit], *, origin: str, url: str, accessed: date) -> Citation:
+def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, url: str, accessed: date) -> Citation:
     permalink = f"{url}/runs/{formats.bare(run.digest)}?at={run.at}"
     title = " ".join((run.identity.title or run.identity.name).split())
     sources = [credit.name for credit in credits]
-    pinned = f"Run {run.digest}; evidence {verdict_words(run)} at log size {run.at}"
+    rank = f"rank {run.rank} of {run.cohort.size}" if run.rank and run.cohort else "not ranked"
+    pinned = f"Run {run.digest}; {rank}; evidence {verdict_words(run)} at log size {run.at}, root {to_base64(root)}"
     publisher = f"KernelIndex Ledger ({origin})"
     fields = {
         "author": " and ".join(f"{{{latex(name)}}}" for name in sources),
@@ -58,6 +60,7 @@ def cite(run: RunView, credits: Sequence[Credit], *, origin: str, url: str, acce
 def verdict_words(run: RunView) -> str:
     """The level, never without what speaks against the run."""
     flags = {
+        formats.failure(run.identity.status): run.has_failed,
         "contested": run.evidence.contested,
         "retracted": run.standing.retracted,
         "superseded": run.standing.superseded_by,

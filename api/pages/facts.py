@@ -1,22 +1,21 @@
 """A run's manifests as the labelled facts that its page lists."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from api.pages import formats
 from api.pages.sources import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
+from api.pages.topics import TITLE_SEPARATOR, Topic, describe_axes, topic_of
+from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
-_TITLE_SEPARATOR: Final = " · "
 _SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
 _KERNELBENCH_TITLE: Final = ("workload", "implementation", "host")
 _FROM_RUN: Final = "going by the run's own manifest"
 _GEOMETRIC: Final = "over a suite, this source's mean is geometric"
-_SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
 # A run may name any digest. Only a manifest of a fitting kind is read as the thing that it is named for.
 _KINDS: Final = {
     "implementation": ("ImplementationRevision",),
@@ -64,18 +63,8 @@ class RunFacts:
         return headline_figures(self._metrics)
 
     @property
-    def topic(self) -> tuple[str, str] | None:
-        """What the run is a result for: a name to read, and words that find its rivals."""
-        benchmark = self._run.identity.benchmark
-        if not benchmark:
-            return None
-        if "/" in benchmark:  # a file of many problems; the title names this one
-            problem = self._title_parts(self.manifest)[0]
-            return problem, problem
-        if "_" not in benchmark:
-            return benchmark, benchmark
-        name = " ".join(_SPELLINGS.get(word, word) for word in re.sub(r"^[0-9]+_", "", benchmark).split("_"))
-        return name[:1].upper() + name[1:], benchmark
+    def topic(self) -> Topic | None:
+        return topic_of(self._run.identity)
 
     @property
     def identity(self) -> list[Fact]:
@@ -129,21 +118,21 @@ class RunFacts:
         """A suite's cases, each by the axes in which they differ."""
         cases = self._spec_of("workload").get("cases", [])
         shared = set.intersection(*(set(case["axes"].items()) for case in cases)) if len(cases) > 1 else set()
-        differing = [Fact(case["externalId"], _axes(set(case["axes"].items()) - shared)) for case in cases]
-        return [*_given(Fact("every case", _axes(shared))), *differing]
+        differing = [Fact(case["externalId"], describe_axes(set(case["axes"].items()) - shared)) for case in cases]
+        return [*_given(Fact("every case", describe_axes(shared))), *differing]
 
     @property
     def measurements(self) -> list[Fact]:
         timing = self._spec.get("timing", {})
         facts = [
-            Fact(f"latency · {name}", " to ".join(formats.quantity(end, "ns") for end in _listed(value)))
+            Fact(f"latency · {name}", " to ".join(show_quantity(end, "ns") for end in _listed(value)))
             for name, value in timing.get("latencyNs", {}).items()
         ]
         if self._native.get("source") == SOL_EXECBENCH and "fast_1_total" in self._metrics:
             facts = [fact._replace(remark=_GEOMETRIC) if fact.label == "latency · mean" else fact for fact in facts]
         for each in self._spec.get("measurements", ()):
             samples = formats.count(each["sampleCount"], "sample") if "sampleCount" in each else None
-            value = formats.quantity(each["value"], each["unit"])
+            value = show_quantity(each["value"], each["unit"])
             facts.append(Fact(f"{each['metric']} · {each['statistic']}", value, remark=samples))
         return facts + _given(Fact("samples", str(timing.get("samples", ""))))
 
@@ -200,7 +189,7 @@ class RunFacts:
             authors = ", ".join(filter(None, (each.name or each.github for each in manifest.metadata.authors or ())))
             repository = revision.get("repository")
             parts = self._title_parts(manifest)
-            name = _TITLE_SEPARATOR.join([part for part in parts if part != self._run.identity.benchmark] or parts)
+            name = TITLE_SEPARATOR.join([part for part in parts if part != self._run.identity.benchmark] or parts)
             return _given(
                 Fact("implementation", name),
                 Fact("project", authors or (repository or "").removeprefix("https://") or "not stated", repository),
@@ -236,11 +225,13 @@ class RunFacts:
 
     @staticmethod
     def _title_parts(manifest: Manifest) -> list[str]:
-        return (manifest.metadata.title or manifest.metadata.name).split(_TITLE_SEPARATOR)
+        return (manifest.metadata.title or manifest.metadata.name).split(TITLE_SEPARATOR)
 
 
 def flattened(members: Mapping[str, Any], prefix: str = "") -> Iterator[Fact]:
     for name, value in members.items():
+        if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+            value = {str(place): each for place, each in enumerate(value, 1)}
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{name} · ")
         else:
@@ -259,10 +250,6 @@ def _listed(value: Any) -> list[Any]:
 
 def _given(*facts: Fact) -> list[Fact]:
     return [fact for fact in facts if fact.text]
-
-
-def _axes(axes: set[tuple[str, int]]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in sorted(axes))
 
 
 def _suite(cases: int, metric: str, statistic: str) -> str:

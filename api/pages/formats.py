@@ -2,25 +2,12 @@
 
 import json
 import re
-from decimal import Decimal
-from typing import Any, Final
+from typing import Any
 
-from ledger.durations import NS_PER_UNIT, format_quantity
+from ledger.manifests.comparison import Primary
 
-_DIGITS: Final = 4
 # Characters that reorder or hide their neighbours, or that HTML or XML cannot carry.
 _DECEPTIVE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
-
-
-def quantity(value: float, unit: str) -> str:
-    """As KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
-    if unit not in NS_PER_UNIT:
-        return format_quantity(value, re.sub(r"_s$", "/s", unit))
-    number, name = format_quantity(value, unit).split(" ")
-    if name == "ns":
-        return f"{number} {name}"
-    places = max(0, _DIGITS - 1 - Decimal(number).adjusted())
-    return f"{Decimal(number):.{places}f} {name}"
 
 
 def count(number: int, noun: str = "") -> str:
@@ -65,3 +52,13 @@ def pretty_json(document: Any) -> str:
 def defused(text: str) -> str:
     """`<bdi>` alone is not enough: text can close the isolate that it is in, and reverse what follows."""
     return _DECEPTIVE.sub("\ufffd", text)
+
+
+def failure(status: str) -> str:
+    return f"failed ({words(status)})"
+
+
+def measure(primary: Primary) -> str:
+    """What a headline's figure is of, leaving out what says nothing."""
+    parts = (primary.statistic, primary.metric)
+    return " ".join(words(part) for part in parts if part not in ("unspecified", "reported", "latency"))

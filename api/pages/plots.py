@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from api.pages import formats
-from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.durations import NS_PER_UNIT, show_quantity, to_ns
 from ledger.manifests.comparison import Primary
 from projections.explaining import deviation
 from projections.views import AttestationView, RecordRun, RerunView
@@ -95,7 +94,7 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
 
     def tick(off: float) -> Tick:
         label = f"{off:+.0%}".replace("-", "−") if off else "reported"
-        return Tick(place(off), label, formats.quantity(min(primary.value * (1 + off), 1e308), primary.unit))
+        return Tick(place(off), label, show_quantity(min(primary.value * (1 + off), 1e308), primary.unit))
 
     return Spread(
         [tick(-span), tick(0), tick(span)],
@@ -131,7 +130,7 @@ def progress(records: Sequence[RecordRun], unit: str) -> Progress | None:
     ]
     middle = math.sqrt(first) * math.sqrt(best) if logarithmic else first / 2 + best / 2
     ticks = [
-        Tick(_RECORDS_TOP + _RECORDS_HEIGHT * step / 2, formats.quantity(value, unit))
+        Tick(_RECORDS_TOP + _RECORDS_HEIGHT * step / 2, show_quantity(value, unit))
         for step, value in enumerate((first, middle, best))
     ]
     return Progress(marks, ticks, logarithmic)

@@ -10,6 +10,11 @@ from litestar import Response
 
 from api.pages import formats
 from api.pages.assets import asset_path
+from api.pages.forms import FORMS
+from api.pages.topics import topic_of
+from ledger.durations import show_quantity
+from projections.acts import describe_correction
+from projections.changes import describe_change
 from projections.explaining import BLOCKS, CAUSES
 from projections.replications import describe_differences, describe_environment
 from projections.rules.evidence import LEVELS
@@ -34,20 +39,25 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(asset=asset_path, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS)
+_templates.globals.update(asset=asset_path, FORMS=FORMS, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS)
 _templates.filters.update(
     bare=formats.bare,
     counted=formats.count,
     differences=describe_differences,
     environment=describe_environment,
+    failure=formats.failure,
+    measure=formats.measure,
+    changed=describe_change,
+    corrected=describe_correction,
     fingerprint=formats.fingerprint,
     minute=formats.minute,
     percent=formats.percent,
     pretty_json=formats.pretty_json,
-    quantity=formats.quantity,
+    quantity=show_quantity,
     quoted=shlex.quote,
     shortened=formats.shortened,
     signed_percent=formats.signed_percent,
+    topic=topic_of,
     words=formats.words,
 )
 

@@ -58,13 +58,15 @@ async def show(
 ) -> Html:
     """Read and render off the event loop. Everything on the page is as of one log size.
 
-    A cursor may fix that size, but only `at` makes this a page of the past.
+    A cursor may fix that size, but only `at` makes this a page of the past. `gather` may give an HTTP `status`.
     """
     service = service_of(request)
     node, url, query = service.node, public_url(request), dict(request.query_params.items())
     path = "/" + request.scope["path"].lstrip("/")
 
-    def read(reader: LedgerReader) -> str:
+    def read(reader: LedgerReader) -> Html:
+        # A permalink may have been copied at any time while the log had this size, so a request may have expired.
+        reader.moment = reader.last_moment
         site = Site(
             origin=node.origin,
             log_key=str(reader.log_key),
@@ -76,9 +78,11 @@ async def show(
             present_size=reader.head.size,
             at=reader.size if at else None,
         )
-        return render(template, {"site": site, **gather(reader, site)})
+        context = gather(reader, site)
+        html = render(template, {"site": site, **context})
+        return Response(html, status_code=context.get("status", 200), media_type="text/html", headers=PAGE_HEADERS)
 
-    return Response(await service.read(read, cursor_size or at), media_type="text/html", headers=PAGE_HEADERS)
+    return await service.read(read, cursor_size or at)
 
 
 def public_url(request: AnyRequest) -> str:

@@ -16,9 +16,8 @@ from cli.values import duration_ns, fraction
 from cli.wording import describe_deviation
 from kiledger.client.client import Submitted, new_nonce
 from kiledger.client.notes import notes_of
-from kiledger.harness.arithmetic import UNIT_SLIP, suggests_wrong_unit
 from kiledger.harness.reading import Choice
-from ledger.durations import NS_PER_UNIT, format_quantity, to_ns
+from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit, to_ns
 from ledger.errors import Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
@@ -182,7 +181,7 @@ def _file_once(
 
 def _warn_of_a_wrong_unit(observed_ns: int, primary: Primary | None) -> None:
     if primary and primary.unit in NS_PER_UNIT and suggests_wrong_unit(observed_ns, to_ns(primary.value, primary.unit)):
-        reported = format_quantity(primary.value, primary.unit)
+        reported = show_quantity(primary.value, primary.unit)
         output.note(
             f"warning: the run reports {reported}, over {UNIT_SLIP} times off; if your unit is wrong, withdraw this"
         )

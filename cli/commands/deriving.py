@@ -14,7 +14,7 @@ from kiledger.harness.derived import derived_run, under_protocol
 from kiledger.harness.reading import Choice
 from kiledger.harness.results import require_same_hardware
 from kiledger.saving import saving
-from ledger.durations import format_quantity
+from ledger.durations import show_quantity
 from ledger.errors import Unreadable, errors_within
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
@@ -82,9 +82,7 @@ def derive(
     primary = primary_measurement(derived.spec_as(BenchmarkRun))
 
     def for_people() -> None:
-        measured = (
-            f"{format_quantity(primary.value, primary.unit)} ({primary.statistic})" if primary else reading.status
-        )
+        measured = f"{show_quantity(primary.value, primary.unit)} ({primary.statistic})" if primary else reading.status
         output.say(f"Wrote {out}. It is a run of its own, and changes nothing about the one that it is derived from.")
         output.fields([("run", derived.digest), ("measured", measured), ("derived from", original.run.digest)])
         output.say(f"Next: kiledger ingest {out}, then kiledger rerun request {out} --runner NAME")

@@ -11,7 +11,7 @@ from cli.naming import log_size, run_digest, size_before
 from cli.options import Target, at_option, ledger_options
 from cli.output import counted, short
 from cli.wording import describe_level, describe_standing
-from ledger.durations import format_quantity
+from ledger.durations import show_quantity
 from ledger.limits import PAGE_ITEMS
 from projections import views
 from projections.changes import ChangeType, describe_change
@@ -132,7 +132,7 @@ def tables(target: Target, folder: Path, at: str | None) -> None:
 
 
 def _run_row(run: views.RunView) -> tuple[object, ...]:
-    value = format_quantity(run.primary.value, run.primary.unit) if run.primary else None
+    value = show_quantity(run.primary.value, run.primary.unit) if run.primary else None
     failure = run.identity.status if run.has_failed else None
     level = filter(
         None, (describe_level(run.evidence.level, run.evidence.contested), failure, describe_standing(run.standing))

@@ -12,7 +12,7 @@ from cli.options import Target, at_option, ledger_options
 from cli.output import counted, short
 from cli.wording import describe_event, describe_level, describe_standing, rerun_table
 from kiledger.client.client import LedgerClient
-from ledger.durations import format_quantity
+from ledger.durations import show_quantity
 from ledger.errors import NotFound
 from projections import views
 from projections.changes import RankingChange
@@ -43,7 +43,7 @@ def show(target: Target, run: str, at: str | None) -> None:
                 ("digest", view.digest),
                 (
                     "measured",
-                    f"{format_quantity(primary.value, primary.unit)} ({primary.metric}, {primary.statistic})"
+                    f"{show_quantity(primary.value, primary.unit)} ({primary.metric}, {primary.statistic})"
                     if primary
                     else "nothing",
                 ),
@@ -114,7 +114,7 @@ def rank(target: Target, run: str, at: str | None, limit: int | None, records: b
         rows = (
             (
                 each.observed_at[:10],
-                format_quantity(each.value, unit),
+                show_quantity(each.value, unit),
                 describe_level(each.level, each.contested),
                 short(each.digest),
                 each.title,
@@ -189,7 +189,7 @@ def _move_row(move: _Move) -> tuple[object, ...]:
 
 
 def _sibling_row(sibling: views.Sibling) -> tuple[str | None, ...]:
-    value = format_quantity(sibling.primary.value, sibling.primary.unit) if sibling.primary else None
+    value = show_quantity(sibling.primary.value, sibling.primary.unit) if sibling.primary else None
     level = filter(None, (describe_level(sibling.level, sibling.contested), describe_standing(sibling.standing)))
     return short(sibling.digest), value, ", ".join(level), sibling.title
 
@@ -198,7 +198,7 @@ def _ranking_table(items: Sequence[views.RankedRun], marked: str, unit: str) -> 
     rows = (
         (
             f"{'▶ ' * (each.digest == marked)}{each.rank}",
-            format_quantity(each.value, unit),
+            show_quantity(each.value, unit),
             describe_level(each.level, each.contested),
             short(each.digest),
             each.title,

@@ -12,8 +12,6 @@ from ledger.limits import SAFE_INTEGER
 
 # Logarithms and roots have no exact form. This is far more than any latency's digits.
 _PRECISE: Final = Context(prec=40, Emax=MAX_EMAX)
-# Units are 1,000 apart, and honest reruns are nowhere near this far off.
-UNIT_SLIP: Final = 100
 
 
 def latency_ns(value: float, unit: str, where: str) -> Fraction:
@@ -26,10 +24,6 @@ def latency_ns(value: float, unit: str, where: str) -> Fraction:
 def whole_ns(nanoseconds: Fraction) -> int:
     """Halves go up, where `round` would send them to the even neighbour."""
     return floor(nanoseconds + Fraction(1, 2))
-
-
-def suggests_wrong_unit(measured_ns: Fraction | int, reported_ns: Fraction) -> bool:
-    return max(measured_ns, reported_ns) > UNIT_SLIP * min(measured_ns, reported_ns) > 0
 
 
 def geometric_mean(values: Sequence[Fraction]) -> Fraction:

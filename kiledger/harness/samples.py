@@ -8,10 +8,10 @@ from typing import Any, Final, cast, get_args
 
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import UNIT_SLIP, geometric_mean, latency_ns, percentile, suggests_wrong_unit
+from kiledger.harness.arithmetic import geometric_mean, latency_ns, percentile
 from kiledger.harness.blame import failure
 from kiledger.harness.reading import INCOMPLETE, Reading, distinct
-from ledger.durations import NS_PER_UNIT, format_quantity
+from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit
 from ledger.errors import Unreadable
 from ledger.manifests import fields as f
 from ledger.manifests.benchmarks import RunStatus
@@ -107,7 +107,7 @@ def _read_written(written: list[tuple[str, str]], reported_ns: Fraction | None) 
     if bare and reported_ns and suggests_wrong_unit(median(bare), reported_ns):
         why = (
             f"has timings with no unit, which as nanoseconds are over {UNIT_SLIP} times off the reported "
-            f"{format_quantity(round(reported_ns), 'ns')}; state the unit, as in 198 us or with samplesNs"
+            f"{show_quantity(round(reported_ns), 'ns')}; state the unit, as in 198 us or with samplesNs"
         )
         raise Unreadable("AMBIGUOUS_NUMBER", "", why)
     return _summarise(samples, [])

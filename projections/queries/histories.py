@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from ledger.events import predicates as p
 from ledger.events.statement import read_predicate
+from ledger.store.sql import Record
 from ledger.tlog.leaf import Leaf, decode_leaf
 from projections import views
 from projections.queries import lookups
@@ -27,8 +28,13 @@ _h, _q = t.history.c, t.reruns.c
 
 def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.HistoryItem]:
     query = sa.select(t.history).where(_h.run == reader.run(name).digest)
-    found = reader.select_page(query, _h.log_index, limit, start_of(cursor))
-    rows = {record[0]: HistoryRow(*record) for record in found}
+    found = {record[0]: record for record in reader.select_page(query, _h.log_index, limit, start_of(cursor))}
+    return paged(list(found), limit, lambda indexes: history_items(reader, [found[index] for index in indexes]))
+
+
+def history_items(reader: LedgerReader, records: Sequence[Record]) -> list[views.HistoryItem]:
+    """From rows of one run's history, in log order."""
+    rows = {record[0]: HistoryRow(*record) for record in records}
     signers = lookups.key_views(reader, {row.signer for row in rows.values()})
 
     def item(leaf: Leaf, members: dict[str, Any] | None) -> views.HistoryItem:
@@ -52,7 +58,7 @@ def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None
             details=details,
         )
 
-    return paged(list(rows), limit, lambda indexes: [item(*event) for event in _events(reader, indexes)])
+    return [item(*event) for event in _events(reader, sorted(rows))]
 
 
 def attestation_page(

@@ -68,6 +68,13 @@ class LedgerReader:
         """When an event would now be recorded. For the past, the time of its last one, so the answer never changes."""
         if self._past:
             return datetime.fromisoformat(self.log.recorded_at(self.size - 1))
+        return self.last_moment
+
+    @property
+    def last_moment(self) -> datetime:
+        """The last time at which the log had this size."""
+        if self.size < self.head.size:
+            return datetime.fromisoformat(self.log.recorded_at(self.size))
         return max(now(), datetime.fromisoformat(self.head.recorded_at))
 
     def select(self, query: sa.Executable) -> list[Record]:

@@ -103,6 +103,14 @@ def matching_runs(
         start, step = rows[step][0], min(2 * step, _MOST_SCANNED)
 
 
+def count_matches(reader: LedgerReader, wanted: RunFilter, most: int) -> tuple[int, int]:
+    """Up to `most` runs, whatever their rank, and the cohorts that those are in."""
+    query, order = _filtered(reader, wanted)
+    found = query.where(order < t.SIZE).limit(most).subquery()
+    ((runs, cohorts),) = reader.select(sa.select(sa.func.count(), sa.func.count(found.c.cohort.distinct())))
+    return runs, cohorts
+
+
 def totals(reader: LedgerReader) -> views.Totals:
     def count_by(column: sa.Column[Any]) -> dict[str, int]:
         query = sa.select(column, sa.func.count()).where(column.table.c.log_index < t.SIZE)

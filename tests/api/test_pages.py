@@ -13,6 +13,7 @@ import pytest
 from api.pages import formats
 from api.pages.site import PAGE_ITEMS
 from keys.ed25519 import PrivateKey
+from ledger.durations import show_quantity
 from ledger.events import predicates as p
 from ledger.manifests.manifest import parse_manifest
 from tests.support import manifests as m
@@ -363,4 +364,4 @@ def test_the_api_keeps_problem_documents_even_for_a_browser(served):
     ],
 )
 def test_quantities(value, unit, written):
-    assert formats.quantity(value, unit) == written
+    assert show_quantity(value, unit) == written

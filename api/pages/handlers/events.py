@@ -1,6 +1,7 @@
 """The log, and one event of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,21 +17,29 @@ from api.pages.sources import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
+from ledger.errors import NotFound
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
+from ledger.store.witnessed import head_covering
 from ledger.tlog.leaf import Leaf
-from projections.queries import histories, lookups
+from projections.queries import histories, lookups, seals
 from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader, only
-from projections.views import EventView, RerunView, key_view
+from projections.views import EventView, RerunView
 
-# Shown elsewhere on the page, or too large for a list of facts.
+# Shown elsewhere on the page, or too large for a list of facts. `shown.js` has the same list.
 _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
 
 
 @get("/events")
 async def events_page(request: AnyRequest, before: Before = None, at: At = None) -> Html:
-    return await show(request, "events.html", lambda reader, _: event_list(reader, PAGE_ITEMS, before), at)
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        proofs: Context = {"seals": seals.latest_seals(reader), "witnessed": None}
+        with suppress(NotFound):
+            proofs["witnessed"] = head_covering(reader.session, 0, reader.log_key)
+        return event_list(reader, PAGE_ITEMS, before) | proofs
+
+    return await show(request, "events.html", gather, at)
 
 
 @get("/events/{id:str}")
@@ -45,6 +54,8 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
             **about,
             "event": event,
             "statement": statement,
+            "signer": lookups.key(reader, event.signer),
+            "approvers": [lookups.key(reader, each) for each in event.approved_by],
             "author": predicate.get("author"),
             "manifest": predicate.get("manifest"),
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
@@ -82,13 +93,13 @@ def describe_events(reader: LedgerReader, events: Sequence[Leaf | EventView]) ->
     cards = cards_of(reader, {event.subject for event in events})
     others = list({event.subject for event in events} - cards.keys())
     kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reader, others)}
-    key_ids = [subject for subject in others if subject not in kinds]
-    reader.state.keys.prefetch([*key_ids, *(event.signer for event in events)])
+    key_ids = {event.subject for event in events if event.type.startswith(("key.", "ledger.", "quorum."))}
+    reader.state.keys.prefetch(event.signer for event in events)
     return {
         "events": events,
         "cards": cards,
         "kinds": kinds,
-        "keys": {key_id: key_view(row) for key_id in key_ids if (row := reader.state.keys[key_id])},
+        "keys": lookups.key_views(reader, key_ids),
         "roles": {event.index: reader.role_at(event.signer, event.index) for event in events},
         "credits": credits_of(reader, cards),
     }

@@ -4,18 +4,24 @@ from typing import Any, Final
 
 from litestar import get
 
+from api.pages.handlers.cohorts import example_run
 from api.pages.handlers.events import event_list
 from api.pages.handlers.parameters import choice
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credit_for, credits_of
+from api.pages.topics import shapes_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
 from projections.queries import search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
+from projections.views import Page
 
 _RECENT_EVENTS: Final = 8
 _OPENING_RUNS: Final = 10
+_COHORTS: Final = 10
+_MOST_COUNTED: Final = 10_000
+_SORTS: Final = {"value": "Fastest first", "-observed": "Newest first", "observed": "Oldest first"}
 
 
 @get("/")
@@ -26,28 +32,46 @@ async def home_page(
     level: Filter = None,
     hardware: Filter = None,
     cohort: Filter = None,
+    benchmark: Filter = None,
+    sort: Filter = None,
     cursor: Cursor = None,
+    groups: Cursor = None,
     at: At = None,
 ) -> Html:
     wanted = search.RunFilter(
-        q=q, source=source, level=choice("level", level, LEVELS), hardware=hardware, cohort=cohort
+        q=q,
+        source=source,
+        level=choice("level", level, LEVELS),
+        hardware=hardware,
+        cohort=cohort,
+        benchmark=benchmark,
+        sort=choice("sort", sort, _SORTS),
     )
-    searching = any((q, source, level, hardware, cohort))
-    opening = not (searching or cursor)
+    searching = any((q, source, level, hardware, cohort, benchmark))
+    opening = not (searching or cursor or sort)
 
     def gather(reader: LedgerReader, _: Site) -> Context:
         found = search.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
         totals = search.totals(reader)
         recent = event_list(reader, _RECENT_EVENTS if opening else 0)
+        runs, cohorts = search.count_matches(reader, wanted, _MOST_COUNTED) if searching else (0, 0)
+        leading = search.cohort_list(reader, wanted, _COHORTS, groups) if cohorts > 1 and not cursor else Page([])
+        examples = {each.id: example_run(reader, each.id, each.leader) for each in leading.items}
+        shown = {run.digest: run for run in (*found.items, *examples.values())}
         return {
             **recent,
+            "matches": {"runs": runs, "cohorts": cohorts, "more": runs == _MOST_COUNTED},
+            "cohorts": leading,
+            "examples": examples,
+            "shapes": shapes_of(reader, [run.identity for run in shown.values()]),
+            "sorts": _SORTS,
             "wanted": wanted,
             "searching": searching,
             "opening": opening,
             "found": found,
             "totals": totals,
             "source_names": {slug: credit_for(slug).name for slug in sorted(totals.sources) if slug},
-            "credits": credits_of(reader, {run.digest: run for run in found.items} | recent["cards"]),
+            "credits": credits_of(reader, shown | recent["cards"]),
         }
 
     return await show(request, "home.html", gather, at)

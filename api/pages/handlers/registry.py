@@ -1,4 +1,4 @@
-"""Keys, the two queues, and the API reference."""
+"""The two queues, and the API reference."""
 
 from typing import Annotated, Any, get_args
 
@@ -7,12 +7,11 @@ from litestar.params import QueryParameter
 
 from api import openapi
 from api.pages import reference
-from api.pages.handlers.events import describe_events
 from api.pages.handlers.parameters import choice
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credits_of
 from api.problems import AnyRequest
-from api.routes.parameters import At, Cursor, Filter, Name
+from api.routes.parameters import At, Cursor, Filter
 from projections import views
 from projections.queries import histories, lookups
 from projections.queries.cards import cards_of
@@ -20,22 +19,6 @@ from projections.queries.reader import LedgerReader
 
 # Litestar keeps the name `state` for itself.
 State = Annotated[str | None, QueryParameter(name="state", max_length=100)]
-
-
-@get("/keys")
-async def keys_page(request: AnyRequest, cursor: Cursor = None, at: At = None) -> Html:
-    return await show(
-        request, "keys.html", lambda reader, _: {"keys": lookups.key_page(reader, PAGE_ITEMS, cursor)}, at
-    )
-
-
-@get("/keys/{id:str}")
-async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
-    def gather(reader: LedgerReader, _: Site) -> Context:
-        acts = lookups.act_page(reader, id, PAGE_ITEMS, cursor)
-        return {"key": lookups.key(reader, id), "next": acts.next, **describe_events(reader, acts.items)}
-
-    return await show(request, "key.html", gather, at)
 
 
 @get("/reruns")
@@ -92,4 +75,4 @@ def _with_runs(reader: LedgerReader, queue: views.Page[views.RerunView] | views.
     return {"queue": queue, "cards": cards, "credits": credits_of(reader, cards)}
 
 
-ROUTES: list[Any] = [keys_page, key_page, reruns_page, reports_page, reference_page]
+ROUTES: list[Any] = [reruns_page, reports_page, reference_page]

@@ -1,30 +1,29 @@
-"""A run's page, its badge, and its forms for a browser that cannot sign."""
+"""A run's page and its badge."""
 
-from typing import Any, Final, get_args
-from urllib.parse import parse_qsl
+from typing import Any, Final
 
-from litestar import Response, get, post
+from litestar import Response, get
 
-from api.pages import commands, plots
+from api.pages import plots
 from api.pages.citation import cite, verdict_words
 from api.pages.facts import RunFacts
-from api.pages.handlers.parameters import Before, choice
+from api.pages.handlers.parameters import Before
 from api.pages.rendering import ASSET_HEADERS, render
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credits_of
+from api.pages.timeline import timeline_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
-from api.worker.bodies import Body
 from api.worker.service import service_of
-from ledger.events.predicates import AttestationKind, ReportReason
-from ledger.limits import KIB, SAFE_INTEGER
+from ledger.limits import SAFE_INTEGER
 from ledger.times import now
+from projections.changes import RunChange, describe_change, run_state
 from projections.queries import browsing, histories, runs
+from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
 
 _PLOTTED_NOTES: Final = 100
-_FORM_BYTES: Final = 96 * KIB
 
 
 @get("/runs/{digest:str}")
@@ -35,18 +34,19 @@ async def run_page(
     def gather(reader: LedgerReader, site: Site) -> Context:
         run = runs.run_view(reader, digest)
         credits = credits_of(reader, {run.digest: run})
-        replications, timeline = _replications(reader, run, notes), _timeline(reader, run, events)
-        listed = [*replications["notes"], *(item for item, _ in timeline["timeline"])]
+        replications, timeline = _replications(reader, run, notes), timeline_of(reader, run.digest, events)
+        listed = [*replications["notes"], *(step.item for step in timeline.steps)]
+        root = reader.log.root_at(reader.size)
         return {
             "run": run,
             "facts": RunFacts(reader, run),
             "credits": credits,
-            "citation": cite(run, credits, origin=site.origin, url=site.url, accessed=now().date()),
-            "kinds": get_args(AttestationKind),
-            "reasons": get_args(ReportReason),
+            "citation": cite(run, credits, origin=site.origin, root=root, url=site.url, accessed=now().date()),
+            "since": _since(reader, run) if site.size < site.present_size else [],
+            "siblings": cards_of(reader, [each.digest for each in run.siblings]),
+            "timeline": timeline,
             "redactions": browsing.redactions(reader, [each.index for each in listed if each.redacted]),
             **replications,
-            **timeline,
         }
 
     return await show(request, "run.html", gather, at)
@@ -56,27 +56,9 @@ async def run_page(
 async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[str]:
     service = service_of(request)
     run = await service.read(lambda reader: runs.run_view(reader, digest), at)
-    image = render("badge.svg", {"run": run, "verdict": verdict_words(run)})
+    image = render("badge.svg", {"run": run, "verdict": verdict_words(run), "at": at})
     # Image proxies keep what they may, and a badge must not outlive a retraction.
     return Response(image, media_type="image/svg+xml", headers={**ASSET_HEADERS, "Cache-Control": "no-cache"})
-
-
-@post("/runs/{digest:str}/command", status_code=200)
-async def command_page(request: AnyRequest, digest: Name) -> Html:
-    """Changes nothing. It is a POST to keep an unpublished note out of URLs."""
-    service = service_of(request)
-    with Body(service.bulk_bodies) as body:
-        data = await body.read(request.scope, request.receive, limit=_FORM_BYTES, code="BODY_TOO_LARGE")
-    form = dict(parse_qsl(data.decode(errors="replace")))
-    verb = choice("verb", form.get("verb"), commands.FLAGS) or "attest"
-
-    def gather(reader: LedgerReader, site: Site) -> Context:
-        run = runs.run_view(reader, digest)
-        url = "URL-OF-A-WRITABLE-NODE" if site.read_only else site.url
-        command = commands.command_for(verb, run.digest, form, url=url, log_key=site.log_key)
-        return {"run": run, "command": command, "credits": credits_of(reader, {run.digest: run})}
-
-    return await show(request, "command.html", gather)
 
 
 def _replications(reader: LedgerReader, run: RunView, before: int | None) -> Context:
@@ -93,13 +75,16 @@ def _replications(reader: LedgerReader, run: RunView, before: int | None) -> Con
     }
 
 
-def _timeline(reader: LedgerReader, run: RunView, before: int | None) -> Context:
-    """Each event is paired with the one before it, to show what it changed."""
-    items = browsing.newest_history(reader, run.digest, PAGE_ITEMS + 1, before)
-    return {
-        "timeline": list(zip(items[:PAGE_ITEMS], [*items[1:], None], strict=False)),
-        "older_events": items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None,
-    }
+def _since(reader: LedgerReader, then: RunView) -> list[str]:
+    """What has become of a run since the size at which a permalink shows it."""
+    present = reader.at(reader.head.size)
+    states = (run_state(each.latest(then.digest)) for each in (reader, present))
+    said = list(describe_change(RunChange(then.digest, *states)).values())
+    if (rank := runs.run_view(present, then.digest).rank) != then.rank:
+        said.append(f"now rank {rank:,}" if rank else "no longer ranked")
+    if len(present.state.corrections[then.digest]) > len(reader.state.corrections[then.digest]):
+        said.append("its title or attribution corrected")
+    return said
 
 
-ROUTES: list[Any] = [run_page, badge, command_page]
+ROUTES: list[Any] = [run_page, badge]

@@ -6,17 +6,20 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-/** Fill a status box. `state` is "working", "passed", "failed" or "undecided". */
+/** Fill a status box. `state` is "working", "passed", "doubtful", "failed" or "undecided". */
 export function tell(box, state, headline, detail = "", ...more) {
   box.dataset.state = state;
   box.replaceChildren(element("p", {}, element("strong", {}, headline), " ", detail), ...more);
 }
 
-export function receiptLink(receipt) {
+export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+export function receiptLink(receipt, logKey) {
   const file = new Blob([`${JSON.stringify(receipt)}\n`], { type: "application/json" });
   const link = element("a", { href: URL.createObjectURL(file), download: `receipt-${receipt.index}.json` });
   link.append("Save the receipt");
-  return element("p", {}, link, ", which ", element("code", {}, "kiledger verify"), " checks offline.");
+  const command = `kiledger verify ${link.download} --log-key '${logKey.replaceAll("'", "'\\''")}'`;
+  return element("p", {}, link, ", and check it offline with ", element("code", {}, command));
 }
 
 /** Run one job at a time for a part of the page. Its buttons stay enabled, so that they keep the focus. */

@@ -1,77 +1,137 @@
 // The note and report forms, and withdrawing one's own note.
 
+import { canonical } from "./bytes.js";
 import { element, exclusively, receiptLink, tell } from "./display.js";
-import { Problem } from "./ledger.js";
+import { discardDraft, fill, hasDraft, typedInto } from "./drafts.js";
+import { Problem, ask } from "./ledger.js";
 import { Mismatch } from "./proofs.js";
-import { parseDurationNs, publish } from "./signing.js";
+import { Outbox, Unconfirmed } from "./signing.js";
 
 const FILED = "kiledger-filed";
-const FORMS = {
-  attest: { type: "attestation.filed", done: "Your note is in the log." },
-  report: { type: "report.filed", done: "Your report is in the log." },
-};
+const FORMS = { attest: { type: "attestation.filed", noun: "note" }, report: { type: "report.filed", noun: "report" } };
 
 export function offerSigning(form) {
-  const { type, done } = FORMS[form.dataset.sign];
-  const box = form.querySelector(".result");
-  form.addEventListener("submit", (event) => {
-    // To the browser, white space alone fills a required field.
-    for (const field of form.querySelectorAll("input, textarea")) field.value = field.value.trim();
-    if (!form.reportValidity()) return event.preventDefault();
-    if (event.submitter?.value === "command") return;
-    event.preventDefault();
-    const filled = [...new FormData(form)].filter(([, text]) => text);
-    const { verb, observed, ...members } = Object.fromEntries(filled);
-    if (observed && !(members.observedNs = parseDurationNs(observed))) {
-      form.elements.observed.focus();
-      return tell(box, "failed", "Not published.", "Write the measurement like 198.2 us or 3.7 ms, in whole nanoseconds.");
+  const { type, noun } = FORMS[form.dataset.sign];
+  const [box, button] = [form.querySelector(".result"), form.querySelector("[value=sign]")];
+  const outbox = new Outbox(type, form.dataset.run, form.dataset.size);
+  const attempt = (job) => exclusively(form, () => explainingFailure(box, job));
+
+  function finish({ typed, receipt }) {
+    const isAll = !hasDraft(form) || canonical(typed) === canonical(typedInto(form));
+    if (isAll) discardDraft(form);
+    const rest = "What you changed since is not published, and is still in the form.";
+    reloadWith(isAll ? `Your ${noun} is in the log.` : `Your earlier ${noun} did reach the log. ${rest}`, receipt);
+  }
+
+  async function publish(overruled) {
+    const typed = trimmed(form);
+    const settled = await outbox.settle();
+    if (settled) return finish(settled);
+    const checked = await check(form, box);
+    if (!checked) return;
+    if (checked.doubt && checked.doubt !== overruled) {
+      const anyway = element("button", { type: "button", className: "quiet" }, "Publish it as written");
+      anyway.addEventListener("click", () => attempt(() => publish(checked.doubt)));
+      return tell(box, "doubtful", "Not published yet.", checked.doubt, element("p", {}, anyway));
     }
-    exclusively(form, () => file(box, done, () => publish(type, form.dataset.run, members), () => form.reset()));
+    tell(box, "working", "Signing…");
+    const { verb, observed, ...members } = Object.fromEntries(Object.entries(typed).filter(([, text]) => text));
+    finish(await outbox.publish({ ...members, ...(observed && { observedNs: checked.observedNs }) }, typed));
+  }
+
+  async function preview() {
+    const checked = await check(form, box);
+    if (!checked) return;
+    tell(box, checked.doubt ? "doubtful" : "undecided", "Not published yet.", checked.doubt ?? "Look it over, and press “Sign and publish”.");
+    button.focus();
+  }
+
+  async function resume() {
+    if (!hasDraft(form)) fill(form, outbox.pending.typed);
+    const settled = await outbox.settle();
+    if (settled) return finish(settled);
+    tell(box, "undecided", "Not published.", `Your ${noun} has not reached the log. It is safe to send it again.`);
+  }
+
+  button.addEventListener("click", () => attempt(publish));
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing || !event.target.matches("input, select")) return;
+    event.preventDefault();
+    attempt(preview);
   });
+  form.addEventListener("submit", (event) => trimmed(form) && !form.reportValidity() && event.preventDefault());
+  if (outbox.pending) attempt(resume);
 }
 
 export function offerWithdrawal(note) {
   const button = element("button", { type: "button", className: "quiet" }, "Withdraw my note");
   const box = element("div", { className: "result", role: "status" });
-  const withdraw = () => publish("attestation.withdrawn", note.dataset.run, { event: note.dataset.event });
+  const { run, event } = note.dataset;
+  const outbox = new Outbox("attestation.withdrawn", run, "0", event);
+  async function withdraw() {
+    tell(box, "working", "Signing…");
+    reloadWith("Your note is withdrawn.", (await outbox.publish({ event })).receipt);
+  }
   button.addEventListener("click", () => {
     if (!confirm("Withdraw this note? It stays visible, marked as withdrawn. This cannot be undone.")) return;
-    exclusively(note, () => file(box, "Your note is withdrawn.", withdraw));
+    exclusively(note, () => explainingFailure(box, withdraw));
   });
   note.append(element("p", {}, button), box);
 }
 
 /** Offer the receipt of what was filed just before this page loaded. */
 export function showFiled(box) {
-  const filed = JSON.parse(sessionStorage.getItem(FILED));
-  if (!filed) return;
+  const { done, receipt } = JSON.parse(sessionStorage.getItem(FILED)) ?? {};
+  if (!receipt) return;
   sessionStorage.removeItem(FILED);
   history.scrollRestoration = "auto";
-  showReceipt(box, filed.done, filed.receipt);
+  const link = element("a", { href: `/events/${receipt.event.replace("sha256:", "")}` }, `event ${receipt.index}`);
+  const detail = element("span", {}, "This browser checked the receipt for ", link, ". No level or rank has changed.");
+  tell(box, "passed", `✓ ${done}`, detail, receiptLink(receipt, document.body.dataset.logKey));
   box.focus();
 }
 
-async function file(box, done, send, clear = () => {}) {
-  tell(box, "working", "Signing…");
-  let receipt;
-  try {
-    receipt = await send();
-  } catch (error) {
-    if (error instanceof Mismatch) return tell(box, "failed", "✗ Sent, but the receipt does not hold.", error.message);
-    if (error instanceof Problem) return tell(box, "failed", error.refused ? "Not published." : "Not confirmed.", error.message);
-    return tell(box, "failed", "Not published.", "This browser could not keep a signing key. Use the command instead.");
+/** To the browser, white space alone would fill a required field. */
+function trimmed(form) {
+  for (const field of form.querySelectorAll("input, textarea")) field.value = field.value.trim();
+  return typedInto(form);
+}
+
+/** The server has the rules. Each error goes beside its field, and then there is no result. */
+async function check(form, box) {
+  const typed = trimmed(form);
+  if (!form.reportValidity()) return null;
+  tell(box, "working", "Checking…");
+  const checked = await ask(`/runs/${form.dataset.run}/check`, new URLSearchParams(typed));
+  const fields = [...form.querySelectorAll("[aria-describedby]")];
+  for (const field of fields) {
+    field.ariaInvalid = String(field.name in checked.errors);
+    document.getElementById(`${field.id}-error`).textContent = checked.errors[field.name] ?? "";
   }
-  clear();
-  showReceipt(box, done, receipt);
-  // The server draws the page again, so that the reader sees what everyone else will.
+  const faulty = fields.filter((field) => field.name in checked.errors);
+  if (!faulty.length) return checked;
+  const label = (field) => field.labels[0].firstChild.textContent.trim();
+  tell(box, "failed", "Not published.", faulty.map((field) => `${label(field)}: ${checked.errors[field.name]}`).join(" "));
+  faulty[0].focus();
+  faulty[0].parentElement.scrollIntoView({ block: "center" });
+  return null;
+}
+
+async function explainingFailure(box, job) {
+  try {
+    await job();
+  } catch (error) {
+    if (error instanceof Mismatch) tell(box, "failed", "✗ Sent, but the receipt does not hold.", error.message);
+    else if (error instanceof Unconfirmed) tell(box, "failed", "Not confirmed.", `${error.message} It will not be filed twice.`);
+    else if (error instanceof Problem) tell(box, "failed", "Not published.", error.message);
+    else tell(box, "failed", "Not published.", "This browser could not keep a signing key. Use the command instead.");
+  }
+}
+
+/** The server draws the page again, so that the reader sees what everyone else will. */
+function reloadWith(done, receipt) {
   sessionStorage.setItem(FILED, JSON.stringify({ done, receipt }));
   history.scrollRestoration = "manual";
   history.replaceState(null, "", location.pathname);
   location.reload();
-}
-
-function showReceipt(box, done, receipt) {
-  const link = element("a", { href: `/events/${receipt.event.replace("sha256:", "")}` }, `event ${receipt.index}`);
-  const detail = element("span", {}, "This browser checked the receipt for ", link, ". No level or rank has changed.");
-  tell(box, "passed", `✓ ${done}`, detail, receiptLink(receipt));
 }

@@ -1,5 +1,7 @@
 // Asking the ledger that served this page.
 
+const PATIENCE_MS = 20_000;
+
 /** The ledger refused, or could not be reached. That is no evidence against it. */
 export class Problem extends Error {
   constructor(message, code, status) {
@@ -11,28 +13,38 @@ export class Problem extends Error {
   }
 }
 
+/** A `body` is posted: as a form if it is `URLSearchParams`, or else as JSON. */
 export async function ask(path, body) {
-  const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  let response, text;
-  try {
-    response = await fetch(path, { cache: "no-store", ...sending });
-    text = await response.text();
-  } catch {
-    throw new Problem("The ledger could not be reached. It is safe to try again.", "UNREACHABLE");
-  }
-  if (response.ok) return JSON.parse(text);
-  const explained = response.headers.get("Content-Type")?.startsWith("application/problem+json");
-  const { detail, code } = explained ? JSON.parse(text) : { detail: `The server answered ${response.status}.` };
-  throw new Problem(detail, code, response.status);
+  return JSON.parse((await exchange(path, body)).text);
 }
 
 /** Every item of a paged list. */
-export async function askAll(path) {
+export async function askAll(path, filters = {}, cursor = "0") {
   const items = [];
-  for (let cursor = "0"; cursor !== null; ) {
-    const page = await ask(`${path}?limit=1000&cursor=${encodeURIComponent(cursor)}`);
+  while (cursor !== null) {
+    const page = await ask(`${path}?${new URLSearchParams({ ...filters, limit: 1000, cursor })}`);
     items.push(...page.items);
     cursor = page.next;
   }
   return items;
+}
+
+/** The ledger refuses an event from its future, and this machine's clock may be wrong. */
+export async function ledgerTime() {
+  return new Date((await exchange("/v1/ledger")).headers.get("Date") ?? Date.now());
+}
+
+async function exchange(path, body) {
+  const content = body instanceof URLSearchParams ? { body } : { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
+  let response, text;
+  try {
+    response = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS), ...(body && { method: "POST", ...content }) });
+    text = await response.text();
+  } catch {
+    throw new Problem("The ledger gave no answer. It is safe to try again.", "UNREACHABLE");
+  }
+  if (response.ok) return { text, headers: response.headers };
+  const explained = response.headers.get("Content-Type")?.startsWith("application/problem+json");
+  const { detail, code } = explained ? JSON.parse(text) : { detail: `The server answered ${response.status}.` };
+  throw new Problem(detail, code, response.status);
 }

@@ -1,6 +1,7 @@
 // Adds what needs a script to a page that reads well without one.
 
 import { hasEd25519 } from "./bytes.js";
+import { keepDraft } from "./drafts.js";
 
 const all = (selector) => document.querySelectorAll(selector);
 
@@ -44,6 +45,11 @@ async function enableSigning() {
 }
 
 if (navigator.clipboard) all("[data-copy]").forEach(offerCopying);
+try {
+  all("[data-draft]").forEach(keepDraft);
+} catch {
+  // Storage is blocked. The forms work without it.
+}
 if (all("[data-verify]").length && (await hasEd25519())) {
-  await Promise.all([enableVerifying(), all("[data-sign]").length && enableSigning()]);
+  await Promise.all([enableVerifying(), enableSigning()]);
 }

@@ -24,28 +24,35 @@ export function manifestDigest({ apiVersion, kind, spec }) {
 }
 
 /** A C2SP verifier key, or null if the text is not one. */
-export async function parseLogKey(text) {
-  const [, origin, id, encoded] = /^([^+\s]+)\+([0-9a-f]{8})\+(A[A-Za-z0-9+/]{43})$/.exec(text) ?? [];
-  if (!origin) return null;
+export async function parseVerifierKey(text) {
+  const [, name, id, encoded] = /^([^+\s]+)\+([0-9a-f]{8})\+(A[A-Za-z0-9+/]{43})$/.exec(text) ?? [];
+  if (!name) return null;
   const typed = fromBase64(encoded);
-  const hash = (await sha256(utf8(`${origin}\n`), typed)).slice(0, 4);
-  return typed[0] === 1 && toHex(hash) === id ? { text, origin, hash, publicKey: typed.slice(1) } : null;
+  const hash = (await sha256(utf8(`${name}\n`), typed)).slice(0, 4);
+  return typed[0] === 1 && toHex(hash) === id ? { text, name, hash, publicKey: typed.slice(1) } : null;
 }
 
-export async function openCheckpoint(note, logKey) {
+/** The lines of a signed note, or null if it has no signature under this key. `what` names the note. */
+export async function openNote(note, key, what) {
   const split = note.lastIndexOf("\n\n");
   const body = note.slice(0, split + 1);
-  const lead = `— ${logKey.origin} `;
+  const lead = `— ${key.name} `;
   const signature = note
     .slice(split + 2)
     .split("\n")
     .filter((line) => line.startsWith(lead))
     .map((line) => fromBase64(line.slice(lead.length)))
-    .find((signed) => equal(signed.slice(0, 4), logKey.hash));
-  ensure(signature, "The checkpoint is not signed by this log key.");
-  ensure(await signatureHolds(logKey.publicKey, signature.slice(4), utf8(body)), "The checkpoint's signature is wrong.");
-  const [origin, size, root] = body.split("\n");
-  ensure(origin === logKey.origin && /^[1-9][0-9]{0,14}$/.test(size), "The checkpoint is not one of this log.");
+    .find((signed) => equal(signed.slice(0, 4), key.hash));
+  if (!signature) return null;
+  ensure(await signatureHolds(key.publicKey, signature.slice(4), utf8(body)), `The ${what}'s signature is wrong.`);
+  return body.split("\n");
+}
+
+export async function openCheckpoint(note, logKey) {
+  const lines = await openNote(note, logKey, "checkpoint");
+  ensure(lines, "The checkpoint is not signed by this log key.");
+  const [origin, size, root] = lines;
+  ensure(origin === logKey.name && /^[1-9][0-9]{0,14}$/.test(size), "The checkpoint is not one of this log.");
   return { size: Number(size), root: fromBase64(root) };
 }
 
@@ -114,7 +121,7 @@ export async function openReceipt(receipt, id, logKey) {
 }
 
 /** The log's signed list of the events that belong in a run's dossier. */
-export async function openCover(envelope, run, checkpoint, logKey) {
+export async function openCover(envelope, run, at, checkpoint, logKey) {
   const payload = fromBase64(envelope.payload);
   const signature = fromBase64(envelope.signatures[0].sig);
   const signed = await signatureHolds(logKey.publicKey, signature, preAuthEncoding(COVER_TYPE, payload));
@@ -122,6 +129,25 @@ export async function openCover(envelope, run, checkpoint, logKey) {
   const cover = JSON.parse(textOf(payload));
   const fits = cover.run === run && cover.size === checkpoint.size && equal(fromBase64(cover.root), checkpoint.root);
   ensure(fits, "The dossier's cover is for another run or another tree.");
-  ensure(cover.at === cover.size, "The dossier is of an earlier log size than was asked for, which could hide a retraction.");
+  ensure(cover.at === (at ?? cover.size), "The dossier is of another log size than was asked for, which could hide a retraction.");
   return cover;
+}
+
+/** A run's sealed result, and those of the `auditors` who signed it. A key counts once, and the log's own never. */
+export async function openCertificate(certificate, run, logKey, auditors) {
+  const lines = await openNote(certificate.seal, logKey, "seal");
+  ensure(lines, "The seal is not signed by this log key.");
+  const [format, origin, size, , recordedAt, runs, root] = lines;
+  ensure(format === "kiledger-seal/v1" && origin === logKey.name, "The seal is not one of this log.");
+  const line = fromBase64(certificate.line);
+  const sealed = await isIncluded(line, certificate.index, certificate.proof.map(fromBase64), { size: Number(runs), root: fromBase64(root) });
+  ensure(sealed, "The certificate's result is not the one that was sealed.");
+  const result = JSON.parse(textOf(line));
+  ensure(result.run === run, "The certificate is for another run.");
+  const signers = [];
+  for (const key of auditors) {
+    const isNew = ![logKey, ...signers].some(({ publicKey }) => equal(publicKey, key.publicKey));
+    if (isNew && (await openNote(certificate.seal, key, "auditor"))) signers.push(key);
+  }
+  return { ...result, size: Number(size), recordedAt, signers };
 }

@@ -1,48 +1,77 @@
-// Making a community event, sending it, and checking the receipt.
+// Making a community event, sending it once, and checking the receipt.
 
-import { digestOf, toBase64, toHex, utf8 } from "./bytes.js";
+import { canonical, digestOf, toBase64, toHex, utf8 } from "./bytes.js";
 import { ownKey } from "./keystore.js";
-import { Problem, ask } from "./ledger.js";
+import { Problem, ask, askAll, ledgerTime } from "./ledger.js";
 import {
-  Mismatch, PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE, openPayload, openReceipt, parseLogKey, preAuthEncoding,
+  Mismatch, PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE, openPayload, openReceipt, parseVerifierKey, preAuthEncoding,
 } from "./proofs.js";
 
-const DIGITS_PER_UNIT = { ns: 0, us: 3, "µs": 3, "μs": 3, ms: 6, s: 9 };
-// By what they say. Sending the same envelope again after a lost answer cannot file it twice.
-const unanswered = new Map();
+/** It was sent, and may or may not be in the log. */
+export class Unconfirmed extends Error {}
 
-/** Whole nanoseconds by exact decimal arithmetic, or null if the text is no such duration. */
-export function parseDurationNs(text) {
-  const [, whole, fraction = "", unit] = /^([0-9]+)(?:\.([0-9]+))?\s?(ns|us|µs|μs|ms|s)$/.exec(text) ?? [];
-  const significant = fraction.replace(/0+$/, "");
-  if (!unit || significant.length > DIGITS_PER_UNIT[unit]) return null;
-  const nanoseconds = Number(whole + significant.padEnd(DIGITS_PER_UNIT[unit], "0"));
-  return Number.isSafeInteger(nanoseconds) && nanoseconds > 0 ? nanoseconds : null;
-}
+/** One kind of event about one run. An envelope whose answer was lost is kept, and settled before another is signed. */
+export class Outbox {
+  /** `size` is one that the log has had, so nothing sent from here can lie before it. */
+  constructor(type, run, size, about = "") {
+    Object.assign(this, { type, run, size, name: `kiledger-pending ${type} ${run} ${about}` });
+  }
 
-/** Returns the checked receipt. */
-export async function publish(type, run, members) {
-  const logKey = await parseLogKey(document.body.dataset.logKey);
-  const content = JSON.stringify([type, run, members]);
-  if (!unanswered.has(content)) unanswered.set(content, await sign(type, run, members, logKey.origin));
-  const { id, envelope } = unanswered.get(content);
-  try {
-    const receipt = await ask("/v1/events", envelope);
-    const { leaf } = await openReceipt(receipt, id, logKey);
-    await openPayload(leaf, envelope.payload, logKey.origin);
-    return receipt;
-  } catch (error) {
-    if (error.refused) unanswered.delete(content);
-    throw error instanceof Problem || error instanceof Mismatch ? error : new Mismatch("The receipt is malformed.");
+  get pending() {
+    return JSON.parse(localStorage.getItem(this.name));
+  }
+
+  /** The pending event with its receipt, if it is in the log. */
+  async settle() {
+    const { pending } = this;
+    if (!pending) return null;
+    try {
+      const signed = await askAll("/v1/events", { signer: pending.signer, subject: this.run }, pending.size);
+      if (!signed.some(({ event }) => event === pending.id)) return null;
+      return await this.#confirm(pending, (await ask(`/v1/events/${pending.id}`)).receipt);
+    } catch (error) {
+      throw error instanceof Problem ? new Unconfirmed(error.message) : error;
+    }
+  }
+
+  /** Gives what is now in the log, with its receipt. That is an earlier attempt, if one got there after all. */
+  async publish(members, typed) {
+    const settled = await this.settle();
+    if (settled) return settled;
+    const earlier = this.pending;
+    const isRetry = earlier && canonical(earlier.members) === canonical(members);
+    const pending = isRetry ? earlier : { ...(await sign(this.type, this.run, members)), members, typed, size: this.size };
+    localStorage.setItem(this.name, JSON.stringify(pending));
+    try {
+      return await this.#confirm(pending, await ask("/v1/events", pending.envelope));
+    } catch (error) {
+      if (!(error instanceof Problem)) throw error;
+      // A busy ledger's refusal says nothing of the first attempt, which may still be on its way.
+      if (!error.refused || (isRetry && error.status === 429)) throw new Unconfirmed(error.message);
+      localStorage.removeItem(this.name);
+      throw error;
+    }
+  }
+
+  async #confirm(pending, receipt) {
+    const logKey = await parseVerifierKey(document.body.dataset.logKey);
+    try {
+      const { leaf } = await openReceipt(receipt, pending.id, logKey);
+      await openPayload(leaf, pending.envelope.payload, logKey.name);
+    } catch (error) {
+      throw error instanceof Mismatch ? error : new Mismatch("The receipt is malformed.");
+    }
+    localStorage.removeItem(this.name);
+    return { ...pending, receipt };
   }
 }
 
-async function sign(type, run, members, origin) {
+async function sign(type, run, members) {
   const key = await ownKey();
   const predicate = {
-    origin,
+    origin: document.body.dataset.logKey.split("+")[0],
     publicKey: toBase64(key.publicKey),
-    issuedAt: new Date().toISOString(),
+    issuedAt: (await ledgerTime()).toISOString(),
     // Without it, erased text could be guessed back from the event id that stays in the log.
     nonce: toHex(crypto.getRandomValues(new Uint8Array(16))),
     ...members,
@@ -53,5 +82,6 @@ async function sign(type, run, members, origin) {
   const payload = utf8(JSON.stringify({ _type: STATEMENT_TYPE, subject, predicateType: PREDICATE_PREFIX + type, predicate }));
   const signature = await crypto.subtle.sign("Ed25519", key.privateKey, preAuthEncoding(PAYLOAD_TYPE, payload));
   const signatures = [{ sig: toBase64(new Uint8Array(signature)) }];
-  return { id: await digestOf(payload), envelope: { payloadType: PAYLOAD_TYPE, payload: toBase64(payload), signatures } };
+  const envelope = { payloadType: PAYLOAD_TYPE, payload: toBase64(payload), signatures };
+  return { id: await digestOf(payload), signer: key.id, envelope };
 }

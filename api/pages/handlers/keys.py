@@ -1,0 +1,52 @@
+"""Who holds which key, and what became of it."""
+
+from typing import Any
+
+from litestar import get
+from litestar.params import FromQuery
+
+from api.pages.handlers.events import describe_events
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
+from api.problems import AnyRequest
+from api.routes.parameters import At, Cursor, Name
+from projections.queries import browsing, lookups
+from projections.queries.cards import cards_of
+from projections.queries.reader import LedgerReader
+
+
+@get("/keys")
+async def keys_page(request: AnyRequest, banned: FromQuery[bool] = False, cursor: Cursor = None, at: At = None) -> Html:
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        keys = lookups.key_page(reader, PAGE_ITEMS, cursor, banned=banned)
+        revocations = browsing.revocations(reader, [key.id for key in keys.items])
+        return {"keys": keys, "banned": banned, "revocations": revocations, "ledger": lookups.ledger(reader)}
+
+    return await show(request, "keys.html", gather, at)
+
+
+@get("/keys/{id:str}")
+async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        key = lookups.key(reader, id)
+        # These also ingest, and thousands of ingestions would bury what they did with their authority.
+        if has_acts := key.role in ("admin", "maintainer"):
+            signed = lookups.act_page(reader, id, PAGE_ITEMS, cursor)
+        else:
+            signed = lookups.event_page(reader, PAGE_ITEMS, cursor, signer=key.id)
+        revocations = browsing.revocations(reader, [key.id])[key.id]
+        changes = {row.log_index: lookups.run_changes(reader, row.log_index) for row in revocations}
+        return {
+            **describe_events(reader, signed.items),
+            "key": key,
+            "has_acts": has_acts,
+            "next": signed.next,
+            "grant": next(iter(lookups.events_at(reader, [key.granted_at] if key.granted_at else [])), None),
+            "revocations": revocations,
+            "changes": changes,
+            "changed_runs": cards_of(reader, {each.run for found in changes.values() for each in found[:PAGE_ITEMS]}),
+        }
+
+    return await show(request, "key.html", gather, at)
+
+
+ROUTES: list[Any] = [keys_page, key_page]

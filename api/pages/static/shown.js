@@ -1,0 +1,184 @@
+// Holding what a reader sees to what was proved. Each check gives the proved facts in words, or throws a Mismatch.
+
+import { canonical } from "./bytes.js";
+import { counted } from "./display.js";
+import { ensure, manifestDigest } from "./proofs.js";
+
+const NS_PER_UNIT = { s: 1e9, ms: 1e6, "µs": 1e3, us: 1e3, ns: 1 };
+// These three are as the server has them.
+const DECEPTIVE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]/g;
+const NOT_LISTED = ["origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"];
+const LISTED_FACTS = 80;
+
+const defused = (text) => text.replace(DECEPTIVE, "\ufffd");
+const plain = (text) => defused(text).replace(/\s+/g, " ").trim();
+const quoted = (text) => `“${defused(text)}”`;
+const words = (code) => code?.replaceAll("_", " ");
+const fingerprint = (keyId) => keyId.slice("sha256:".length, "sha256:".length + 20);
+const minute = (time) => `${time.slice(0, 10)} ${time.slice(11, 16)} UTC`;
+
+/** All that the selector finds, as one text: a second, false copy of a fact is then a difference too. */
+export function textAt(selector, within = document) {
+  return plain([...within.querySelectorAll(selector)].map((each) => each.textContent).join(" "));
+}
+
+function ensureShown(what, shown, proved, agrees = shown === plain(proved ?? "")) {
+  const said = (text) => (text ? quoted(text) : "nothing");
+  ensure(agrees, `This page shows ${said(shown)} as ${what}, but what was signed is ${said(proved)}.`);
+}
+
+function describeQuantity(value, unit) {
+  if (!(unit in NS_PER_UNIT)) return `${value.toLocaleString("en", { maximumFractionDigits: 20 })} ${unit.replace(/_s$/, "/s")}`;
+  const nanoseconds = Number((value * NS_PER_UNIT[unit]).toPrecision(4));
+  const name = Object.keys(NS_PER_UNIT).find((each) => nanoseconds >= NS_PER_UNIT[each]) ?? "ns";
+  return `${name === "ns" ? nanoseconds : (nanoseconds / NS_PER_UNIT[name]).toPrecision(4)} ${name}`;
+}
+
+/** By value and not by text, since a half may be rounded either way. A duration is shown to four digits. */
+function ensureQuantity(what, shown, value, unit) {
+  const [digits, ...name] = shown.split(" ");
+  const number = Number(digits.replaceAll(",", ""));
+  const proved = value * NS_PER_UNIT[unit];
+  const agrees =
+    unit in NS_PER_UNIT
+      ? Math.abs(number * NS_PER_UNIT[name.join(" ")] - proved) <= 0.50001 * 10 ** (Math.floor(Math.log10(Math.abs(proved))) - 3)
+      : number === value && name.join(" ") === plain(unit.replace(/_s$/, "/s"));
+  ensureShown(what, shown, describeQuantity(value, unit), agrees);
+}
+
+function primaryOf({ timing, measurements }) {
+  if (!timing) return measurements?.[0];
+  const { mean, median } = timing.latencyNs;
+  return { value: timing.primaryStatistic === "mean" ? (mean ?? median) : (median ?? mean), unit: "ns" };
+}
+
+/** Gives the manifest on the page, once it is known to have the run's digest. */
+export async function checkDigests(run) {
+  const shown = JSON.parse(document.getElementById("canonical").textContent);
+  ensure((await manifestDigest(shown.run)) === run, "The manifest on this page does not hash to the run's digest.");
+  for (const role of ["protocol", "environment"].filter((role) => role in shown)) {
+    const named = shown.run.spec[`${role}Digest`];
+    ensure((await manifestDigest(shown[role])) === named, `The ${role} on this page is not the one that the run names.`);
+  }
+  return shown.run;
+}
+
+/** `metadata` is the one in force. */
+export function checkManifest(manifest, metadata) {
+  ensure(canonical(metadata) === canonical(manifest.metadata), "The manifest on this page has other metadata than was signed.");
+  const [title, { status }, primary] = [metadata.title || metadata.name, manifest.spec, primaryOf(manifest.spec)];
+  ensureShown("the title", textAt("h1"), title);
+  ensureShown("the status", textAt("#correctness > p strong"), words(status));
+  ensure(["passed", "valid"].includes(status) || textAt("#failed"), "This page does not say that the run failed.");
+  if (primary) ensureQuantity("the result", textAt(".headline strong"), primary.value, primary.unit);
+  else ensureShown("the result", textAt(".headline strong"), "not measured");
+  for (const row of document.querySelectorAll("#measurements > .facts > div")) {
+    const value = manifest.spec.timing?.latencyNs[textAt("dt", row).replace("latency · ", "")];
+    if (typeof value === "number") ensureQuantity(textAt("dt", row), textAt("dd bdi", row), value, "ns");
+  }
+  const result = primary ? `the result ${describeQuantity(primary.value, primary.unit)}` : "no result";
+  return `${quoted(title)} has ${result} and the status ${words(status)}.`;
+}
+
+/** Each note and each event of the timeline. */
+export function checkListed(events) {
+  const findings = [];
+  for (const item of document.querySelectorAll(".note, .timeline li")) {
+    const { leaf, statement } = events.find(({ leaf }) => leaf.event === item.dataset.event) ?? {};
+    ensure(leaf, "This page lists an event for which the ledger gave no proof.");
+    const [said, of] = [statement?.predicate ?? {}, `of event ${leaf.index}`];
+    ensureShown(`the signer ${of}`, textAt(".byline .signer code", item), fingerprint(leaf.signer));
+    ensureShown(`the time ${of}`, textAt(".byline time", item), minute(leaf.recordedAt));
+    // A banned key's name is left out of the timeline.
+    if (item.matches(".note") || textAt(".author", item)) ensureShown(`the author ${of}`, textAt(".author bdi", item), said.author);
+    if (item.matches(".note")) {
+      findings.push(checkNote(item, leaf, statement?.predicate));
+    } else {
+      ensureShown(`the reason ${of}`, textAt(".reason", item), leaf.type === "report.filed" ? words(said.reason) : said.reason);
+      ensureShown(`the note ${of}`, textAt(".resolution", item), said.note);
+    }
+  }
+  return findings;
+}
+
+function checkNote(note, leaf, said) {
+  const [of, by] = [`of event ${leaf.index}`, `Note ${leaf.index}, signed by the key ${fingerprint(leaf.signer)}`];
+  ensureShown(`the kind ${of}`, textAt("header strong", note).toLowerCase(), words(said?.kind) ?? "erased note");
+  ensureShown(`the text ${of}`, textAt(".said", note), said?.body);
+  ensureShown(`the environment ${of}`, textAt(".environment", note), said?.environmentSummary);
+  ensureShown(`the link ${of}`, plain(note.querySelector(".link a")?.getAttribute("href") ?? ""), said?.evidenceUrl);
+  if (said?.observedNs) ensureQuantity(`the measurement ${of}`, textAt(".measured", note), said.observedNs, "ns");
+  else ensureShown(`the measurement ${of}`, textAt(".measured", note), null);
+  if (!said) return `${by}, is erased.`;
+  return `${by}: ${words(said.kind)}${said.observedNs ? `, ${describeQuantity(said.observedNs, "ns")}` : ""}, ${quoted(said.body)}`;
+}
+
+export function checkEventPage(leaf, statement) {
+  ensureShown("the type", textAt("#type"), leaf.type);
+  ensureShown("the subject", textAt("#subject"), leaf.subject);
+  ensureShown("the signer", textAt("#signed-by small"), leaf.signer);
+  ensureShown("the signer", textAt("#signed-by code"), fingerprint(leaf.signer));
+  ensureShown("the time", textAt("#recorded"), minute(leaf.recordedAt));
+  const headline = `Event ${leaf.index} is a ${leaf.type} about ${leaf.subject}, signed by the key ${leaf.signer}.`;
+  const [payload, rows] = [document.getElementById("payload"), [...document.querySelectorAll("#statement .facts > div")]];
+  if (!statement) {
+    ensure(!payload && !rows.length, "This page shows a statement for which the ledger gave no payload. If it was erased just now, reload the page.");
+    return [headline, "This event is erased, so its text and signature cannot be checked. Verify the run to check the redaction."];
+  }
+  ensure(payload && canonical(JSON.parse(payload.textContent)) === canonical(statement), "This page shows another statement than was signed.");
+  const { author } = statement.predicate;
+  ensureShown("the author", textAt("#signed-by .author bdi"), author);
+  const facts = flattened(Object.entries(statement.predicate).filter(([name]) => !NOT_LISTED.includes(name)));
+  const listed = new Map(rows.slice(0, LISTED_FACTS).map((row) => [textAt("dt", row), textAt("dd", row)]));
+  ensure(listed.size === Math.min(facts.length, LISTED_FACTS), "This page does not list the members that were signed.");
+  for (const [label, shown] of listed) {
+    const [, value] = facts.find(([name]) => plain(name) === label) ?? [];
+    if (typeof value === "number") ensureShown(label, shown, String(value), Number(shown) === value);
+    else ensureShown(label, shown, value, value !== undefined && shown === plain(value));
+  }
+  const said = [...(author ? [["author (self-declared)", author]] : []), ...facts.slice(0, LISTED_FACTS)];
+  return [headline, ...said.map(([label, value]) => defused(`${label}: ${value}`)), "The statement on this page is the one that the signer's key signed."];
+}
+
+function flattened(members, prefix = "") {
+  return members.flatMap(([name, value]) => {
+    if (typeof value !== "object") return [[prefix + name, value]];
+    if (Array.isArray(value) && !value.some((each) => typeof each === "object")) return [[prefix + name, value.join("; ")]];
+    return flattened(Array.isArray(value) ? value.map((each, place) => [place + 1, each]) : Object.entries(value), `${prefix}${name} · `);
+  });
+}
+
+/** A sentence on the run's evidence events that the timeline lacks, or null. */
+export function findUnlisted(run, evidence) {
+  return describeUnlisted(unlisted(historyOf(run, evidence)));
+}
+
+/** The leaves that belong on a run's timeline: its own, and each revocation that was the first to void a result. */
+function historyOf(run, events) {
+  const own = events.map(({ leaf }) => leaf).filter((leaf) => leaf.subject === run);
+  const revocations = events.filter(({ leaf }) => leaf.type === "key.revoked");
+  const voids = (result) => ({ leaf, statement }) =>
+    leaf.subject === result.signer && (statement.predicate.distrustFrom ?? Infinity) <= result.index;
+  const results = own.filter((leaf) => leaf.type === "rerun.completed");
+  return [...own, ...new Set(results.flatMap((result) => revocations.find(voids(result))?.leaf ?? []))];
+}
+
+/** Only within the stretch of the log that this page of the timeline stands for. */
+function unlisted(history) {
+  const listed = new Set([...document.querySelectorAll("#timeline [data-event]")].map((item) => item.dataset.event));
+  const bound = (url, name) => Number(new URL(url).searchParams.get(name));
+  const older = document.querySelector("#timeline [rel=next]");
+  const start = older ? bound(older.href, "events") : 0;
+  const end = Math.min(...["at", "events"].map((name) => bound(location.href, name) || Infinity));
+  return history.filter(({ event, index }) => start <= index && index < end && !listed.has(event));
+}
+
+/** By type, so that a flood of notes cannot bury a retraction. */
+function describeUnlisted(leaves) {
+  if (!leaves.length) return null;
+  const named = [...new Set(leaves.toSorted((a, b) => a.index - b.index).map(({ type }) => type))].map((type) => {
+    const alike = leaves.filter((leaf) => leaf.type === type);
+    return `${type} (${alike.length === 1 ? `event ${alike[0].index}` : counted(alike.length, "event")})`;
+  });
+  return `But this page does not list ${counted(leaves.length, "event")} of this run: ${named.join(", ")}. Reload it, in case it is out of date.`;
+}

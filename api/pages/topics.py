@@ -1,0 +1,52 @@
+"""What runs are results for, and on which shapes: the words that tell rows of a list apart."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import Final, NamedTuple
+
+from api.pages import formats
+from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from projections.queries import lookups
+from projections.queries.reader import LedgerReader
+from projections.views import Identity
+
+TITLE_SEPARATOR: Final = " · "
+_SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
+
+
+class Topic(NamedTuple):
+    name: str
+    # The search that finds all its results.
+    query: dict[str, str]
+
+
+def topic_of(run: Identity) -> Topic | None:
+    if not (benchmark := run.benchmark):
+        return None
+    if "/" in benchmark:  # a file of many problems; the title names this one
+        problem = (run.title or run.name).split(TITLE_SEPARATOR)[0]
+        return Topic(problem, {"q": problem})
+    if "_" not in benchmark:
+        return Topic(benchmark, {"benchmark": benchmark})
+    name = " ".join(_SPELLINGS.get(word, word) for word in re.sub(r"^[0-9]+_", "", benchmark).split("_"))
+    return Topic(name[:1].upper() + name[1:], {"benchmark": benchmark})
+
+
+def shapes_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str]:
+    """By the digest of each workload. One that the ledger lacks is told apart by that digest."""
+    digests = {run.digests["workload"] for run in runs}
+    held = (each for each in lookups.manifest_statuses(reader, list(digests)) if each.kind in WORKLOAD_KINDS)
+    shapes = {each.digest: _shape(lookups.manifests_at(reader, each.index)[0]) for each in held}
+    return {digest: shapes.get(digest) or f"workload {formats.bare(digest)[:8]}" for digest in digests}
+
+
+def describe_axes(axes: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(axes))
+
+
+def _shape(workload: Manifest) -> str:
+    spec = workload.document["spec"]
+    if "cases" in spec:
+        return f"suite of {formats.count(len(spec['cases']), 'case')}"
+    tensors = (f"{name} {each['shape']}" for name, each in spec.get("tensors", {}).items())
+    return describe_axes(spec.get("axes", {}).items()) or ", ".join(tensors)
