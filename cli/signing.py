@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -20,7 +21,7 @@ from keys.files import parse_any_public_key, parse_private_key
 from kiledger.arguments import is_file
 from kiledger.credentials import PassphraseNeeded, open_key, private_key_text
 from kiledger.saving import require_replaceable
-from ledger.errors import Unreadable
+from ledger.errors import Unavailable, Unreadable
 from ledger.events.predicates import Predicate
 from ledger.events.statement import open_event, sign_event
 from ledger.files.atomic import write_atomically
@@ -151,7 +152,8 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         origin = origin or (target.log_key.name if target.log_key else None)
         if sign_only and not origin and (target.home or typed_among("url")):
-            origin = target.connect().log_key.name
+            with suppress(Unavailable):
+                origin = target.connect().log_key.name
         if sign_only and not origin:
             raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
         out = None if str(out) == STDIN else out

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cli import output
-from ledger.durations import show_quantity
+from ledger.typed_durations import show_quantity
 from projections import views
 from projections.acts import describe_correction
 from projections.explaining import BLOCKS

@@ -11,8 +11,6 @@ from ledger.limits import SAFE_INTEGER
 
 NS_PER_UNIT: Final = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 DURATION_PATTERN: Final = r"([0-9]+(?:\.[0-9]+)?)\s?(ns|us|µs|μs|ms|s)"
-# Units are 1,000 apart, and honest reruns are nowhere near this far off.
-UNIT_SLIP: Final = 100
 
 
 def parse_duration_ns(text: str, where: str) -> int:
@@ -41,16 +39,3 @@ def format_quantity(value: float, unit: str) -> str:
     rounded = Decimal(f"{exact(value) * NS_PER_UNIT[unit]:.4g}")
     name = next((name for name in ("s", "ms", "us") if abs(rounded) >= NS_PER_UNIT[name]), "ns")
     return f"{(rounded / NS_PER_UNIT[name]).normalize():f} {name.replace('u', 'µ')}"
-
-
-def show_quantity(value: float, unit: str) -> str:
-    """For pages and commands alike, as KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
-    if unit not in NS_PER_UNIT:
-        return format_quantity(value, re.sub(r"_s$", "/s", unit))
-    number, name = format_quantity(value, unit).split(" ")
-    places = max(0, 3 - Decimal(number).adjusted())
-    return f"{number} {name}" if name == "ns" else f"{Decimal(number):.{places}f} {name}"
-
-
-def suggests_wrong_unit(measured_ns: Fraction | int, reported_ns: Fraction) -> bool:
-    return max(measured_ns, reported_ns) > UNIT_SLIP * min(measured_ns, reported_ns) > 0

@@ -1,14 +1,17 @@
-"""A duration as a person types it. Manifests never come through here: a digest needs the exact `durations`."""
+"""A duration as a person types or reads it. Manifests never come through here: a digest needs the exact `durations`."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 from math import floor
 from typing import Final
 
-from ledger.durations import NS_PER_UNIT
+from ledger.durations import NS_PER_UNIT, format_quantity
 from ledger.errors import Invalid
 from ledger.limits import SAFE_INTEGER
 
+# Units are 1,000 apart, and honest reruns are nowhere near this far off.
+UNIT_SLIP: Final = 100
 _LONGEST: Final = 100
 _PREFIXES: Final = {"ns": ("n", "nano"), "us": ("u", "μ", "micro"), "ms": ("m", "milli"), "s": ("",)}
 _NS_PER_SPELLING: Final = {
@@ -53,3 +56,16 @@ def _with_decimal_point(digits: str, where: str) -> str:
         case _:
             why = f"{digits} is not a number; write it with one decimal point at most, and no comma"
     raise Invalid("INVALID_DURATION", where, why)
+
+
+def show_quantity(value: float, unit: str) -> str:
+    """For pages and commands alike, as KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
+    if unit not in NS_PER_UNIT:
+        return format_quantity(value, re.sub(r"_s$", "/s", unit))
+    number, name = format_quantity(value, unit).split(" ")
+    places = max(0, 3 - Decimal(number).adjusted())
+    return f"{number} {name}" if name == "ns" else f"{Decimal(number):.{places}f} {name}"
+
+
+def suggests_wrong_unit(measured_ns: Fraction | int, reported_ns: Fraction) -> bool:
+    return max(measured_ns, reported_ns) > UNIT_SLIP * min(measured_ns, reported_ns) > 0

@@ -39,7 +39,7 @@ if certificates := ssl.get_default_verify_paths().capath:
 # Slow tests that repeat another, on the second database or from a second source, or that run the benchmarks. Only
 # `make test-all` runs them.
 EXTENDED = re.compile(
-    r"test_(limits|live_audit|pages|catalogue|honest_servers|monitor|understanding_reruns)\.py.*postgresql"
+    r"test_(limits|live_audit|catalogue|honest_servers|monitor|understanding_reruns|writing|verifying)\.py.*postgresql"
     r"|test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)"
     r"|test_a_stale_backup_stops_the_node_until.*sqlite|test_an_installed_package_serves_the_demo\[git"
     r"|test_every_benchmark_at_a_tiny_size|works_as_a_programs_first.*from"
@@ -55,7 +55,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The end-to-end files go first, so that short ones are left to even out the processes at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "end_to_end")
+    items.sort(key=lambda item: "end_to_end" not in item.path.parts)
     for item in items:
         if EXTENDED.search(item.nodeid):
             item.add_marker("extended")

@@ -12,7 +12,7 @@ from api.pages import formats
 from api.pages.assets import asset_path
 from api.pages.forms import FORMS
 from api.pages.topics import topic_of
-from ledger.durations import show_quantity
+from ledger.typed_durations import show_quantity
 from projections.acts import describe_correction
 from projections.changes import describe_change
 from projections.explaining import BLOCKS, CAUSES

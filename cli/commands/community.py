@@ -17,12 +17,13 @@ from cli.wording import describe_deviation
 from kiledger.client.client import Submitted, new_nonce
 from kiledger.client.notes import notes_of
 from kiledger.harness.reading import Choice
-from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit, to_ns
+from ledger.durations import NS_PER_UNIT, to_ns
 from ledger.errors import Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import Primary
 from ledger.shapes import convert
+from ledger.typed_durations import UNIT_SLIP, show_quantity, suggests_wrong_unit
 from projections.views import AttestationView, ReportView
 
 # What a harness file fills in, unless a flag has.

@@ -14,12 +14,12 @@ from kiledger.harness.derived import derived_run, under_protocol
 from kiledger.harness.reading import Choice
 from kiledger.harness.results import require_same_hardware
 from kiledger.saving import saving
-from ledger.durations import show_quantity
 from ledger.errors import Unreadable, errors_within
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import primary_measurement
 from ledger.times import now
+from ledger.typed_durations import show_quantity
 
 
 @click.command()

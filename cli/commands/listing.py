@@ -11,8 +11,8 @@ from cli.naming import log_size, run_digest, size_before
 from cli.options import Target, at_option, ledger_options
 from cli.output import counted, short
 from cli.wording import describe_level, describe_standing
-from ledger.durations import show_quantity
 from ledger.limits import PAGE_ITEMS
+from ledger.typed_durations import show_quantity
 from projections import views
 from projections.changes import ChangeType, describe_change
 from projections.rules.evidence import LEVELS

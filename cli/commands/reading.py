@@ -12,8 +12,8 @@ from cli.options import Target, at_option, ledger_options
 from cli.output import counted, short
 from cli.wording import describe_event, describe_level, describe_standing, rerun_table
 from kiledger.client.client import LedgerClient
-from ledger.durations import show_quantity
 from ledger.errors import NotFound
+from ledger.typed_durations import show_quantity
 from projections import views
 from projections.changes import RankingChange
 from projections.words import pasted_id

@@ -119,8 +119,13 @@ class Questions:
         return self._filtered(("q", t.terms.c.term))
 
     def _lists(self) -> Iterator[Question]:
-        yield from self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark")))
+        yield from (
+            newer := list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
+        )
         yield Question(r.COHORTS)
+        # Cohorts are found by the filters of runs, so each of those is tried once more.
+        for filters in {tuple(each.filters): each.filters for each in (*self._searches(), *newer)}.values():
+            yield Question(r.COHORTS, filters=filters, first=_SEARCH_ITEMS)
         orders = [{"sort": order} for order in get_args(views.RunOrder)]
         for filters in ({"rank": "1"}, {"contested": "true"}, *orders):
             yield from (Question(route, filters=filters, first=SAMPLE) for route in (r.RUNS, r.COHORTS))

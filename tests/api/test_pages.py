@@ -13,29 +13,13 @@ import pytest
 from api.pages import formats
 from api.pages.site import PAGE_ITEMS
 from keys.ed25519 import PrivateKey
-from ledger.durations import show_quantity
 from ledger.events import predicates as p
 from ledger.manifests.manifest import parse_manifest
+from ledger.typed_durations import show_quantity
 from tests.support import manifests as m
 from tests.support.browser import MARKUP, Document
 from tests.support.commands import kiledger
-
-
-def read(served, path, status=200, **options):
-    reply = served.http.get(path, follow_redirects=True, **options)
-    assert reply.status_code == status, (path, reply.text, served.server.output()[-2000:])
-    assert reply.headers["content-type"] == "text/html; charset=utf-8"
-    policy = reply.headers["content-security-policy"]
-    assert "default-src 'none'" in policy and "unsafe" not in policy and "http" not in policy
-    return Document(reply.text)
-
-
-def page_of(served, run, query=""):
-    return read(served, f"/runs/{run[7:]}{query}")
-
-
-def own_cohort(name):
-    return {"workloadDigest": m.fake_digest(name)}
+from tests.support.pages import own_cohort, page_of, read
 
 
 @pytest.fixture(scope="module")
@@ -100,8 +84,11 @@ def test_a_run_page_tells_what_happened_to_the_run(served, story):
     for said in ("Contested.", "voided", "withdrawn", "Erased note", "reproducible → verified", "now contested"):
         assert said in text
     assert "verified → reproducible" in text and "An arrow marks a value beyond the axis" in text
+    assert f"Dismissed: {MARKUP}" in read(served, "/reports").text
     assert "Superseded." in page_of(served, story.failed).text
-    assert "Not ranked: serving run" in page_of(served, story.serving).text
+    serving = page_of(served, story.serving).text
+    assert "Not ranked: serving run" in serving and "ontrolled rerun" not in serving
+    assert not re.search(r"\S·|·\S", text.partition("Timeline 1")[2].partition("Canonical")[0])
 
 
 def test_the_manifest_on_the_page_has_the_runs_digest(served):
@@ -216,6 +203,7 @@ def test_a_later_page_of_a_ranking_is_of_the_past_only_when_asked(served):
     (second,) = read(served, path).values("href", rel="next")
     served.run(1, **own_cohort("long"))
     page = read(served, second)
+    assert f"first page that was read at log size {size}" in page.text
     assert page.values("value", name="a") == [runs[-1][7:]] and f"#{PAGE_ITEMS + 1}" in page.text
     assert "past" not in page.values("id") and not [link for link in page.values("href") if "at=" in link]
     _, pinned = pages_from(served, f"{path}?at={size}", "#ranking")
@@ -296,7 +284,10 @@ def test_the_queues_filter_by_state(served):
 
 
 def test_the_badge_never_shows_a_level_without_what_speaks_against_it(served, story):
-    for run, verdict in ((story.run, "reproducible, contested"), (story.failed, "reported, superseded")):
+    for run, verdict in (
+        (story.run, "reproducible, contested"),
+        (story.failed, "reported, failed (timeout), superseded"),
+    ):
         reply = served.http.get(f"/runs/{run[7:19]}/badge.svg")
         assert reply.headers["content-type"].startswith("image/svg+xml")
         assert "default-src 'none'" in reply.headers["content-security-policy"]

@@ -40,7 +40,7 @@ def test_init_makes_private_keys_and_never_overwrites(tmp_path, database_url):
     assert "ALREADY_INITIALISED" in kiledger("init", *flags, "--origin", "a.example", code=1).err
     assert kiledger("init", *flags, "--origin", "a.example", "--exist-ok").out.strip() == log_key
     kiledger("ingest", EXAMPLES, *flags)
-    assert "3.7 ms" in kiledger("show", "8f038b46", *flags).out
+    assert "3.700 ms" in kiledger("show", "8f038b46", *flags).out
 
 
 @pytest.mark.slow

@@ -77,3 +77,13 @@ class Document(HTMLParser):
             for _, attributes in self.elements
             if attribute in attributes and having.items() <= attributes.items()
         ]
+
+
+def tamper(page, pattern, change):
+    def answer(route):
+        response = route.fetch()
+        document = response.json()
+        change(document)
+        route.fulfill(response=response, json=document)
+
+    page.route(pattern, answer)

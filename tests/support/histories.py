@@ -13,7 +13,13 @@ def fill(desk):
     best, disputed = desk.run(1000, interval=(995, 1005), evidence=m.LOGS), desk.run(1500, evidence=m.LOGS)
     old, retracted = desk.run(900), desk.run(800)
     runs = [waiting, best, disputed, old, retracted, desk.run(None, status="timeout"), desk.ingest(m.serving_run())]
-    runs.append(desk.run(None, measurements=m.measured(1.25e-7), sourceNative={"source": "board", "externalId": "7"}))
+    runs.append(
+        desk.run(
+            None,
+            measurements=m.measured(1.25e-7),
+            sourceNative={"source": "board", "benchmark": "b", "externalId": "7"},
+        )
+    )
     north, south, stolen = desk.runner(), desk.runner("south", "s1"), desk.runner("west", "w1")
     desk.rerun(best, north, samples=[999, 1000, 1001.5]), desk.rerun(best, south, 1020), desk.rerun(waiting, north)
     desk.rerun(disputed, north, 3000), desk.rerun(disputed, south, status="runtime_error")

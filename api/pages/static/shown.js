@@ -10,6 +10,8 @@ const DECEPTIVE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 const NOT_LISTED = ["origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"];
 const LISTED_FACTS = 80;
 
+const NOTICES = { retracted: "run.retracted", superseded: "run.superseded", corrected: "manifest.corrected" };
+
 const defused = (text) => text.replace(DECEPTIVE, "\ufffd");
 const plain = (text) => defused(text).replace(/\s+/g, " ").trim();
 const quoted = (text) => `“${defused(text)}”`;
@@ -68,6 +70,7 @@ export function checkManifest(manifest, metadata) {
   ensure(canonical(metadata) === canonical(manifest.metadata), "The manifest on this page has other metadata than was signed.");
   const [title, { status }, primary] = [metadata.title || metadata.name, manifest.spec, primaryOf(manifest.spec)];
   ensureShown("the title", textAt("h1"), title);
+  ensureShown("the description", textAt("h1 + .intro"), metadata.description);
   ensureShown("the status", textAt("#correctness > p strong"), words(status));
   ensure(["passed", "valid"].includes(status) || textAt("#failed"), "This page does not say that the run failed.");
   if (primary) ensureQuantity("the result", textAt(".headline strong"), primary.value, primary.unit);
@@ -78,6 +81,16 @@ export function checkManifest(manifest, metadata) {
   }
   const result = primary ? `the result ${describeQuantity(primary.value, primary.unit)}` : "no result";
   return `${quoted(title)} has ${result} and the status ${words(status)}.`;
+}
+
+/** The reason in each notice at the top. `newest` finds the run's last proved event of a type. */
+export function checkNotices(newest) {
+  return Object.entries(NOTICES).flatMap(([id, type]) => {
+    const [shown, reason] = [textAt(`#${id} bdi`), newest(type)?.statement.predicate.reason];
+    if (!shown) return [];
+    ensureShown(`the reason that it was ${id}`, shown, reason);
+    return [`It was ${id} for the reason ${quoted(reason)}.`];
+  });
 }
 
 /** Each note and each event of the timeline. */

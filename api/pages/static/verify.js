@@ -5,7 +5,7 @@ import { counted, element, exclusively, receiptLink, tell } from "./display.js";
 import { checkErasures, provedEvent, provedEvidence, provedRest } from "./gathering.js";
 import { Problem } from "./ledger.js";
 import { Mismatch, ensure, parseVerifierKey } from "./proofs.js";
-import { checkDigests, checkEventPage, checkListed, checkManifest, findUnlisted } from "./shown.js";
+import { checkDigests, checkEventPage, checkListed, checkManifest, checkNotices, findUnlisted } from "./shown.js";
 
 export function offerVerification(form) {
   const box = form.querySelector(".result");
@@ -69,6 +69,7 @@ async function checkRun(page, logKey, auditors, progress) {
   const findings = [
     result,
     `Its manifest hashes to ${run}, and was entered in event ${ingestion.leaf.index} by the key ${ingestion.leaf.signer}.`,
+    ...checkNotices(own),
     ...sealed.findings,
     ...notes,
     `${counted(events.length - erased, "signature")} and ${counted(events.length, "inclusion proof")} checked.`,

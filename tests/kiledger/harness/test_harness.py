@@ -120,7 +120,7 @@ def test_an_array_among_other_output_is_a_log_line():
 
 @pytest.mark.parametrize("text", ["[3700, 3710]", "3700\n3710\n", '["3.7 ms", 4]', "[3700000000]"])
 def test_samples_with_no_unit_that_are_far_off_are_refused(text):
-    assert "over 100 times off the reported 3.7 ms" in refusal(text, KERNELBENCH).why
+    assert "over 100 times off the reported 3.700 ms" in refusal(text, KERNELBENCH).why
 
 
 def test_samples_with_a_unit_or_one_outlier_are_believed():

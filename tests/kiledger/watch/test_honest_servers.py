@@ -101,7 +101,8 @@ def test_a_list_whose_pages_are_too_large_is_followed_to_its_end_in_smaller_ones
         if request.url.path in ("/v1/events", "/v1/runs"):
             if int(request.url.params["limit"]) > 15:
                 raise Unavailable("REPLY_TOO_LARGE", request.url.path, "is too large")
-            cursors.add(request.url.params.get("cursor") if request.url.path == "/v1/events" else None)
+            if request.url.path == "/v1/events" and not request.url.params.keys() & {"type", "signer", "subject"}:
+                cursors.add(request.url.params.get("cursor"))
 
     assert mismatches(filled.url, too_large) == []
     assert cursors == {None, *map(str, range(15, filled.size, 15))}

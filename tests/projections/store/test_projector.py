@@ -7,9 +7,10 @@ from projections.store.projector import stored_state
 from projections.verify.replay import LogReplay, check_entry
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN
-from tests.support.histories import fill
+from tests.support.histories import fill, fill_v2
 
 LOOKUPS = "events keys holders manifests runs latest cohorts awaiting reruns answered results marks"
+LOOKUPS += " approvals corrections vouches"
 
 
 def change_things_twice(desk):
@@ -23,7 +24,12 @@ def change_things_twice(desk):
     desk.send(desk.result(run, second), run, runner)
     since = desk.send(desk.result(run, first), run, runner).index
     desk.revoke(runner), desk.revoke(runner, since), desk.revoke(runner, 0)
-    desk.revoke(desk.grant("maintainer")), desk.revoke(desk.admin, by=desk.grant("admin"))
+    desk.revoke(desk.grant("maintainer"))
+    second, third = fill_v2(desk, run)
+    desk.correct(run, title="Corrected again")
+    for name in ("First", "Second"):
+        desk.send(p.KeyVouched(name=name), author.id)
+    desk.approved(p.KeyRevoked(reason="compromised"), third.id, second)
 
 
 def test_every_look_up_at_every_size_equals_the_replay(desk):

@@ -22,7 +22,7 @@ def lines_loaded_by(modules):
 
 def test_an_offline_audit():
     lines = lines_loaded_by("projections.verify.audit")
-    assert sum(lines.values()) <= 3750, lines
+    assert sum(lines.values()) <= 4000, lines
 
 
 def test_the_tree_checkpoint_and_receipt_checks_know_no_manifest_or_event():

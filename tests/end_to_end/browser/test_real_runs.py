@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import shared
-from tests.support.browser import chromium, needs_chromium, visit
+from tests.support.browser import needs_chromium, visit
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.servers import Server
@@ -16,12 +16,6 @@ pytestmark = [needs_chromium, shared.needs_data]
 SOL_7003 = shared.PAGES["sol-7003"]
 # Lines of a saved page that ours words differently: its name, and its whole sentences.
 REWORDED = ("Run 01a", "Marked passed", "No a", "Community attestations", "Cite this record (")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
-"""Signing and verifying in real Chromium."""
+"""The Verify button in real Chromium."""
 
 import base64
-import json
 
 import pytest
 from playwright.sync_api import expect
@@ -10,31 +9,15 @@ from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
 from ledger.events.statement import open_event
 from ledger.store.sequencer import Submission
-from tests.support.browser import MARKUP, chromium, needs_chromium, visit
-from tests.support.commands import kiledger
-from tests.support.desk import Desk
+from ledger.tlog.leaf import decode_leaf
+from projections.node import sealing
+from tests.support import manifests as m
+from tests.support.browser import needs_chromium, tamper, visit
+from tests.support.histories import fill, fill_v2
+from tests.support.seals import Signer
 from tests.support.servers import Server
 
 pytestmark = needs_chromium
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def ledger(tmp_path_factory):
-    with Desk(tmp_path_factory.mktemp("browser") / "data") as desk, Server(desk.home.folder) as server:
-        desk.url = server.url
-        yield desk
-
-
-@pytest.fixture
-def page(browser, ledger):
-    with visit(browser, ledger.url) as tab:
-        yield tab
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +27,8 @@ def eventful(ledger):
     run = ledger.run(sourceNative={"source": "s", "benchmark": "é😀\u2028\u202e\t", "metrics": metrics})
     ledger.redact(run, ledger.attest(run).event)
     ledger.rerun(run, ledger.runner())
-    ledger.attest(run)
+    ledger.attest(run, body="As\tsaid\u202e", author="Me", observed_ns=1234, environment_summary="A board")
     return run
-
-
-def fill_note(page, body="Same here.", **fields):
-    page.get_by_text("Add a reproduction or note").click()
-    for name, text in {"body": body, **fields}.items():
-        page.locator(f"#attest [name={name}]").fill(text)
-
-
-def sign(page, form="#attest"):
-    page.locator(form).get_by_role("button", name="Sign and publish").click()
 
 
 def verify(page):
@@ -68,16 +41,6 @@ def flipped(encoded):
     return base64.b64encode(data[:-1] + bytes([data[-1] ^ 1])).decode()
 
 
-def tamper(page, pattern, change):
-    def answer(route):
-        response = route.fetch()
-        document = response.json()
-        change(document)
-        route.fulfill(response=response, json=document)
-
-    page.route(pattern, answer)
-
-
 def open_altered(page, path, true, false):
     def answer(route):
         response = route.fetch()
@@ -87,126 +50,17 @@ def open_altered(page, path, true, false):
     page.goto(path)
 
 
-def test_a_note_is_signed_shown_as_text_and_withdrawn_by_its_author_alone(page, browser, ledger, tmp_path):
-    run, link = ledger.run(title=MARKUP), "https://example.invalid/?<b>"
-    ledger.attest(run, body="Someone else's")
-    page.goto(f"/runs/{run[7:15]}")
-    fill_note(page, MARKUP, author=MARKUP, environmentSummary=MARKUP, evidenceUrl=link, observed="1.001 µs")
-    sign(page)
-    expect(page.locator("#filed")).to_contain_text("Your note is in the log")
-    note, filed = page.locator(".note").first, ledger.history(run)[-1]
-    expect(note.locator(".said")).to_have_text(MARKUP)
-    expect(note.locator(".byline")).to_contain_text(f"{MARKUP} self-declared key {filed.signer[7:27]}")
-    expect(note.locator("header")).to_contain_text(f"on {MARKUP}")
-    expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(page.locator("#injected")).to_have_count(0)
-    expect(page.locator(".ladder [aria-current] strong")).to_have_text("reported")
-    assert filed.details["observedNs"] == 1001 and filed.details["evidenceUrl"] == link
-    assert len(json.loads(ledger.entries()[filed.index].payload)["predicate"]["nonce"]) == 32
-
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Save the receipt").click()
-    download.value.save_as(tmp_path / "receipt.json")
-    assert filed.event in kiledger("verify", tmp_path / "receipt.json", "--log-key", ledger.log_key, "--json").out
-
-    with visit(browser, ledger.url) as stranger:
-        stranger.goto(f"/runs/{run}")
-        expect(stranger.locator("#attest [value=sign]")).not_to_have_attribute("hidden", "")
-        expect(stranger.get_by_role("button", name="Withdraw")).to_have_count(0)
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Withdraw my note").click()
-    expect(page.locator("#filed")).to_contain_text("Your note is withdrawn")
-    expect(page.locator(".note.withdrawn")).to_have_count(1)
-    assert ledger.view(run).counts.attestations == 1 and ledger.level(run) == "reported"
-
-
-def test_a_report_is_filed_by_keyboard_with_a_key_that_cannot_be_exported(page, ledger):
-    run = ledger.run()
-    page.goto(f"/runs/{run}")
-    page.locator("#report summary").press("Enter")
-    expect(page.locator("#report [value=sign]")).to_be_visible()
-    for keys in ("Wrong", MARKUP, "https://example.invalid/log"):
-        page.keyboard.press("Tab")
-        page.keyboard.type(keys)
-    page.keyboard.press("Enter")
-    expect(page.locator("#filed")).to_be_focused()
-    key = page.evaluate(
-        """async () => {
-            const store = new URL("keystore.js", document.querySelector("script").src);
-            const { id, privateKey } = await (await import(store)).existingKey();
-            return { id, extractable: privateKey.extractable };
-        }"""
-    )
-    assert key == {"id": ledger.history(run)[-1].signer, "extractable": False}
-    page.get_by_role("link", name="1 open report").click()
-    expect(page.locator(".note header strong")).to_have_text("Wrong attribution")
-    expect(page.locator(".said")).to_have_text(MARKUP)
-
-
-def test_a_refusal_is_explained_and_keeps_what_was_typed(browser, ledger):
-    run = ledger.run()
-    with visit(browser, ledger.url, statuses=[422]) as page:
-        page.goto(f"/runs/{run}")
-        fill_note(page, observed="0.5 ns")
-        sign(page)
-        expect(page.locator("#attest .result")).to_contain_text("whole nanoseconds")
-        page.locator("[name=observed]").fill("")
-        page.locator("#attest [name=body]").evaluate("(field) => (field.value = 'x'.repeat(2001))")
-        page.locator("[name=author]").fill("Me")
-        sign(page)
-        expect(page.locator("#attest .result")).to_contain_text("body")
-        expect(page.locator("[name=author]")).to_have_value("Me")
-    assert ledger.view(run).counts.events == 1
-
-
-@pytest.mark.parametrize("button", ["Sign and publish", "Show the command"])
-def test_a_blank_note_is_stopped_in_the_form(page, ledger, button):
-    page.goto(f"/runs/{ledger.run()}")
-    fill_note(page, " \n ")
-    expect(page.locator("#attest [value=sign]")).to_be_visible()
-    page.locator("#attest").get_by_role("button", name=button).click()
-    expect(page.locator("#attest [name=body]:invalid")).to_be_focused()
-    expect(page.locator("#attest .result")).to_be_empty()
-
-
-def test_trying_again_after_a_lost_answer_files_the_note_once(browser, ledger):
-    run = ledger.run()
-    with visit(browser, ledger.url, statuses=[502]) as page:
-        page.goto(f"/runs/{run}")
-        page.route("**/v1/events", lambda route: route.fetch() and route.fulfill(status=502), times=1)
-        fill_note(page)
-        sign(page)
-        expect(page.locator("#attest .result")).to_contain_text("Not confirmed")
-        sign(page)
-        expect(page.locator("#filed")).to_contain_text("Your note is in the log")
-    assert ledger.view(run).counts.attestations == 1
-
-
-def test_a_receipt_for_another_event_is_not_accepted(page, ledger):
-    run = ledger.run()
-    other = page.request.get("/v1/events/1").json()["receipt"]
-    page.goto(f"/runs/{run}")
-    tamper(page, "**/v1/events", lambda receipt: receipt.update(other, event=receipt["event"]))
-    fill_note(page)
-    sign(page)
-    expect(page.locator("#attest .result")).to_contain_text("The receipt is for another event")
-
-
-@pytest.mark.parametrize("lacking", ["scripts", "webcrypto"])
-def test_a_browser_that_cannot_sign_gets_the_command(browser, ledger, lacking):
-    with visit(browser, ledger.url, java_script_enabled=lacking != "scripts") as page:
-        page.add_init_script("delete Crypto.prototype.subtle")
-        page.goto(f"/runs/{ledger.run()}")
-        fill_note(page, "It's slower")
-        expect(page.get_by_role("button", name="Sign and publish")).to_have_count(0)
-        page.get_by_role("button", name="Show the command").click()
-        expect(page.locator("#command")).to_contain_text("""--body='It'"'"'s slower'""")
-
-
 def test_verify_checks_a_run_and_an_event(page, ledger, eventful):
     page.goto(f"/runs/{eventful}")
     result = verify(page)
-    for finding in ("The proofs hold", eventful, "1 erased event", str(ledger.log_key)):
+    for finding in (
+        "The proofs hold",
+        eventful,
+        "1 erased event",
+        "the result 1.000 µs",
+        "1.234 µs, “As",
+        str(ledger.log_key),
+    ):
         expect(result).to_contain_text(finding)
     for index, finding in (
         (1, "is the one that the signer's key signed"),
@@ -270,6 +124,13 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
         ("sm_100", "sm_90", "environment on this page is not the one"),
         ("A fictional run", "A famous run", "other metadata"),
         ('data-event="sha256:', 'data-event="sha256:0', "gave no proof"),
+        ("<strong>1.000 µs", "<strong>0.999 µs", "shows “0.999 µs” as the result, but what was signed is “1.000 µs”"),
+        ("<bdi>1.000 µs", "<bdi>1.000 ms", "as latency · median"),
+        ("<h1><bdi>A", "<h1><bdi>The", "as the title"),
+        ("As\tsaid", "Not said", "as the text of event"),
+        ("1.234 µs", "1.000 µs", "as the measurement of event"),
+        ("<bdi>Me<", "<bdi>You<", "as the author of event"),
+        ("personal data", "lies", "as the reason of event"),
     ],
 )
 def test_verify_fails_on_a_tampered_page(browser, ledger, eventful, true, false, complaint):
@@ -304,7 +165,8 @@ def test_verify_names_the_events_that_the_page_does_not_list(page, ledger):
     run, runner = ledger.run(), ledger.runner("unlisted", "u1")
     ledger.rerun(run, runner)
     retraction = ledger.retract(run)
-    open_altered(page, f"/runs/{run[7:]}", f'data-event="{retraction.event}"', "hidden")
+    page.goto(f"/runs/{run}")
+    page.locator(f'[data-event="{retraction.event}"]').evaluate("(item) => item.remove()")
     expect(verify(page)).to_contain_text(f"does not list 1 event of this run: run.retracted (event {retraction.index})")
     voiding = ledger.revoke(runner, 0)
     ledger.revoke(ledger.runner("unrelated", "u2"), 0)
@@ -343,9 +205,99 @@ def test_verify_fails_where_the_log_itself_vouches_for_a_forged_event(page, ledg
 
 
 def test_a_read_only_node_proves_each_event_and_says_what_it_cannot(browser, ledger, eventful):
-    with Server(ledger.home.folder, None, "--read-only") as replica, visit(browser, replica.url) as page:
+    with (
+        Server(ledger.home.folder, ledger.home.database_url, "--read-only") as replica,
+        visit(browser, replica.url) as page,
+    ):
         page.goto(f"/runs/{eventful}")
         result = verify(page)
         expect(result).to_contain_text("The proofs hold")
         expect(result).to_contain_text("signs no cover")
         expect(page.locator("[value=sign]")).to_have_count(0)
+
+
+def test_verify_holds_an_events_visible_facts_to_its_statement(page, ledger):
+    author = PrivateKey.generate()
+    event = ledger.attest(ledger.run(), author, body="What was said", observed_ns=1234).event
+    page.goto(f"/events/{event[7:]}")
+    for fact in ("body: What was said", "observedNs: 1234", author.id):
+        expect(verify(page)).to_contain_text(fact)
+    for true, false, what in (
+        ("<bdi>What was said", "<bdi>A forgery", "as body"),
+        ("<bdi>1234", "<bdi>123", "as observedNs"),
+        (f">{author.id[7:27]}<", f">{'0' * 20}<", "as the signer"),
+    ):
+        open_altered(page, f"/events/{event[7:]}", true, false)
+        expect(verify(page)).to_contain_text(what)
+
+
+def test_every_page_of_an_upgraded_ledger_with_awkward_values_verifies(browser, sqlite_desk):
+    desk = sqlite_desk
+    runs, best, _ = fill(desk)
+    fill_v2(desk, best)
+    runs += [desk.run(None, measurements=m.measured(*each)) for each in ((0,), (1e-300,), (4170.13, "tokens_s"))]
+    runs += [desk.run(999_960), desk.run(10_005)]
+    sealing.seal(desk.node)
+    one_of_each = {decode_leaf(entry.leaf).type: index for index, entry in enumerate(desk.entries())}
+    with Server(desk.home.folder) as server, visit(browser, server.url) as page:
+        for path in [*(f"/runs/{run}" for run in runs), *(f"/log/{index}" for index in one_of_each.values())]:
+            page.goto(path)
+            expect(verify(page), path).to_contain_text("The proofs hold")
+            expect(page.locator("#verify .result")).not_to_contain_text("not proved")
+
+
+def audited(ledger):
+    view = sealing.seal(ledger.node)
+    sealing.add_signature(ledger.node, view.size, ledger.auditor.line(view.seal), [ledger.auditor.verifier])
+
+
+def test_verify_proves_level_and_rank_on_the_word_of_the_auditors_that_the_reader_gives(page, ledger):
+    cohort = {"workloadDigest": m.fake_digest("certified")}
+    ledger.run(900, **cohort)
+    run, auditor = ledger.run(**cohort), str(ledger.auditor.verifier)
+    ledger.rerun(run, ledger.runner("sealed", "s1")), audited(ledger)
+    page.goto(f"/runs/{run}")
+    for given, finding in (
+        ("", f"1 auditor that this server names, which you have to compare yourself: {auditor}"),
+        (f"{auditor} {Signer().verifier}", "Level and rank are not proved"),
+        ("x", "Not checked"),
+        (auditor, "it was verified, rank 2 of 2"),
+    ):
+        page.locator("[name=auditors]").fill(given)
+        expect(verify(page)).to_contain_text(finding)
+    for member, change, complaint in (
+        (
+            "line",
+            lambda line: base64.b64encode(base64.b64decode(line).replace(b'k":2', b'k":1')).decode(),
+            "not the one",
+        ),
+        ("seal", lambda seal: seal[: seal.rindex("— ")], "lacks an auditor's signature"),
+    ):
+        tamper(
+            page,
+            "**/certificate?*",
+            lambda proof, member=member, change=change: proof.update({member: change(proof[member])}),
+        )
+        expect(verify(page)).to_contain_text(complaint)
+        page.unroute("**/certificate?*")
+    for true, false in (('id="rank">2', 'id="rank">1'), ("<strong>verified", "<strong>replicated")):
+        open_altered(page, f"/runs/{run[7:]}", true, false)
+        expect(verify(page)).to_contain_text("but its certificate proves verified, rank 2 of 2")
+
+
+def test_verify_says_what_changed_since_the_seal_and_takes_a_permalink_at_its_size(page, ledger):
+    cohort = {"workloadDigest": m.fake_digest("overtaken")}
+    run = ledger.run(**cohort)
+    audited(ledger)
+    size, _ = ledger.size, ledger.run(900, **cohort)
+    page.goto(f"/runs/{run}")
+    expect(verify(page)).to_contain_text(f"with event {size}, so what this page shows (reported, rank 2) is not proved")
+    retraction = ledger.retract(run)
+    page.reload()
+    expect(verify(page)).to_contain_text(f"This run has changed since that seal, with event {retraction.index}")
+    audited(ledger)
+    page.goto(f"/runs/{run}?at={size}")
+    result = verify(page)
+    expect(result).to_contain_text(f"At log size {size} ")
+    expect(result).to_contain_text(f"as of log size {size}.")
+    expect(result).not_to_contain_text("not proved")
