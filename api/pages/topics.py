@@ -40,6 +40,13 @@ def shapes_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str
     return {digest: shapes.get(digest) or f"workload {formats.bare(digest)[:8]}" for digest in digests}
 
 
+def harnesses_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str]:
+    """By the digest of each protocol."""
+    digests = {run.digests["protocol"] for run in runs}
+    found = {digest: lookups.manifest(reader, digest).document["spec"]["harness"] for digest in digests}
+    return {digest: f"{each['name']} {each.get('version', '')}".strip() for digest, each in found.items()}
+
+
 def describe_axes(axes: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(axes))
 

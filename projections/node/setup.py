@@ -152,7 +152,7 @@ def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:
 
 def _require_valid_origin(origin: str) -> None:
     try:
-        VerifierKey(origin, PrivateKey.generate().public)
+        VerifierKey(origin, bytes(32))
         if len(origin) > _MAX_ORIGIN:
             raise FormatError(f"is longer than {_MAX_ORIGIN} characters")
     except FormatError as cause:

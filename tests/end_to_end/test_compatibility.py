@@ -1,5 +1,6 @@
 """What each release stored still opens whole, and gives the same levels and ranks."""
 
+import csv
 import json
 import sqlite3
 from contextlib import closing
@@ -15,18 +16,40 @@ from tests.support.commands import kiledger
 from tests.support.shared import ROOT
 
 EITHER = "POSITIONAL_OR_KEYWORD"
-RELEASES = sorted(file.parent for file in (ROOT / "tests" / "frozen").glob("*/expected.json"))
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
-def release(request):
-    return request.param, json.loads((request.param / "expected.json").read_text())
+def each_release(holding):
+    folders = sorted(file.parent for file in (ROOT / "tests" / "frozen").glob(f"*/{holding}"))
+    assert folders
+    releases = [(folder, json.loads((folder / "expected.json").read_text())) for folder in folders]
+    return pytest.mark.parametrize("release", releases, ids=[folder.name for folder in folders])
 
 
-def test_there_is_a_frozen_release():
-    assert RELEASES
+@each_release("certificate.json")
+def test_its_certificate_evidence_dossier_and_witnessed_checkpoint_verify(release):
+    folder, expected = release
+    key = ["--log-key", expected["logKey"], "--json"]
+    sealed = kiledger("verify", folder / "certificate.json", *key, "--auditor", folder / "auditor.vkey").json
+    assert [sealed["level"], sealed["contested"], sealed["rank"]] == expected["runs"][sealed["run"]]
+    assert kiledger("verify", folder / "evidence.json", *key).json["level"] == expected["dossierLevel"]
+    kiledger("verify", folder / "witnessed.checkpoint", *key, "--witnesses", folder / "witnesses.policy")
+    against = [f"--against={folder / name}" for name in ("certificate.json", "evidence.json", "witnessed.checkpoint")]
+    kiledger("audit", folder / "export.jsonl", *key, *against)
 
 
+@each_release("tables")
+def test_its_tables_keep_their_columns_and_rows(release, tmp_path):
+    folder, expected = release
+    kiledger("restore", folder / "export.jsonl", "--data", tmp_path, "--log-key", expected["logKey"])
+    kiledger("tables", tmp_path / "tables", "--data", tmp_path, "--at", expected["size"])
+    for file in (folder / "tables").glob("*.csv"):
+        promised, found = (
+            list(csv.DictReader(each.read_text().splitlines())) for each in (file, tmp_path / "tables" / file.name)
+        )
+        assert list(broken_members(promised, found, file.name)) == []
+
+
+@each_release("export.jsonl")
 def test_its_export_dossier_and_receipt_verify(release):
     folder, expected = release
     key, kept = ["--log-key", expected["logKey"], "--json"], [folder / "dossier.json", folder / "receipt.json"]
@@ -38,11 +61,12 @@ def test_its_export_dossier_and_receipt_verify(release):
     assert kiledger("verify", kept[1], *key).json["type"] == "attestation.filed"
 
 
+@each_release("sqlite.sql")
 @pytest.mark.parametrize("source", ["dump", "export"])
 def test_its_ledger_opens_and_goes_on(release, tmp_path, database_url, source):
     folder, expected = release
     flags = ["--data", tmp_path, *(["--database-url", database_url] if database_url else [])]
-    write_private_key(tmp_path / "log.key", derived_key(0))
+    write_private_key(tmp_path / "log.key", derived_key(expected.get("logKeyNumber", 0)))
     write_private_key(tmp_path / "admin.key", derived_key(1))
     if source == "export":
         kiledger("restore", folder / "export.jsonl", *flags)
@@ -67,11 +91,13 @@ def test_its_ledger_opens_and_goes_on(release, tmp_path, database_url, source):
     )
 
 
+@each_release("python.json")
 def test_its_python_names_import_and_take_their_arguments(release):
     promised = json.loads((release[0] / "python.json").read_text())
     assert [f"{module}.{fault}" for module, names in promised.items() for fault in broken_names(module, names)] == []
 
 
+@each_release("replies.json")
 def test_its_routes_and_commands_only_gain_members(release, tmp_path):
     promised = json.loads((release[0] / "replies.json").read_text())
     assert list(broken_members(promised, collect_replies(release[0], tmp_path))) == []

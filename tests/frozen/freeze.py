@@ -8,7 +8,10 @@ import json
 import re
 import sqlite3
 import tempfile
+import time
 from contextlib import closing
+from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
@@ -17,22 +20,54 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from testbed.postgres import Cluster
+from testbed.witness import Witness, policy_of
 from tests.frozen.keys import derived_key
 from tests.frozen.python_names import record_names
 from tests.frozen.replies import collect_replies, steady
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
-from tests.support.histories import fill
+from tests.support.histories import fill, fill_v2
+from tests.support.seals import Signer, certificate, saved
 
 
-def freeze(folder, scratch):
-    folder.mkdir()
+def freeze_release(folder, scratch):
+    """A ledger under policy v1, with the release's replies and names, and one that is upgraded and rekeyed."""
+    freeze_ledger(folder, scratch / "v1", rekeyed=False)
+    freeze_ledger(folder.with_name(f"{folder.name}-rekeyed"), scratch / "v2", rekeyed=True)
+    collections = [collect_replies(folder, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2)]
+    for name, promised in (("python", record_names(["kiledger"])), ("replies", steady(*collections))):
+        (folder / f"{name}.json").write_text(json.dumps(promised, indent=1, ensure_ascii=False) + "\n")
+
+
+def freeze_proofs(desk, run, folder):
+    """An audited certificate, an evidence dossier, a witnessed checkpoint and tables."""
+    auditor = Signer(key=derived_key(1000))
+    saved(folder, auditor.signed(certificate(desk, run)), "certificate.json")
+    (folder / "auditor.vkey").write_text(f"{auditor.verifier}\n")
+    kiledger("dossier", run, "--evidence", "--at", desk.size - 1, "-o", folder / "evidence.json", *desk.flags)
+    kiledger("tables", folder / "tables", "--at", desk.size, *desk.flags)
+    checkpoint = desk.read(lambda reader: reader.head.checkpoint)
+    with Witness("ed25519.example", "") as first, Witness("ml-dsa.example", "", ml_dsa=True) as second:
+        text = checkpoint.partition("\n\n")[0] + "\n"
+        (folder / "witnessed.checkpoint").write_text(checkpoint + first.cosign(text) + second.cosign(text))
+        (folder / "witnesses.policy").write_text(re.sub(r" http\S+", "", policy_of([first, second], 2)))
+
+
+def freeze_ledger(folder, scratch, *, rekeyed):
+    folder.mkdir(), scratch.mkdir()
     with (
         patch.object(PrivateKey, "generate", map(derived_key, itertools.count()).__next__),
         Desk(scratch / "data") as desk,
     ):
+        # An unanswered request must have expired by the time that its replies are recorded.
+        desk.request = partial(desk.request, expires_in=timedelta(seconds=2))
         runs, best, receipt = fill(desk)
+        if rekeyed:
+            desk.rekey(fill_v2(desk, best)[0])
+            receipt = desk.attest(best)
         views = {run: desk.view(run) for run in runs}
+        freeze_proofs(desk, best, folder)
+    time.sleep(2)
     kiledger("export", "-o", folder / "export.jsonl", *desk.flags)
     kiledger("dossier", best, "-o", folder / "dossier.json", *desk.flags)
     (folder / "receipt.json").write_bytes(msgspec.json.encode(receipt))
@@ -54,16 +89,14 @@ def freeze(folder, scratch):
     audited = kiledger("audit", folder / "export.jsonl", "--log-key", desk.log_key, "--json").json
     expected = {
         "logKey": str(desk.log_key),
+        "logKeyNumber": next(n for n in itertools.count() if derived_key(n).public == desk.log_key.public),
         **{name: audited[name] for name in ("size", "root", "stateDigest")},
         "dossierLevel": views[best].evidence.level,
         "runs": {run: [view.evidence.level, view.evidence.contested, view.rank] for run, view in views.items()},
     }
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    collections = [collect_replies(folder, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2)]
-    for name, promised in (("python", record_names(["kiledger"])), ("replies", steady(*collections))):
-        (folder / f"{name}.json").write_text(json.dumps(promised, indent=1, ensure_ascii=False) + "\n")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        freeze(Path(__file__).parent / version("kernelindex-ledger"), Path(temporary))
+        freeze_release(Path(__file__).parent / version("kernelindex-ledger"), Path(temporary))

@@ -29,6 +29,7 @@ def collect_replies(release, scratch):
     for number, file in ((0, data / "log.key"), (1, data / "admin.key"), (_NORTH, scratch / "runner.key")):
         write_private_key(file, derived_key(number))
     replies = {"restore": kiledger("restore", release / "export.jsonl", "--data", data, "--json").json}
+    replies["seal"] = kiledger("seal", "--data", data, "--json").json
     with Server(data) as server, httpx.Client(base_url=server.url) as http:
         settings = {"URL": server.url, "KEY": str(data / "admin.key"), "LOG_KEY": expected["logKey"]}
         environment = {f"KILEDGER_{name}": value for name, value in (settings | {"STATE": str(scratch)}).items()}
@@ -51,6 +52,7 @@ def collect_replies(release, scratch):
             replies[f"POST {path}"] = _json_of(http.post(path, json=body))
         (scratch / "envelope.json").write_text(json.dumps(envelope))
         run("submit", "submit", scratch / "envelope.json")
+        _commands_of_v2(run, scratch, list(expected["runs"]))
     return replies
 
 
@@ -106,6 +108,10 @@ def _paths(http, expected):
     yield from (f"/v1/cohorts/{cohort['comparisonKey']}", f"/v1/manifests/{_BEST}")
     yield from ("/v1/keys", f"/v1/keys/{_STOLEN}", f"/v1/keys/{derived_key(1).id}/acts?limit=3")
     yield from ("/v1/reruns", f"/v1/reruns?runner={_STOLEN}", "/v1/reruns?state=open&at=31", "/v1/reports")
+    yield from ("/v1/changes", "/v1/changes?since=18&limit=2", f"/v1/changes?run={_BEST}", "/v1/cohorts?sort=value")
+    yield from (f"/v1/cohorts/{cohort['id']}/history", "/v1/runs?rank=1&sort=-observed", "/v1/runs?contested=true")
+    yield from ("/v1/seals", f"/v1/runs/{_BEST}/certificate", f"/v1/runs/{_BEST}/dossier?scope=evidence&at=18")
+    yield from (f"/v1/events?type=rerun.completed&signer={_STOLEN}", "/v1/keys?banned=true", "/v1/witnessed")
 
 
 def _reading_commands(run, release, scratch):
@@ -126,6 +132,15 @@ def _reading_commands(run, release, scratch):
     run("audit", "audit", release / "export.jsonl")
     run("audit --url", "audit")
     run("monitor", "monitor", "--once", "--watch-key", _STOLEN)
+    run("runs", "runs", "fictional", "--sort", "value")
+    run("changes", "changes", "--since", 18)
+    run("rank --since", "rank", _BEST, "--since", 18)
+    run("reports", "reports")
+    run("tables", "tables", scratch / "tables")
+    run("receipt", "receipt", 17, "-o", scratch / "receipt.json")
+    run("certificate", "certificate", _BEST, "-o", scratch / "certificate.json")
+    run("verify a certificate", "verify", scratch / "certificate.json")
+    run("mirror", "mirror", scratch / "mirror", "--once")
     run("rebuild", "rebuild", "--check", "--data", scratch / "data")
     run("migrate", "migrate", "--data", scratch / "data")
 
@@ -156,3 +171,16 @@ def _writing_commands(run, scratch):
     run("rerun request", "rerun", "request", _BEST, "--runner", scratch / "runner.key")
     run("rerun work", "rerun", "work", "--once", *runner, "--exec", f"{sys.executable} -c 'print(1000)'")
     run("key revoke", "key", "revoke", scratch / "runner.key", "--reason", "compromised", "--distrust-from", 0)
+
+
+def _commands_of_v2(run, scratch, runs):
+    run("upgrade", "upgrade")
+    run("correct", "correct", _BEST, "--title", "Corrected", "--reason", "r")
+    write_private_key(stranger := scratch / "stranger.key", derived_key(1001))
+    run("attest as a stranger", "attest", _BEST, "--kind", "reproduced", "--body", "c", "--key", stranger)
+    run("key vouch", "key", "vouch", stranger, "--name", "A lab")
+    run("key notes", "key", "notes", stranger)
+    run("redact --by-key", "redact", "--by-key", stranger, "--reason", "r", "--yes")
+    run("rerun request of many", "rerun", "request", *runs[1:3], "--runner", derived_key(_NORTH + 1).id)
+    run("key quorum", "key", "quorum", 1)
+    run("rekey", "rekey", "--data", scratch / "data", "--reason", "retired")

@@ -9,7 +9,7 @@ from api.pages.handlers.events import event_list
 from api.pages.handlers.parameters import choice
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.pages.sources import credit_for, credits_of
-from api.pages.topics import shapes_of
+from api.pages.topics import harnesses_of, shapes_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
 from projections.queries import search
@@ -64,6 +64,7 @@ async def home_page(
             "cohorts": leading,
             "examples": examples,
             "shapes": shapes_of(reader, [run.identity for run in shown.values()]),
+            "harnesses": harnesses_of(reader, [run.identity for run in examples.values()]),
             "sorts": _SORTS,
             "wanted": wanted,
             "searching": searching,
