@@ -23,6 +23,7 @@ _PREFLIGHT: Final = (
 _SHARED_PATH: Final = re.compile(r"/(?:v1|tile)(?:/|$)|/(?:checkpoint|changes\.atom|openapi\.json)$")
 # Hashes do not compress.
 _HASH_TILE: Final = re.compile(r"/tile/[0-9]")
+_TAKES_GZIP: Final = re.compile(rb"gzip(?! *; *q=0(?:\.0*)? *(?:,|$))")
 _ABOUT_A_BODY: Final = (b"content-length", b"content-type")
 _GZIP: Final = CompressionMiddleware(None, CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1))  # type: ignore[arg-type]
 
@@ -42,7 +43,7 @@ def entity_tag(hashed: "hashlib._Hash") -> tuple[bytes, bytes]:
 
 
 def compressing(send: Send, scope: Any, asked: dict[bytes, bytes]) -> Send:
-    is_wanted = b"gzip" in asked.get(b"accept-encoding", b"") and not _HASH_TILE.match(scope["path"])
+    is_wanted = _TAKES_GZIP.search(asked.get(b"accept-encoding", b"")) and not _HASH_TILE.match(scope["path"])
     return _GZIP.create_compression_send_wrapper(send, "gzip", scope) if is_wanted else send
 
 

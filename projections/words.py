@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import takewhile
 from typing import Final
 from urllib.parse import unquote
 
@@ -12,6 +11,8 @@ _WORD: Final = re.compile(rf"{ROW_ID}|[^\W_]+")
 _WORD_LENGTH: Final = 64
 _INNER_CAPITAL: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _JOINED_WORDS: Final = 4
+# Words of letters, and then one that at least starts with a letter.
+_JOINED: Final = re.compile(r"(?:[^\W\d]+ )*[^\W\d]\S*")
 _ID: Final = rf"(?:sha256:)?({ROW_ID}|[0-9a-f]{{8,64}})"
 _PASTED_IDS: Final = (
     re.compile(rf"(?:(?:serving )?run\s+)?{_ID}(?:…|\.\.\.)?(?:\s+·.*)?", re.IGNORECASE),
@@ -31,8 +32,8 @@ def terms_of(texts: Iterable[str | None]) -> set[str]:
     for text in filter(None, texts):
         for words in map(words_of, {text, _INNER_CAPITAL.sub(" ", text)}):
             for place, word in enumerate(words):
-                joined = "".join(takewhile(str.isalpha, words[place : place + _JOINED_WORDS]))
-                terms.add(joined[:_WORD_LENGTH] or word)
+                joined = _JOINED.match(" ".join(words[place : place + _JOINED_WORDS]))
+                terms.add(joined[0].replace(" ", "")[:_WORD_LENGTH] if joined else word)
     return terms
 
 

@@ -142,9 +142,9 @@ def _attest_to_all(
     signer: Signer, file: InputFile, choice: Choice, tolerance: float, said: dict[str, Any], *, dry_run: bool
 ) -> None:
     client, planned, skipped = signer.connected("--all"), [], []
-    filed = {
-        (each.run, _members(each.said)) for each in notes_of(client, signer.key.id) if each.said and not each.withdrawn
-    }
+    # Withdrawn and erased ones count too, or a nightly job would bring them back.
+    notes = [each for each in notes_of(client, signer.key.id) if each.type == p.AttestationFiled.TYPE]
+    filed = {(each.run, each.said and _members(each.said)) for each in notes}
     for original, reading in measured_runs(file, client, choice):
         run = original.run.digest
         try:
@@ -157,6 +157,8 @@ def _attest_to_all(
         note = p.AttestationFiled(**_filled_in(said, finding, file))
         if (run, _members(note)) in filed:
             skipped.append(Skipped(run, "this key has filed the same note"))
+        elif (run, None) in filed:
+            skipped.append(Skipped(run, "a maintainer erased a note by this key here; attest to this run by itself"))
         else:
             planned.append(Planned(run, note, f"{note.kind}: {note.body}"))
     if not planned and not skipped:

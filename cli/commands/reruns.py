@@ -23,7 +23,7 @@ from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, require_same_hardware
 from kiledger.runner.proved import Forecast, ProvedRun
 from ledger.events import predicates as p
-from ledger.files.source import InputFile
+from ledger.files.source import STDIN, InputFile
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
@@ -67,7 +67,7 @@ def request(
     digests = run_digests(runs, client)
     queue = client.reruns(runner=asked.runner, state="open") if client and not again else ()
     waiting = {each.run: each.request for each in queue if not each.blocked}
-    if len(digests) != 1 or dry_run:
+    if len(runs) != 1 or STDIN in runs or dry_run:
         terms = f"rerun within {percent(tolerance)}, by {expires_at}"
         planned = [Planned(run, asked, terms) for run in digests if run not in waiting]
         skipped = [Skipped(run, "the runner has an open request for it") for run in digests if run in waiting]

@@ -94,7 +94,7 @@ class Lookups(PinnedClient):
         at: int | None = None,
     ) -> ChangePage:
         """All changes from a log size on, as one page. Its `size` is the `since` to ask with next time."""
-        size = at or self.ledger().size
+        size = self.ledger().size if at is None else at
         items = self._checked.items("/v1/changes", Change, since=since, run=run, cohort=cohort, type=type, at=size)
         return ChangePage(list(items), None, size)
 

@@ -71,7 +71,9 @@ def _views(reader: LedgerReader) -> dict[str, Iterable[tuple[str | None, Any]]]:
         "reruns.csv": plain(_every(partial(histories.rerun_page, reader))),
         "attestations.csv": of_runs(histories.attestation_page, 2),
         "history.csv": of_runs(histories.history_page, 1),
-        "keys.csv": plain(_every(partial(lookups.key_page, reader))),
+        "keys.csv": plain(
+            key for banned in (False, True) for key in _every(partial(lookups.key_page, reader, banned=banned))
+        ),
     }
 
 

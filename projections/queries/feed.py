@@ -74,8 +74,10 @@ def _ranking_changes(reader: LedgerReader, name: str, since: int, step: int) -> 
         cohort = (then := reader.at(size)).state.cohorts[cohort_id]
         return cohort.size if cohort else 0, leader_of(then, cohort)
 
-    for index, (change, *_) in groupby(changes(), key=lambda change: change.index):
+    for index, together in groupby(changes(), key=lambda change: change.index):
         (ranked_before, before), (ranked, after) = ranking(index), ranking(index + 1)
+        # One revocation can lower many runs. The one that mattered led before it, or leads after it.
+        change = max(together, key=lambda each: each.run in (before and before.digest, after and after.digest))
         if ranked_before != ranked or (before and before.digest) != (after and after.digest):
             yield RankingChange(index, change.event, change.type, change.recorded_at, change.run, before, after)
 

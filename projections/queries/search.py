@@ -137,7 +137,7 @@ def _sort_values(reader: LedgerReader, keys: Sequence[sa.Column[Any]], index: in
 
 
 def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], sa.Column[int]]:
-    """All but the rank. Also gives the column of log indexes that an index of the database has in order."""
+    """The rank only narrows it. Also gives the column of log indexes that an index of the database has in order."""
     query, order = sa.select(_l.log_index, _l.cohort).where(*_by_words(reader, wanted.q or "")), _l.log_index
     for column, value in ((_l.source, wanted.source), (_l.status, wanted.status), (_l.benchmark, wanted.benchmark)):
         query = query.where(column == storable(value)) if value else query
@@ -145,6 +145,8 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
         query = query.where(_with_external_id(reader, [wanted.external_id]))
     if wanted.cohort:
         query = query.where(_l.cohort == find_cohort(reader, wanted.cohort).id)
+    if wanted.rank and wanted.rank > 1:
+        query = query.where(_l.cohort.in_(sa.select(t.cohorts.c.id).where(t.cohorts.c.size >= wanted.rank)))
     if wanted.implementation:
         query = query.where(has_prefix(_l.implementation, digest_prefix(wanted.implementation)))
     if wanted.hardware:

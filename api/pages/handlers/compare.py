@@ -16,6 +16,7 @@ from projections.queries import cohorts, runs
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
 from projections.wire import problem_of
+from projections.words import pasted_id
 
 _SHARED_TERMS: Final = ("workload", "protocol", "environment")
 
@@ -28,7 +29,7 @@ async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, 
         names, found, refusals = {"a": (a or "").strip(), "b": (b or "").strip()}, {}, {}
         for side in filter(names.get, names):
             try:
-                found[side] = runs.run_view(reader, names[side])
+                found[side] = runs.run_view(reader, pasted_id(names[side]) or names[side])
             except Refusal as refusal:
                 refusals[side] = refusal
         if list(found) == ["a"] and not refusals and (rival := _best_rival(reader, found["a"])):

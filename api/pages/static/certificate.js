@@ -19,7 +19,7 @@ export async function checkCertificate(page, evidence, logKey, trusted) {
   ensure(sealed.size === seal.size, "The certificate is under another seal than was asked for.");
   ensure(sealed.signers.length === auditors.length, "The seal lacks an auditor's signature. A key counts once, and the log's own never.");
   const findings = [`At log size ${sealed.size.toLocaleString("en")} (${sealed.recordedAt}) it was ${describe(sealed)}.`, whoseWord(sealed.signers, trusted)];
-  return { findings, caveat: await compareWithPage(sealed, page, evidence) };
+  return { findings, ...(await compareWithPage(sealed, page, evidence)) };
 }
 
 /** The newest that covers the run and has the auditors' signatures. With no auditors given, any signed one will do. */
@@ -56,11 +56,11 @@ async function compareWithPage(sealed, page, evidence) {
   const notProved = `so what this page shows (${describe(shown)}) is not proved`;
   const since = from === page.size ? "this page was drawn" : "that seal";
   if (describe(shown) === describe({ ...sealed, cohortSize: null })) {
-    return own && `Event ${own.index} (${own.type}) bears on this run and came after ${since}. The page still agrees with the seal.`;
+    return { caveat: own && `Event ${own.index} (${own.type}) bears on this run and came after ${since}. The page still agrees with the seal.` };
   }
-  if (own) return `This run has changed since ${since}, with event ${own.index} (${own.type}), ${notProved}.`;
+  if (own) return { unproved: true, caveat: `This run has changed since ${since}, with event ${own.index} (${own.type}), ${notProved}.` };
   const onlyRank = shown.rank && sealed.rank && describe({ ...shown, rank: null }) === describe({ ...sealed, rank: null });
   const rival = onlyRank && from < to && (await ask(`/v1/changes?cohort=${sealed.cohort}&since=${from}&limit=1`)).items.find(isBetween);
   ensure(rival, `This page shows the run as ${describe(shown)}, but its certificate proves ${describe(sealed)}.`);
-  return `The server says that the ranking has changed since ${since}, with event ${rival.index}, ${notProved}.`;
+  return { unproved: true, caveat: `The server says that the ranking has changed since ${since}, with event ${rival.index}, ${notProved}.` };
 }

@@ -8,6 +8,8 @@ import { Mismatch } from "./proofs.js";
 import { Outbox, Unconfirmed } from "./signing.js";
 
 const FILED = "kiledger-filed";
+const MAY_STILL_ARRIVE =
+  "The text that you sent before is not in the log. If you sent it within the last minute it could still arrive, and then both would stand.";
 const FORMS = { attest: { type: "attestation.filed", noun: "note" }, report: { type: "report.filed", noun: "report" } };
 
 export function offerSigning(form) {
@@ -29,10 +31,12 @@ export function offerSigning(form) {
     if (settled) return finish(settled);
     const checked = await check(form, box);
     if (!checked) return;
-    if (checked.doubt && checked.doubt !== overruled) {
+    const isEdited = outbox.pending && canonical(outbox.pending.typed) !== canonical(typed);
+    const doubt = [checked.doubt, isEdited && MAY_STILL_ARRIVE].filter(Boolean).join(" ");
+    if (doubt && doubt !== overruled) {
       const anyway = element("button", { type: "button", className: "quiet" }, "Publish it as written");
-      anyway.addEventListener("click", () => attempt(() => publish(checked.doubt)));
-      return tell(box, "doubtful", "Not published yet.", checked.doubt, element("p", {}, anyway));
+      anyway.addEventListener("click", () => attempt(() => publish(doubt)));
+      return tell(box, "doubtful", "Not published yet.", doubt, element("p", {}, anyway));
     }
     tell(box, "working", "Signing…");
     const { verb, observed, ...members } = Object.fromEntries(Object.entries(typed).filter(([, text]) => text));
@@ -122,7 +126,7 @@ async function explainingFailure(box, job) {
     await job();
   } catch (error) {
     if (error instanceof Mismatch) tell(box, "failed", "✗ Sent, but the receipt does not hold.", error.message);
-    else if (error instanceof Unconfirmed) tell(box, "failed", "Not confirmed.", `${error.message} It will not be filed twice.`);
+    else if (error instanceof Unconfirmed) tell(box, "failed", "Not confirmed.", `${error.message} Sending it again cannot file it twice.`);
     else if (error instanceof Problem) tell(box, "failed", "Not published.", error.message);
     else tell(box, "failed", "Not published.", "This browser could not keep a signing key. Use the command instead.");
   }

@@ -1,13 +1,13 @@
 // Holding what a reader sees to what was proved. Each check gives the proved facts in words, or throws a Mismatch.
 
 import { canonical } from "./bytes.js";
-import { counted } from "./display.js";
 import { ensure, manifestDigest } from "./proofs.js";
 
 const NS_PER_UNIT = { s: 1e9, ms: 1e6, "µs": 1e3, us: 1e3, ns: 1 };
-// These three are as the server has them.
+// These four are as the server has them.
 const DECEPTIVE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]/g;
 const NOT_LISTED = ["origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"];
+const UNSAID = ["unspecified", "reported", "latency"];
 const LISTED_FACTS = 80;
 
 const NOTICES = { retracted: "run.retracted", superseded: "run.superseded", corrected: "manifest.corrected" };
@@ -51,10 +51,19 @@ function ensureQuantity(what, shown, value, unit) {
 function primaryOf({ timing, measurements }) {
   if (!timing) return measurements?.[0];
   const { mean, median } = timing.latencyNs;
-  return { value: timing.primaryStatistic === "mean" ? (mean ?? median) : (median ?? mean), unit: "ns" };
+  const statistic = timing.primaryStatistic;
+  return { metric: "latency", statistic, value: statistic === "mean" ? (mean ?? median) : (median ?? mean), unit: "ns" };
 }
 
-/** Gives the manifest on the page, once it is known to have the run's digest. */
+/** The page must be about the run or event that its address names. */
+export function checkAddress(subject) {
+  const asked = decodeURIComponent(location.pathname.split("/")[2]).toLowerCase().replace("sha256:", "");
+  const isIndex = /^[0-9]{1,7}$/.test(asked);
+  ensure(isIndex ? textAt(".eyebrow") === `Event ${Number(asked)}` : subject.startsWith(`sha256:${asked}`), "This page is about something else than its address names.");
+  ensureShown("the digest", textAt("#digest"), subject);
+}
+
+/** Gives the manifests on the page, once they are known to have their digests. */
 export async function checkDigests(run) {
   const shown = JSON.parse(document.getElementById("canonical").textContent);
   ensure((await manifestDigest(shown.run)) === run, "The manifest on this page does not hash to the run's digest.");
@@ -62,11 +71,11 @@ export async function checkDigests(run) {
     const named = shown.run.spec[`${role}Digest`];
     ensure((await manifestDigest(shown[role])) === named, `The ${role} on this page is not the one that the run names.`);
   }
-  return shown.run;
+  return shown;
 }
 
 /** `metadata` is the one in force. */
-export function checkManifest(manifest, metadata) {
+export function checkManifest({ run: manifest, environment }, metadata) {
   ensure(canonical(metadata) === canonical(manifest.metadata), "The manifest on this page has other metadata than was signed.");
   const [title, { status }, primary] = [metadata.title || metadata.name, manifest.spec, primaryOf(manifest.spec)];
   ensureShown("the title", textAt("h1"), title);
@@ -75,21 +84,39 @@ export function checkManifest(manifest, metadata) {
   ensure(["passed", "valid"].includes(status) || textAt("#failed"), "This page does not say that the run failed.");
   if (primary) ensureQuantity("the result", textAt(".headline strong"), primary.value, primary.unit);
   else ensureShown("the result", textAt(".headline strong"), "not measured");
+  const measure = [primary?.statistic, primary?.metric].filter((part) => part && !UNSAID.includes(part)).map(words).join(" ");
+  const hardware = environment?.spec.hardware.product ?? manifest.spec.topology?.acceleratorModel;
+  ensureShown("the statistic", textAt(".headline .measure"), measure.toLowerCase());
+  ensureShown("the hardware", textAt(".eyebrow bdi"), hardware);
   for (const row of document.querySelectorAll("#measurements > .facts > div")) {
     const value = manifest.spec.timing?.latencyNs[textAt("dt", row).replace("latency · ", "")];
     if (typeof value === "number") ensureQuantity(textAt("dt", row), textAt("dd bdi", row), value, "ns");
   }
-  const result = primary ? `the result ${describeQuantity(primary.value, primary.unit)}` : "no result";
-  return `${quoted(title)} has ${result} and the status ${words(status)}.`;
+  const result = primary ? `the result ${describeQuantity(primary.value, primary.unit)} ${measure}`.trim() : "no result";
+  return `${quoted(title)} has ${result} on ${defused(hardware)}, and the status ${words(status)}.`;
 }
 
-/** The reason in each notice at the top. `newest` finds the run's last proved event of a type. */
+/** The notices at the top. `newest` finds the run's last proved event of a type. */
 export function checkNotices(newest) {
   return Object.entries(NOTICES).flatMap(([id, type]) => {
-    const [shown, reason] = [textAt(`#${id} bdi`), newest(type)?.statement.predicate.reason];
-    if (!shown) return [];
-    ensureShown(`the reason that it was ${id}`, shown, reason);
-    return [`It was ${id} for the reason ${quoted(reason)}.`];
+    const [event, undone] = [newest(type), id !== "corrected" && newest("run.reinstated")];
+    const holds = Boolean(event) && !(undone && undone.leaf.index > event.leaf.index);
+    ensure(holds === Boolean(textAt(`#${id}`)), `By the proved events this run is ${holds ? "" : "not "}${id}, but this page says otherwise.`);
+    if (!holds) return [];
+    const { reason } = event.statement.predicate;
+    if (textAt(`#${id} bdi`)) ensureShown(`the reason that it was ${id}`, textAt(`#${id} bdi`), reason);
+    return [`It was ${id} in event ${event.leaf.index}, for the reason ${quoted(reason)}.`];
+  });
+}
+
+/** The values in the table of reruns. */
+export function checkReruns(events) {
+  return [...document.querySelectorAll("[data-result]")].map((cell) => {
+    const { leaf, statement } = events.find(({ leaf }) => leaf.index === Number(cell.dataset.result)) ?? {};
+    ensure(leaf?.type === "rerun.completed", "This page lists a rerun for which the ledger gave no proof.");
+    const { value, unit } = primaryOf(statement.predicate.run.spec);
+    ensureQuantity(`the result of the rerun in event ${leaf.index}`, plain(cell.textContent), value, unit);
+    return `The rerun in event ${leaf.index}, signed by the key ${fingerprint(leaf.signer)}, measured ${describeQuantity(value, unit)}.`;
   });
 }
 
@@ -127,6 +154,7 @@ function checkNote(note, leaf, said) {
 }
 
 export function checkEventPage(leaf, statement) {
+  ensureShown("the index", textAt(".eyebrow"), `Event ${leaf.index}`);
   ensureShown("the type", textAt("#type"), leaf.type);
   ensureShown("the subject", textAt("#subject"), leaf.subject);
   ensureShown("the signer", textAt("#signed-by small"), leaf.signer);
@@ -159,39 +187,4 @@ function flattened(members, prefix = "") {
     if (Array.isArray(value) && !value.some((each) => typeof each === "object")) return [[prefix + name, value.join("; ")]];
     return flattened(Array.isArray(value) ? value.map((each, place) => [place + 1, each]) : Object.entries(value), `${prefix}${name} · `);
   });
-}
-
-/** A sentence on the run's evidence events that the timeline lacks, or null. */
-export function findUnlisted(run, evidence) {
-  return describeUnlisted(unlisted(historyOf(run, evidence)));
-}
-
-/** The leaves that belong on a run's timeline: its own, and each revocation that was the first to void a result. */
-function historyOf(run, events) {
-  const own = events.map(({ leaf }) => leaf).filter((leaf) => leaf.subject === run);
-  const revocations = events.filter(({ leaf }) => leaf.type === "key.revoked");
-  const voids = (result) => ({ leaf, statement }) =>
-    leaf.subject === result.signer && (statement.predicate.distrustFrom ?? Infinity) <= result.index;
-  const results = own.filter((leaf) => leaf.type === "rerun.completed");
-  return [...own, ...new Set(results.flatMap((result) => revocations.find(voids(result))?.leaf ?? []))];
-}
-
-/** Only within the stretch of the log that this page of the timeline stands for. */
-function unlisted(history) {
-  const listed = new Set([...document.querySelectorAll("#timeline [data-event]")].map((item) => item.dataset.event));
-  const bound = (url, name) => Number(new URL(url).searchParams.get(name));
-  const older = document.querySelector("#timeline [rel=next]");
-  const start = older ? bound(older.href, "events") : 0;
-  const end = Math.min(...["at", "events"].map((name) => bound(location.href, name) || Infinity));
-  return history.filter(({ event, index }) => start <= index && index < end && !listed.has(event));
-}
-
-/** By type, so that a flood of notes cannot bury a retraction. */
-function describeUnlisted(leaves) {
-  if (!leaves.length) return null;
-  const named = [...new Set(leaves.toSorted((a, b) => a.index - b.index).map(({ type }) => type))].map((type) => {
-    const alike = leaves.filter((leaf) => leaf.type === type);
-    return `${type} (${alike.length === 1 ? `event ${alike[0].index}` : counted(alike.length, "event")})`;
-  });
-  return `But this page does not list ${counted(leaves.length, "event")} of this run: ${named.join(", ")}. Reload it, in case it is out of date.`;
 }

@@ -5,7 +5,8 @@ import { counted, element, exclusively, receiptLink, tell } from "./display.js";
 import { checkErasures, provedEvent, provedEvidence, provedRest } from "./gathering.js";
 import { Problem } from "./ledger.js";
 import { Mismatch, ensure, parseVerifierKey } from "./proofs.js";
-import { checkDigests, checkEventPage, checkListed, checkManifest, checkNotices, findUnlisted } from "./shown.js";
+import { checkAddress, checkDigests, checkEventPage, checkListed, checkManifest, checkNotices, checkReruns } from "./shown.js";
+import { findUnlisted } from "./timeline.js";
 
 export function offerVerification(form) {
   const box = form.querySelector(".result");
@@ -33,6 +34,7 @@ async function verify(form, box) {
   const progress = (done, all) => tell(box, "working", "Checking…", `${done} of ${counted(all, "event")}`);
   const { subject, size } = form.dataset;
   const at = Number(new URLSearchParams(location.search).get("at")) || null;
+  checkAddress(subject);
   const { findings, caveats = [], unproved, receipt } =
     form.dataset.verify === "run"
       ? await checkRun({ run: subject, size: at ?? Number(size), at }, logKey, auditors, progress)
@@ -40,7 +42,7 @@ async function verify(form, box) {
   const whose = given ? "the log key that you gave, " : "this page's own log key, which is yours to compare: ";
   tell(
     box,
-    ...(unproved ? ["undecided", "Level and rank are not proved."] : ["passed", "✓ The proofs hold."]),
+    ...(unproved ? ["doubtful", "The proofs hold, but not for all that this page shows."] : ["passed", "✓ The proofs hold."]),
     "",
     ...caveats.filter(Boolean).map((text) => element("p", {}, element("strong", {}, text))),
     element("ul", {}, ...findings.map((text) => element("li", {}, text))),
@@ -52,29 +54,31 @@ async function verify(form, box) {
 async function checkEvent(id, logKey) {
   const { leaf, statement, checkpoint, receipt } = await provedEvent(id, logKey);
   const included = `The log key signed a tree of ${counted(checkpoint.size, "event")} that holds it.`;
-  return { findings: [...checkEventPage(leaf, statement), included], receipt };
+  return { findings: [...checkEventPage(leaf, statement), ...checkReruns([{ leaf, statement }]), included], receipt };
 }
 
 async function checkRun(page, logKey, auditors, progress) {
   const { run } = page;
-  const manifest = await checkDigests(run);
+  const manifests = await checkDigests(run);
   const { events: evidence, scope } = await provedEvidence(run, page.at, logKey, progress);
   const events = [...evidence, ...(await provedRest(run, evidence, logKey, progress))];
   const own = (type) => evidence.findLast(({ leaf }) => leaf.type === type && leaf.subject === run && leaf.index < page.size);
   const ingestion = own("manifest.ingested");
   ensure(ingestion, "No proved event puts this run in the log.");
   const { metadata } = own("manifest.corrected")?.statement.predicate ?? ingestion.statement.predicate.manifest;
-  const [result, erased, notes] = [checkManifest(manifest, metadata), checkErasures(events), checkListed(events)];
+  const [result, erased, notes] = [checkManifest(manifests, metadata), checkErasures(events), checkListed(events)];
+  const [notices, reruns, unlisted] = [checkNotices(own), checkReruns(evidence), findUnlisted(run, evidence)];
   const sealed = await checkCertificate({ ...page, index: ingestion.leaf.index }, evidence, logKey, auditors);
   const findings = [
     result,
     `Its manifest hashes to ${run}, and was entered in event ${ingestion.leaf.index} by the key ${ingestion.leaf.signer}.`,
-    ...checkNotices(own),
+    ...notices,
     ...sealed.findings,
+    ...reruns,
     ...notes,
     `${counted(events.length - erased, "signature")} and ${counted(events.length, "inclusion proof")} checked.`,
     ...(erased ? [`${counted(erased, "erased event")}, each named by a later redaction.`] : []),
     scope,
   ];
-  return { findings, caveats: [sealed.caveat, findUnlisted(run, evidence)], unproved: sealed.unproved };
+  return { findings, caveats: [sealed.caveat, unlisted], unproved: sealed.unproved || unlisted };
 }

@@ -130,6 +130,10 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
         ("As\tsaid", "Not said", "as the text of event"),
         ("1.234 µs", "1.000 µs", "as the measurement of event"),
         ("<bdi>Me<", "<bdi>You<", "as the author of event"),
+        ('"measure">median', '"measure">p99', "as the statistic"),
+        ("<bdi>NVIDIA B200", "<bdi>NVIDIA T4", "as the hardware"),
+        ('">1.000 µs</span>', '">0.900 µs</span>', "as the result of the rerun"),
+        ('id="digest">sha256:', 'id="digest">sha256:0', "as the digest"),
         ("personal data", "lies", "as the reason of event"),
     ],
 )
@@ -259,7 +263,7 @@ def test_verify_proves_level_and_rank_on_the_word_of_the_auditors_that_the_reade
     page.goto(f"/runs/{run}")
     for given, finding in (
         ("", f"1 auditor that this server names, which you have to compare yourself: {auditor}"),
-        (f"{auditor} {Signer().verifier}", "Level and rank are not proved"),
+        (f"{auditor} {Signer().verifier}", "not for all that this page shows"),
         ("x", "Not checked"),
         (auditor, "it was verified, rank 2 of 2"),
     ):
@@ -295,9 +299,19 @@ def test_verify_says_what_changed_since_the_seal_and_takes_a_permalink_at_its_si
     retraction = ledger.retract(run)
     page.reload()
     expect(verify(page)).to_contain_text(f"This run has changed since that seal, with event {retraction.index}")
+    expect(page.locator("#verify .result")).not_to_contain_text("✓")
+    page.locator("#retracted").evaluate("(notice) => notice.remove()")
+    expect(verify(page)).to_contain_text("By the proved events this run is retracted")
     audited(ledger)
     page.goto(f"/runs/{run}?at={size}")
     result = verify(page)
     expect(result).to_contain_text(f"At log size {size} ")
     expect(result).to_contain_text(f"as of log size {size}.")
     expect(result).not_to_contain_text("not proved")
+
+
+def test_verify_fails_on_another_runs_page(page, ledger):
+    slow, fast = ledger.run(2000), ledger.run(1000)
+    page.route(f"**/runs/{slow[7:]}", lambda route: route.continue_(url=f"{ledger.url}/runs/{fast}"))
+    page.goto(f"/runs/{slow[7:]}")
+    expect(verify(page)).to_contain_text("something else than its address names")

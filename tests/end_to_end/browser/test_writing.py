@@ -182,6 +182,8 @@ def test_a_note_that_never_arrived_comes_back_in_a_new_tab_and_can_be_mended(bro
         expect(tab.locator("#attest [name=body]")).to_have_value("Smae here.")
         tab.locator("#attest [name=body]").fill("Same here.")
         sign(tab)
+        expect(tab.locator("#attest .result")).to_contain_text("could still arrive")
+        tab.get_by_role("button", name="Publish it as written").click()
         expect(tab.locator("#filed")).to_contain_text("Your note is in the log")
     assert [item.details["body"] for item in ledger.history(run)[1:]] == ["Same here."]
 
