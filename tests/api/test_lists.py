@@ -163,7 +163,9 @@ def test_words_join_and_split_and_whatever_is_pasted_finds_its_run(filled):
     kernel = m.manifest("ImplementationRevision", spec, title="Speedy", authors=[{"name": "Grace Fictional"}])
     shape = m.manifest("WorkloadCase", m.workload(5).document["spec"], title="Tall and thin")
     run = m.run(
-        title="rms_norm then layer norm, FusedGelu, batch_norm2d", implementationDigest=kernel.digest, workloadDigest=shape.digest
+        title="rms_norm then layer norm, FusedGelu, batch_norm2d",
+        implementationDigest=kernel.digest,
+        workloadDigest=shape.digest,
     )
     run = filled.ingest(run, source=p.Source(slug="board", external_id="7003", upstream_id=row_id))
     filled.ingest(kernel), filled.ingest(shape)

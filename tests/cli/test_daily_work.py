@@ -15,6 +15,8 @@ from tests.support.histories import fill
 from tests.support.seals import saved
 from tests.support.shared import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def desk(sqlite_desk):

@@ -9,6 +9,8 @@ from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.seals import saved
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def desk(sqlite_desk):

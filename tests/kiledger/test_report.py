@@ -3,6 +3,8 @@
 import html
 import re
 
+import pytest
+
 import kiledger as library
 from ledger.events import predicates as p
 from tests.support import manifests as m
@@ -10,6 +12,8 @@ from tests.support.commands import kiledger
 from tests.support.histories import fill
 from tests.support.nodes import node
 from tests.support.seals import saved
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = '<script src="https://example.invalid/x"></script>'
 

@@ -17,6 +17,8 @@ from tests.support.desk import Desk
 from tests.support.front import Front
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.slow
+
 GZIP = {"Content-Encoding": "gzip"}
 
 

@@ -18,6 +18,8 @@ from tests.support.forgery import Forgery
 from tests.support.front import Front
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.slow
+
 NOTE = p.AttestationFiled(kind="reproduced", body="b")
 
 

@@ -28,6 +28,8 @@ from tests.support.meddler import Meddler
 from tests.support.servers import Server
 from tests.support.shared import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def filled(served):

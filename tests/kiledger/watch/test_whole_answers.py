@@ -21,6 +21,8 @@ from tests.support.meddler import Meddler
 from tests.support.nodes import wait_until
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.slow
+
 # The routes that are not in `ROUTES`, and why.
 NOT_QUESTIONS = {
     "GET /v1/export": "is what the audit replays",
@@ -115,7 +117,6 @@ def every_answer(live):
     return answers
 
 
-@pytest.mark.slow
 def test_a_change_to_any_column_is_noticed_or_reaches_no_answer(live):
     unnoticed = []
     for table in t.TABLES.values():
