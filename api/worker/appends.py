@@ -57,17 +57,15 @@ class Appends:
         return bool(self._writer and self._writer.last_commit_failed)
 
     async def append_one(self, body: bytes, scope: Any) -> Outcome:
+        if len(body) < SMALL_BYTES:
+            return (await self._append([self._open(body)], scope))[0]
         async with in_time():
-            if len(body) < SMALL_BYTES:
-                event = self._open(body)
-            else:
-                claim = await self._screeners["single"].run(partial(claim_of, body))
-                standing = await self._standing([claim])
-                if claim.signer not in standing.granted and (refusal := refusal_for_a_stranger(claim)):
-                    return refusal
-                event = await self._checkers[standing.deserves_priority].run(partial(self._open, body))
-            (outcome,) = await self._append([event], scope)
-        return outcome
+            claim = await self._screeners["single"].run(partial(claim_of, body))
+            standing = await self._standing([claim])
+            if claim.signer not in standing.granted and (refusal := refusal_for_a_stranger(claim)):
+                return refusal
+            event = await self._checkers[standing.deserves_priority].run(partial(self._open, body))
+            return (await self._append([event], scope))[0]
 
     async def append_batch(self, body: bytes, scope: Any) -> list[Outcome]:
         opened = await self._open_batch(body)

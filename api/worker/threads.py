@@ -14,7 +14,7 @@ T = TypeVar("T")
 MAX_WAIT_S: Final = 15
 # A server gives up on a silent database after the first, and answers its caller by the second whatever happens.
 SILENCE_LIMIT_S: Final = 12
-_ANSWER_WITHIN_S: Final = 18
+ANSWER_WITHIN_S: Final = 18
 
 
 class Threads:
@@ -37,13 +37,17 @@ class Threads:
 
 
 @asynccontextmanager
-async def in_time(limit_s: float = _ANSWER_WITHIN_S) -> AsyncIterator[None]:
+async def in_time(limit_s: float = ANSWER_WITHIN_S) -> AsyncIterator[None]:
     """An append that is given up on may still commit, which is safe: sending it again appends nothing."""
     try:
         async with asyncio.timeout(limit_s):
             yield
     except TimeoutError:
-        raise Unavailable("DATABASE_UNAVAILABLE", "database", f"gave no answer within {limit_s} s") from None
+        raise unanswered(limit_s) from None
+
+
+def unanswered(limit_s: float) -> Unavailable:
+    return Unavailable("DATABASE_UNAVAILABLE", "database", f"gave no answer within {limit_s} s")
 
 
 def overloaded(why: str) -> Unavailable:
@@ -51,7 +55,7 @@ def overloaded(why: str) -> Unavailable:
 
 
 def settle(future: asyncio.Future[T], result: T | Exception) -> None:
-    if future.cancelled():
+    if future.done():
         return
     if isinstance(result, Exception):
         future.set_exception(result)

@@ -8,13 +8,14 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Final
 
 import msgspec
 
 from api import metrics
 from api.logs import describe, log
-from api.worker.threads import MAX_WAIT_S, overloaded, settle
+from api.worker.threads import ANSWER_WITHIN_S, MAX_WAIT_S, overloaded, settle, unanswered
 from ledger.errors import LedgerError, Refusal
 from ledger.store.sequencer import Accepted, Sequencer, Submission
 
@@ -47,7 +48,7 @@ class Writer:
         return sum(self._queued.values())
 
     def submit(self, submissions: Sequence[Submission], *, granted: bool) -> asyncio.Future[list[Outcome]]:
-        """Resolves only after the commit."""
+        """Resolves only after the commit, or fails if that takes too long."""
         if self._queued[granted] + len(submissions) > self._capacity:
             raise overloaded("has too many events waiting")
         loop = asyncio.get_running_loop()
@@ -67,11 +68,19 @@ class Writer:
         try:
             while group := await self._next_group():
                 self._last_group = len(group)
-                results = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, group)
-                for job, result in zip(group, results, strict=True):
+                commit = asyncio.get_running_loop().run_in_executor(self._thread, self._commit, group)
+                while not (await asyncio.wait([commit], timeout=0.5))[0]:
+                    self._give_up_on_overdue(group)
+                for job, result in zip(group, commit.result(), strict=True):
                     settle(job.done, result)
         finally:
             self._draining, self._last_group = None, 0
+
+    def _give_up_on_overdue(self, group: list[_Job]) -> None:
+        """They may still commit, which is safe: sending an event again appends nothing."""
+        for job in chain(group, *self._lanes.values()):
+            if time.monotonic() - job.queued_at > ANSWER_WITHIN_S:
+                settle(job.done, unanswered(ANSWER_WITHIN_S))
 
     async def _next_group(self) -> list[_Job]:
         await self._linger()
