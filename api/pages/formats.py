@@ -61,4 +61,5 @@ def failure(status: str) -> str:
 def measure(primary: Primary) -> str:
     """What a headline's figure is of, leaving out what says nothing."""
     parts = (primary.statistic, primary.metric)
-    return " ".join(words(part) for part in parts if part not in ("unspecified", "reported", "latency"))
+    said = " ".join(words(part) for part in parts if part not in ("unspecified", "reported", "latency"))
+    return said.removesuffix(" tps")  # the unit stands beside it

@@ -4,6 +4,7 @@ import { counted } from "./display.js";
 import { ask } from "./ledger.js";
 import { ensure, openCertificate, parseVerifierKey } from "./proofs.js";
 import { textAt } from "./shown.js";
+import { historyOf } from "./timeline.js";
 
 const CHANGING = ["rerun.completed", "key.revoked", "run.retracted", "run.superseded", "run.reinstated"];
 
@@ -12,7 +13,7 @@ export async function checkCertificate(page, evidence, logKey, trusted) {
   const seal = await chooseSeal(page, trusted);
   if (!seal) {
     const why = trusted.length ? "No seal that covers this run is signed by all the auditors that you gave" : "No seal covers this run";
-    return { findings: [], unproved: trusted.length > 0, caveat: `${why} ${page.at ? "at this size" : "yet"}, so its level and rank are not proved.` };
+    return { findings: [], unsealed: true, unproved: trusted.length > 0, caveat: `${why} ${page.at ? "at this size" : "yet"}, so its level and rank are not proved.` };
   }
   const auditors = trusted.length ? trusted : (await Promise.all(seal.auditors.map(parseVerifierKey))).filter(Boolean);
   const sealed = await openCertificate(await ask(`/v1/runs/${page.run}/certificate?size=${seal.size}`), page.run, logKey, auditors);
@@ -52,7 +53,7 @@ async function compareWithPage(sealed, page, evidence) {
   };
   const [from, to] = [sealed.size, page.size].toSorted((a, b) => a - b);
   const isBetween = ({ index }) => from <= index && index < to;
-  const own = evidence.map(({ leaf }) => leaf).filter((leaf) => isBetween(leaf) && CHANGING.includes(leaf.type)).at(-1);
+  const own = historyOf(page.run, evidence).findLast((leaf) => isBetween(leaf) && CHANGING.includes(leaf.type));
   const notProved = `so what this page shows (${describe(shown)}) is not proved`;
   const since = from === page.size ? "this page was drawn" : "that seal";
   if (describe(shown) === describe({ ...sealed, cohortSize: null })) {

@@ -14,7 +14,7 @@ export const hasDraft = (form) => sessionStorage.getItem(nameOf(form)) !== null;
 
 export function fill(form, typed) {
   for (const [name, text] of Object.entries(typed)) if (form.elements[name]) form.elements[name].value = text;
-  form.closest("details").open = true;
+  form.closest("details")?.setAttribute("open", "");
   save(form);
 }
 

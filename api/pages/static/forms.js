@@ -47,7 +47,6 @@ export function offerSigning(form) {
     const checked = await check(form, box);
     if (!checked) return;
     tell(box, checked.doubt ? "doubtful" : "undecided", "Not published yet.", checked.doubt ?? "Look it over, and press “Sign and publish”.");
-    button.focus();
   }
 
   async function resume() {

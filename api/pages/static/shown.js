@@ -84,7 +84,7 @@ export function checkManifest({ run: manifest, environment }, metadata) {
   ensure(["passed", "valid"].includes(status) || textAt("#failed"), "This page does not say that the run failed.");
   if (primary) ensureQuantity("the result", textAt(".headline strong"), primary.value, primary.unit);
   else ensureShown("the result", textAt(".headline strong"), "not measured");
-  const measure = [primary?.statistic, primary?.metric].filter((part) => part && !UNSAID.includes(part)).map(words).join(" ");
+  const measure = [primary?.statistic, primary?.metric].filter((part) => part && !UNSAID.includes(part)).map(words).join(" ").replace(/ tps$/, "");
   const hardware = environment?.spec.hardware.product ?? manifest.spec.topology?.acceleratorModel;
   ensureShown("the statistic", textAt(".headline .measure"), measure.toLowerCase());
   ensureShown("the hardware", textAt(".eyebrow bdi"), hardware);
@@ -135,6 +135,7 @@ export function checkListed(events) {
       findings.push(checkNote(item, leaf, statement?.predicate));
     } else {
       ensureShown(`the reason ${of}`, textAt(".reason", item), leaf.type === "report.filed" ? words(said.reason) : said.reason);
+      ensureShown(`the kind ${of}`, textAt(".kind", item), words(said.kind));
       ensureShown(`the note ${of}`, textAt(".resolution", item), said.note);
     }
   }
@@ -147,6 +148,7 @@ function checkNote(note, leaf, said) {
   ensureShown(`the text ${of}`, textAt(".said", note), said?.body);
   ensureShown(`the environment ${of}`, textAt(".environment", note), said?.environmentSummary);
   ensureShown(`the link ${of}`, plain(note.querySelector(".link a")?.getAttribute("href") ?? ""), said?.evidenceUrl);
+  ensureShown(`the link ${of}`, textAt(".link a", note), said?.evidenceUrl);
   if (said?.observedNs) ensureQuantity(`the measurement ${of}`, textAt(".measured", note), said.observedNs, "ns");
   else ensureShown(`the measurement ${of}`, textAt(".measured", note), null);
   if (!said) return `${by}, is erased.`;
@@ -160,7 +162,7 @@ export function checkEventPage(leaf, statement) {
   ensureShown("the signer", textAt("#signed-by small"), leaf.signer);
   ensureShown("the signer", textAt("#signed-by code"), fingerprint(leaf.signer));
   ensureShown("the time", textAt("#recorded"), minute(leaf.recordedAt));
-  const headline = `Event ${leaf.index} is a ${leaf.type} about ${leaf.subject}, signed by the key ${leaf.signer}.`;
+  const headline = `Event ${leaf.index} is of the type ${leaf.type}, about ${leaf.subject}, signed by the key ${leaf.signer}.`;
   const [payload, rows] = [document.getElementById("payload"), [...document.querySelectorAll("#statement .facts > div")]];
   if (!statement) {
     ensure(!payload && !rows.length, "This page shows a statement for which the ledger gave no payload. If it was erased just now, reload the page.");

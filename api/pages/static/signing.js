@@ -17,8 +17,9 @@ export class Outbox {
     Object.assign(this, { type, run, size, name: `kiledger-pending ${type} ${run} ${about}` });
   }
 
+  /** The browser's copy outlives the tab. The tab's own is still there if another tab has settled it. */
   get pending() {
-    return JSON.parse(localStorage.getItem(this.name));
+    return JSON.parse(sessionStorage.getItem(this.name) ?? localStorage.getItem(this.name));
   }
 
   /** The pending event with its receipt, if it is in the log. */
@@ -41,14 +42,14 @@ export class Outbox {
     const earlier = this.pending;
     const isRetry = earlier && canonical(earlier.members) === canonical(members);
     const pending = isRetry ? earlier : { ...(await sign(this.type, this.run, members)), members, typed, size: this.size };
-    localStorage.setItem(this.name, JSON.stringify(pending));
+    for (const storage of [sessionStorage, localStorage]) storage.setItem(this.name, JSON.stringify(pending));
     try {
       return await this.#confirm(pending, await ask("/v1/events", pending.envelope));
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
       // A busy ledger's refusal says nothing of the first attempt, which may still be on its way.
       if (!error.refused || (isRetry && error.status === 429)) throw new Unconfirmed(error.message);
-      localStorage.removeItem(this.name);
+      this.#forget(pending);
       throw error;
     }
   }
@@ -61,8 +62,14 @@ export class Outbox {
     } catch (error) {
       throw error instanceof Mismatch ? error : new Mismatch("The receipt is malformed.");
     }
-    localStorage.removeItem(this.name);
+    this.#forget(pending);
     return { ...pending, receipt };
+  }
+
+  #forget({ id }) {
+    for (const storage of [sessionStorage, localStorage]) {
+      if (JSON.parse(storage.getItem(this.name))?.id === id) storage.removeItem(this.name);
+    }
   }
 }
 

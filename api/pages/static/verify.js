@@ -35,14 +35,14 @@ async function verify(form, box) {
   const { subject, size } = form.dataset;
   const at = Number(new URLSearchParams(location.search).get("at")) || null;
   checkAddress(subject);
-  const { findings, caveats = [], unproved, receipt } =
+  const { findings, caveats = [], unproved, unsealed, receipt } =
     form.dataset.verify === "run"
       ? await checkRun({ run: subject, size: at ?? Number(size), at }, logKey, auditors, progress)
       : await checkEvent(subject, logKey);
   const whose = given ? "the log key that you gave, " : "this page's own log key, which is yours to compare: ";
   tell(
     box,
-    ...(unproved ? ["doubtful", "The proofs hold, but not for all that this page shows."] : ["passed", "✓ The proofs hold."]),
+    ...(unproved ? ["doubtful", "The proofs hold, but not for all that this page shows."] : ["passed", `✓ The proofs hold${unsealed ? " for the result and the events" : ""}.`]),
     "",
     ...caveats.filter(Boolean).map((text) => element("p", {}, element("strong", {}, text))),
     element("ul", {}, ...findings.map((text) => element("li", {}, text))),
@@ -80,5 +80,5 @@ async function checkRun(page, logKey, auditors, progress) {
     ...(erased ? [`${counted(erased, "erased event")}, each named by a later redaction.`] : []),
     scope,
   ];
-  return { findings, caveats: [sealed.caveat, unlisted], unproved: sealed.unproved || unlisted };
+  return { findings, caveats: [sealed.caveat, unlisted], unproved: sealed.unproved || unlisted, unsealed: sealed.unsealed };
 }

@@ -284,6 +284,7 @@ def test_verify_proves_level_and_rank_on_the_word_of_the_auditors_that_the_reade
         )
         expect(verify(page)).to_contain_text(complaint)
         page.unroute("**/certificate?*")
+    ledger.revoke(ledger.runner("unrelated", "u3"), 0)
     for true, false in (('id="rank">2', 'id="rank">1'), ("<strong>verified", "<strong>replicated")):
         open_altered(page, f"/runs/{run[7:]}", true, false)
         expect(verify(page)).to_contain_text("but its certificate proves verified, rank 2 of 2")

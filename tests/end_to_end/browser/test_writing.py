@@ -65,9 +65,11 @@ def test_a_report_is_filed_by_keyboard_with_a_key_that_cannot_be_exported(page, 
     for keys in ("Wrong", MARKUP, "https://example.invalid/log"):
         page.keyboard.press("Tab")
         page.keyboard.type(keys)
-    page.keyboard.press("Enter")
-    expect(page.locator("#report [value=sign]")).to_be_focused()
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        expect(page.locator("#report .result")).to_contain_text("Not published yet")
     assert ledger.view(run).counts.events == 1, "Enter in a field publishes nothing"
+    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.locator("#filed")).to_be_focused()
     key = page.evaluate(
@@ -156,7 +158,7 @@ def lose_the_answer(page, run, *, delivered):
     expect(page.locator("#attest .result")).to_contain_text("Not confirmed")
 
 
-@pytest.mark.parametrize("then", ["retry", "reload", "mend", "busy"])
+@pytest.mark.parametrize("then", ["retry", "reload", "mend", "busy", "second tab"])
 def test_a_note_whose_answer_was_lost_is_filed_once(browser, ledger, then):
     run = ledger.run()
     with visit(browser, ledger.url, statuses=[429, 502]) as page:
@@ -165,6 +167,9 @@ def test_a_note_whose_answer_was_lost_is_filed_once(browser, ledger, then):
             page.route("**/v1/events?*", lambda route: route.fulfill(status=429), times=1)
             sign(page)
             expect(page.locator("#attest .result")).to_contain_text("Not confirmed. The server answered 429")
+        if then == "second tab":
+            (tab := page.context.new_page()).goto(f"/runs/{run}")
+            expect(tab.locator("#filed")).to_contain_text("Your note is in the log")
         if then == "mend":
             page.locator("#attest [name=body]").fill("Same here.")
         page.reload() if then == "reload" else sign(page)
