@@ -15,7 +15,7 @@ _JOINED_WORDS: Final = 4
 _JOINED: Final = re.compile(r"(?:[^\W\d]+ )*[^\W\d]\S*")
 _ID: Final = rf"(?:sha256:)?({ROW_ID}|[0-9a-f]{{8,64}})"
 _PASTED_IDS: Final = (
-    re.compile(rf"(?:(?:serving )?run\s+)?{_ID}(?:…|\.\.\.)?(?:\s+·.*)?", re.IGNORECASE),
+    re.compile(rf"(?:(?:serving )?run\s+|comparison key\s*)?{_ID}(?:…|\.\.\.)?(?:\s+·.*)?", re.IGNORECASE),
     re.compile(rf"\S*/(?:runs|cohorts)/{_ID}(?:[/?#]\S*)?", re.IGNORECASE),
 )
 

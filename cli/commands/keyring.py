@@ -77,7 +77,7 @@ def grant(signer: Signer, grantee: str, role: p.Role, **members: Any) -> None:
 )
 @signing_options
 def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_from: int | None) -> None:
-    """Stop a key from signing. An admin may revoke any key, and any key may revoke itself.
+    """Stop a key from signing, or ban it. An admin may revoke any key, and any key may revoke itself.
 
     Under policy v2, a maintainer may also ban a community key: revoke it with --reason abuse.
 
@@ -102,6 +102,8 @@ def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_fr
             [(each.run, each.before, each.after) for each in fallen],
             empty="No level fell.",
         )
+        if reason == "abuse":
+            output.note(f"Its notes stay in the log. To erase them: kiledger redact --by-key {subject}")
         if acts:
             output.say()
             output.say(f"Since event {distrust_from} this key also signed these. They still stand, so review them:")

@@ -76,6 +76,8 @@ def changes(
     """List each change in a run's level, dispute or standing, oldest first. It ends with the --since to use next."""
     client = target.connect()
     start, end = size_before(since, client), log_size(until, client, "--until")
+    if end is not None and start > end:
+        raise click.BadParameter("is after --until", param_hint="--since")
     page = client.changes(start, run=run and run_digest(run, client), cohort=cohort, type=kind, at=end)
     rows = (
         (

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, Final
 
 import msgspec
@@ -163,16 +163,22 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
 
 
 def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
-    if re.fullmatch(r"submission/[0-9]+", text := text.strip()):
-        return [_with_external_id(reader, external_id_spellings(text))]
+    if submission := re.fullmatch(r"(?:external id\s*)?(submission/[0-9]+)", text := text.strip()):
+        return [_with_external_id(reader, external_id_spellings(submission[1]))]
     words = list(dict.fromkeys(words_of(pasted_id(text) or text)))[:_MAX_WORDS]
     if not words:
         return [sa.false()] if text else []
     if len(words) == 1 and (cohort := _cohort_named(reader, words[0])):
         return [sa.or_(_l.cohort == cohort, _has_word(words[0]))]
-    by_word = (_with_word(reader, word) for word in sorted(words, key=len, reverse=True))
+    # A word also counts where it runs on from the one before, so that `rms norm` finds `rmsnorm`.
+    spellings = [
+        [words[0]],
+        *([word, before + word] if before.isalpha() else [word] for before, word in pairwise(words)),
+    ]
+    longest_first = sorted(spellings, key=lambda each: len(each[0]), reverse=True)
+    by_word = ([index for word in each for index in _with_word(reader, word)] for each in longest_first)
     narrowed = next(([among_literals(_l.log_index, matches)] for matches in by_word if len(matches) < _RARE), [])
-    return [*narrowed, *map(_has_word, words)]
+    return [*narrowed, *(sa.or_(*map(_has_word, each)) for each in spellings)]
 
 
 def _has_word(word: str) -> sa.ColumnElement[bool]:

@@ -56,8 +56,8 @@ def guarded(rule: Rule) -> Rule:
             )
             if found < needed:
                 why = (
-                    f"needs {needed} admins and has {found}, its signer included. Write it with --sign-only, have "
-                    "other admins run `kiledger approve FILE`, and then submit that same file"
+                    f"needs {needed} admins and has {found}, its signer included. Have other admins run `kiledger "
+                    "approve FILE` on the file that --sign-only writes, and then submit that same file"
                 )
                 raise Forbidden("QUORUM_NOT_MET", "this act", why)
         return rule(step, predicate)

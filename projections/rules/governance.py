@@ -44,7 +44,7 @@ def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     signer, key = step.state.keys[step.event.signer], step.state.keys[step.event.subject]
     is_ban = revoked.reason == "abuse" and (key is None or key.role is None)
     if revoked.distrust_from is not None or not (is_ban or step.event.subject == step.event.signer):
-        action = "any revocation but of a community key for abuse, or of one's own key, without distrustFrom"
+        action = "this revocation (a maintainer may only ban a community key, with the reason abuse)"
         require_role(signer.role if signer else None, "admin", action=action)
     return _revoke_with_authority(step, revoked)
 

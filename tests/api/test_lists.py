@@ -163,7 +163,7 @@ def test_words_join_and_split_and_whatever_is_pasted_finds_its_run(filled):
     kernel = m.manifest("ImplementationRevision", spec, title="Speedy", authors=[{"name": "Grace Fictional"}])
     shape = m.manifest("WorkloadCase", m.workload(5).document["spec"], title="Tall and thin")
     run = m.run(
-        title="rms_norm then layer norm, FusedGelu, batch_norm2d",
+        title="rms_norm then layer norm, FusedGelu, batch_norm2d, softplus",
         implementationDigest=kernel.digest,
         workloadDigest=shape.digest,
     )
@@ -172,6 +172,8 @@ def test_words_join_and_split_and_whatever_is_pasted_finds_its_run(filled):
     for words in (
         "RMSNorm",
         "BatchNorm",
+        "the Soft Plus",
+        "external idsubmission/7003",
         "layernorm",
         "gelu",
         "fusedgelu",
