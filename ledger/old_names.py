@@ -33,6 +33,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     **_moved("projections.store", "projections.node", "loading rebuild setup"),
     **_moved("projections.store", "projections.queries", "browsing cohorts dossiers histories"),
     "api.intake": ["api.worker.bodies", "api.worker.batches", "api.worker.addresses"],
+    "api.pages.commands": ["api.pages.forms"],
     "api.runner": [],
     "ledger.events.authority": [
         "ledger.events.roles",

@@ -15,6 +15,8 @@ from tests.support.desk import granting
 from tests.support.pages import own_cohort, page_of, read
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_rise_names_the_runner_and_the_admin_and_a_key_shows_each_revocation(served):
     run, admin = served.run(title="Risen", **own_cohort("rise")), served.grant("admin")

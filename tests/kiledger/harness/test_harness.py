@@ -297,6 +297,7 @@ def real_runs(real, benchmark):
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_real_suite_trace_measures_48043_ns_and_fits_no_other_problem(real):
     text = (DATA / "sol-execbench" / "suite-004-trace.jsonl").read_text()
     run = real_runs(real, "004_attention_output_projection")[0]

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,7 @@ spec:
         ]
     ),
 )
+@pytest.mark.slow
 def test_pages_and_manifest_files(data, text):
     assert read_manifests(InputFile("sample", content=text.encode()))
     structural = text.startswith("{") and data.draw(st.booleans())

@@ -115,6 +115,7 @@ def test_one_that_was_changed_or_cut_is_refused(content, code):
 
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from([PAGE, ARCHIVE, None]))
+@pytest.mark.slow
 def test_damage_gives_an_answer_or_a_located_error(data, text):
     content = spliced(data, text.encode()) if text else json.dumps(altered(data, json.loads(json.dumps(REPLY))))
     try:
