@@ -36,13 +36,15 @@ if certificates := ssl.get_default_verify_paths().capath:
     os.environ.pop("SSL_CERT_FILE", None)
     os.environ["SSL_CERT_DIR"] = certificates
 
-# Slow tests that repeat another, on the second database or from a second source, or that run the benchmarks. Only
-# `make test-all` runs them.
+# Slow tests that repeat another, on the second database or from a second source, that try every case where another
+# tries the telling ones, or that run the benchmarks. Only `make test-all` runs them.
 EXTENDED = re.compile(
     r"test_(limits|live_audit|catalogue|honest_servers|monitor|understanding_reruns|writing|verifying)\.py.*postgresql"
     r"|test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)"
     r"|test_a_stale_backup_stops_the_node_until.*sqlite|test_an_installed_package_serves_the_demo\[git"
     r"|test_every_benchmark_at_a_tiny_size|works_as_a_programs_first.*from"
+    r"|test_the_promises_hold_in_any_history\[postgresql|test_a_change_to_any_column_is_noticed"
+    r"|test_(init|restore)_can_be_run_again.*SIGTERM"
 )
 
 

@@ -5,6 +5,8 @@ import random
 from collections import Counter
 from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from hypothesis import settings
@@ -163,17 +165,14 @@ class LedgerMachine(RuleBasedStateMachine):
         chance = self.chance(seed)
         if self.notes and self.reports:
             (note, run, author), (report, reported, _) = chance.choice(self.notes), chance.choice(self.reports)
-            self.send(
-                chance,
-                *chance.choice(
-                    [
-                        (p.AttestationWithdrawn(event=note), run, author),
-                        (p.ContentRedacted(event=note, reason="r"), run, "maintainer"),
-                        (p.ContentRedacted(event=report, reason="r"), reported, "maintainer"),
-                        (p.ReportResolved(event=report, outcome="resolved"), reported, "maintainer"),
-                    ]
-                ),
-            )
+            steps = [
+                (p.AttestationWithdrawn(event=note), run, author),
+                (p.ContentRedacted(event=note, reason="r"), run, "maintainer"),
+                (p.ContentRedacted(event=report, reason="r"), reported, "maintainer"),
+                (p.ReportResolved(event=report, outcome="resolved"), reported, "maintainer"),
+            ]
+            for step in chance.choices(steps, k=2):
+                self.send(chance, *step)
 
     @rule(seed=seeds, count=st.integers(1, 3))
     def rerun(self, seed, count):
@@ -200,14 +199,11 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule(seed=seeds)
     def change_standing(self, seed):
         chance = self.chance(seed)
-        predicate = chance.choice(
-            [
-                p.RunRetracted(reason="r"),
-                p.RunSuperseded(by=chance.choice(self.runs), reason="r"),
-                *[p.RunReinstated(reason="r")] * 2,
-            ]
-        )
-        self.send(chance, predicate, chance.choice(self.runs[:4]), "admin")
+        run = chance.choice(self.runs[:4])
+        fall = chance.choice([p.RunRetracted(reason="r"), p.RunSuperseded(by=chance.choice(self.runs), reason="r")])
+        for predicate in (fall, p.RunReinstated(reason="r")):
+            if chance.random() < 0.7:
+                self.send(chance, predicate, run, "admin")
 
     @rule(seed=seeds)
     def change_keys(self, seed):
@@ -306,23 +302,37 @@ class LedgerMachine(RuleBasedStateMachine):
                 assert self.desk.history(digest, index + 1)[-1].index == latest.log_index
 
 
-@pytest.mark.parametrize("kind", DATABASES)
-def test_the_promises_hold_in_any_history(request, tmp_path, kind):
-    tally, folders = Counter(), itertools.count()
+def play_histories(request, folder, kind, count):
+    """Gives how often each type was accepted and refused, and each level reached."""
+    tally = Counter()
 
     def machine():
         with ExitStack() as stack:
             url = stack.enter_context(new_database(request, kind))
-            desk = stack.enter_context(Desk(tmp_path / str(next(folders)), url))
+            desk = stack.enter_context(Desk(Path(mkdtemp(dir=folder)) / "data", url))
             return LedgerMachine(desk, tally, stack.pop_all().close)
 
-    def is_rich_enough_to_prove_something():
-        never = {name for name in p.PREDICATES if not tally[name, False]}
-        refused = sum(bool(tally[name, True]) for name in p.PREDICATES)
-        return never == {"ledger.created"} and refused >= 16 and tally["replicated"]
+    run_state_machine_as_test(machine, settings=settings(max_examples=count, stateful_step_count=30, derandomize=False))
+    return tally
 
-    for _ in range(10):
-        run_state_machine_as_test(machine, settings=settings(max_examples=5, stateful_step_count=30, derandomize=False))
-        if is_rich_enough_to_prove_something():
+
+def is_rich_enough_to_prove_something(tally):
+    never = {name for name in p.PREDICATES if not tally[name, False]}
+    refused = sum(bool(tally[name, True]) for name in p.PREDICATES)
+    return never == {"ledger.created"} and refused >= 16 and tally["replicated"]
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+def test_the_promises_hold_in_any_history(request, tmp_path, kind):
+    tally = Counter()
+    for _ in range(20):
+        tally += play_histories(request, tmp_path, kind, 5)
+        if is_rich_enough_to_prove_something(tally):
             return
     pytest.fail(f"the histories are too poor: {tally}")
+
+
+@pytest.mark.postgresql
+def test_the_promises_hold_in_a_few_histories_on_postgresql(request, tmp_path):
+    """The test above takes minutes there, so only `make test-all` runs that."""
+    assert play_histories(request, tmp_path, "postgresql", 3)
