@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks import proofs, throughput
+from benchmarks.bulk import bulk
 from benchmarks.growth import growth
 from benchmarks.measuring import Bench, report
 from testbed.postgres import Cluster
@@ -18,6 +19,7 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "catalogue": throughput.catalogue,
     "catalogue-audits": proofs.catalogue_audits,
     "seals": proofs.seals,
+    "bulk": bulk,
     "digest": throughput.digest,
     "growth-sqlite": partial(growth, database="sqlite"),
     "growth-postgresql": partial(growth, database="postgresql"),

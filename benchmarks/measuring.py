@@ -46,10 +46,10 @@ class Bench(msgspec.Struct):
         return Path(tempfile.mkdtemp(dir=self.folder)), url
 
     def compare(self, work: str, ours: Callable[[], float], unit: str, **baselines: Callable[[], float]) -> None:
-        """Run ours and each baseline in turn, round after round, and report the median of each ratio."""
+        """Run ours and each baseline in turn, round after round, and report the median and range of each ratio."""
         rounds = [(ours(), {name: measure() for name, measure in baselines.items()}) for _ in range(self.rounds)]
         ratios = [
-            f"{statistics.median(own / others[name] for own, others in rounds):.2f} × {name} "
+            f"{_median_and_range([own / others[name] for own, others in rounds])} × {name} "
             f"({statistics.median(others[name] for _, others in rounds):,.0f})"
             for name in baselines
         ]
@@ -67,6 +67,10 @@ class Bench(msgspec.Struct):
         if process.returncode:
             raise RuntimeError(f"{arguments} exited with {process.returncode}")
         return time.perf_counter() - started, sum(peaks.values())
+
+
+def _median_and_range(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def flags(folder: Path | None, url: str | None) -> list[str]:

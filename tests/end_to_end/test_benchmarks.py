@@ -20,6 +20,7 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "catalogue",
         "catalogue-audits",
         "seals",
+        "bulk",
         "digest",
         "growth-postgresql",
         "--scale",
@@ -39,6 +40,7 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "× offline",
         "× show",
         "× without",
+        "× one",
         "MiB",
     ):
         assert against in table
