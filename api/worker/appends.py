@@ -82,12 +82,10 @@ class Appends:
 
     async def _open_batch(self, body: bytes) -> list[Event | Refusal]:
         """The first envelope chooses the threads. Large ones wait for the small, which may grant their keys."""
-        screener = self._screeners["batch"]
-        in_order = await screener.run(partial(split_batch, body))
-        first = await screener.run(partial(each_apart, claim_of, in_order[:1]))
+        in_order, first = await self._screeners["batch"].run(partial(_split_and_screen, body))
         envelopes = dict(enumerate(in_order))
         large = {place: envelopes.pop(place) for place in list(envelopes) if len(envelopes[place]) >= SMALL_BYTES}
-        checkers = self._checkers[await self._deserves_priority([each for each in first if isinstance(each, Claim)])]
+        checkers = self._checkers[await self._deserves_priority(first)]
         opened: dict[int, Event | Refusal] = await _apart(checkers, self._open, envelopes)
         if large:
             claims = await _apart(checkers, claim_of, large)
@@ -140,6 +138,12 @@ class Appends:
             )
 
         return self._triage.run(lambda: read_now(self._node, look_up))
+
+
+def _split_and_screen(body: bytes) -> tuple[list[msgspec.Raw], list[Claim]]:
+    """The envelopes, and the claim of the first if it is sound."""
+    envelopes = split_batch(body)
+    return envelopes, [each for each in each_apart(claim_of, envelopes[:1]) if isinstance(each, Claim)]
 
 
 async def _apart(

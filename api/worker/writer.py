@@ -20,7 +20,7 @@ from ledger.errors import LedgerError, Refusal
 from ledger.store.sequencer import Accepted, Sequencer, Submission
 
 GROUP_EVENTS: Final = 256
-_LINGER_S: Final = 0.012
+_LINGER_S: Final = 0.025
 
 Outcome = Accepted | Refusal
 
