@@ -23,7 +23,8 @@ _LISTS: Final = (
     "/changes.atom?type=manifest.ingested",
     "/v1/cohorts",
     "/v1/events?type=attestation.filed",
-    *(f"/v1/runs?{query}" for query in ("rank=1", "contested=false", "status=passed", "sort=value", "sort=-observed")),
+    *(f"/v1/runs?{query}" for query in ("rank=1", "contested=false", "level=reported", "status=passed")),
+    *(f"/v1/runs?sort={order}" for order in ("value", "-observed")),
 )
 _SERVING: Final = ("--workers", "2", "--rate-limits", "off")
 

@@ -26,11 +26,10 @@ _RARE: Final = 2000
 _MOST_SCANNED: Final = 5000
 
 _r, _l, _h, _b = t.runs.c, t.listings.c, t.history.c, t.labels.c
-_latest = t.newest_row(t.history, "run", _r.digest)
 # Only a run that was rerun can have left its starting level, or be contested.
 _RERUN = (
     sa.select(_r.log_index, _r.starting_level, _h.level)
-    .join_from(t.runs, t.history, _latest)
+    .join_from(t.runs, t.history, t.newest_row(t.history, "run", _r.digest))
     .where(_r.digest.in_(sa.select(t.reruns.c.run).where(t.reruns.c.result.is_not(None))))
 )
 # A run is found by its own label, and by those of its implementation and workload.
@@ -151,15 +150,21 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
         query = query.where(has_prefix(_l.implementation, digest_prefix(wanted.implementation)))
     if wanted.hardware:
         query = query.where(_l.hardware_words.like(f"% {' '.join(words_of(wanted.hardware))} %"))
-    if wanted.level or wanted.contested is not None:
-        query = query.join_from(t.listings, t.runs, _l.log_index == _r.log_index).join(t.history, _latest)
-        query = query.where(_h.level == wanted.level) if wanted.level else query
-        query = query if wanted.contested is None else query.where(_h.contested == wanted.contested)
+    if wanted.level:
+        query = query.where(_latest_value(_h.level) == wanted.level)
+    if wanted.contested is not None:
+        query = query.where(_latest_value(_h.contested) == wanted.contested)
     if wanted.level in LEVELS[2:] or wanted.contested:
         query = query.where(among_literals(_l.log_index, _indexes(reader, _RERUN)))
     elif wanted.level:
+        query = query.join_from(t.listings, t.runs, _l.log_index == _r.log_index)
         query, order = query.where(_r.starting_level == wanted.level), order if wanted.sort else _r.log_index
     return query, order
+
+
+def _latest_value(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
+    """Of a listed run. PostgreSQL expects a join to give one row, and may then sort every run to find a page."""
+    return sa.select(column).where(t.newest_row(t.history, "run", _l.digest)).scalar_subquery()
 
 
 def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
