@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from ledger.store.sql import Query, among, has_prefix
+from ledger.store.sql import Query, among
 from projections import views
 from projections.queries.cards import cards_of
 from projections.queries.reader import LedgerReader, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
@@ -81,12 +81,13 @@ def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
     prefix = digest_prefix(name)
     ids: set[str] = set()
     for column in (t.cohorts.c.id, t.cohorts.c.comparison_key):
-        # A cohort has many rows, so step from one distinct name to the next.
-        named = sa.select(t.cohorts.c.id, column).where(has_prefix(column, prefix), t.cohorts.c.log_index < t.SIZE)
-        query = first = named.order_by(column).limit(1)
-        while len(ids) < 2 and (rows := reader.select(query)):
+        # A cohort has many rows, so step from one distinct name to the next. Each step has one lower bound, because
+        # of two SQLite may seek to the wrong one and scan from there. "g" sorts after every hex digit.
+        named = sa.select(t.cohorts.c.id, column).where(column < prefix + "g", t.cohorts.c.log_index < t.SIZE)
+        lower_bound = column >= prefix
+        while len(ids) < 2 and (rows := reader.select(named.where(lower_bound).order_by(column).limit(1))):
             ids.add(rows[0][0])
-            query = first.where(column > rows[0][1])
+            lower_bound = column > rows[0][1]
     cohort = reader.state.cohorts[only(list(ids), "cohort", name)]
     if cohort is None:
         raise damaged(f"cohort {name}")

@@ -1,4 +1,4 @@
-"""A short read stays short on PostgreSQL straight after a large ingest, before any table has been analysed."""
+"""A short read stays short straight after a large ingest, before any table has been analysed."""
 
 import pytest
 
@@ -6,8 +6,6 @@ from projections.node.node import Node
 from projections.queries import cohorts, runs, search
 from testbed.ledgers import Workshop
 from tests.support.databases import new_database
-
-pytestmark = pytest.mark.postgresql
 
 RUNS = 4000
 ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
@@ -17,6 +15,7 @@ READS = {
     "a group of views": lambda reading, names: runs.run_views(reading, names[::125]),
     "a page of runs": lambda reading, _: search.run_page(reading, search.RunFilter(), 32, None),
     "a search": lambda reading, _: search.run_page(reading, search.RunFilter(q="op0x77n"), 32, None),
+    "uncontested runs": lambda reading, _: search.run_page(reading, search.RunFilter(contested=False), 32, None),
     "a cohort": lambda reading, names: cohorts.cohort_page(
         reading, runs.run_view(reading, names[0]).cohort.id, 32, None
     ),
@@ -32,6 +31,7 @@ def filled(request, tmp_path_factory):
             yield node, names
 
 
+@pytest.mark.postgresql
 @pytest.mark.parametrize("read", READS)
 def test_no_table_is_read_whole(filled, read):
     node, names = filled
@@ -40,3 +40,13 @@ def test_no_table_is_read_whole(filled, read):
         READS[read](reading, names)
         (after,) = reading.session.connection.execute(ROWS_READ).fetchone()
     assert 0 < after - before < RUNS / 4
+
+
+def test_sqlite_finds_a_cohort_without_reading_its_every_version(tmp_path):
+    workshop, steps = Workshop(tmp_path, None), []
+    names = workshop.add_runs(200, per_cohort=200)
+    with Node(workshop.home) as node, node.reading() as reading:
+        cohort = reading.run(names[0]).cohort
+        reading.session.connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert cohorts.find_cohort(reading, cohort).size == len(names)
+    assert 0 < len(steps) < 2 * len(names)
