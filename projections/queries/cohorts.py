@@ -14,7 +14,16 @@ import sqlalchemy as sa
 from ledger.store.sql import Query, among
 from projections import views
 from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader, bad_cursor, cursor_numbers, damaged, digest_prefix, only, start_of
+from projections.queries.reader import (
+    LedgerReader,
+    bad_cursor,
+    cursor_numbers,
+    damaged,
+    digest_prefix,
+    digests_starting,
+    only,
+    start_of,
+)
 from projections.rows import CohortRow, RunRow
 from projections.rules import ranking
 from projections.rules.results import Result
@@ -25,7 +34,7 @@ T = TypeVar("T", bound=Sized)
 # Beyond this size a cohort is ranked once and remembered, rather than walked for each run.
 _LARGE: Final = 32
 
-_r, _h = t.runs.c, t.history.c
+_r, _h, _c = t.runs.c, t.history.c, t.cohorts.c
 _with_latest = t.runs.join(t.history, t.newest_row(t.history, "run", _r.digest))
 _stands = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None))
 _rankable = sa.and_(_r.cohort == sa.bindparam("cohort"), _r.unrankable == "", _r.log_index < t.SIZE)
@@ -79,15 +88,10 @@ def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
 def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
     """By its id or its comparison key."""
     prefix = digest_prefix(name)
-    ids: set[str] = set()
-    for column in (t.cohorts.c.id, t.cohorts.c.comparison_key):
-        # A cohort has many rows, so step from one distinct name to the next. Each step has one lower bound, because
-        # of two SQLite may seek to the wrong one and scan from there. "g" sorts after every hex digit.
-        named = sa.select(t.cohorts.c.id, column).where(column < prefix + "g", t.cohorts.c.log_index < t.SIZE)
-        lower_bound = column >= prefix
-        while len(ids) < 2 and (rows := reader.select(named.where(lower_bound).order_by(column).limit(1))):
-            ids.add(rows[0][0])
-            lower_bound = column > rows[0][1]
+    ids = set(digests_starting(reader, prefix, [_c.id]))
+    for key in digests_starting(reader, prefix, [_c.comparison_key]):
+        with_key = sa.select(_c.id).where(_c.comparison_key == key, _c.log_index < t.SIZE)
+        ids.update(reader.select(with_key.order_by(_c.workload).limit(1))[0])
     cohort = reader.state.cohorts[only(list(ids), "cohort", name)]
     if cohort is None:
         raise damaged(f"cohort {name}")

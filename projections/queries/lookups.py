@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from ledger.events.predicates import KeyRevoked, ManifestCorrected, ManifestIngested, RerunCompleted
 from ledger.events.statement import read_predicate
 from ledger.manifests.manifest import Manifest, parse_manifest
-from ledger.store.sql import has_prefix
 from ledger.tlog.export import Entry
 from ledger.tlog.leaf import decode_leaf
 from projections import changes, views
-from projections.queries.reader import LedgerReader, damaged, digest_prefix, only, paged, start_of
+from projections.queries.reader import LedgerReader, damaged, digest_prefix, digests_starting, only, paged, start_of
 from projections.rows import KeyRow
 from projections.rules.approvals import approvers
 from projections.store import tables as t
@@ -151,7 +150,7 @@ def key_page(
 
 def key(reader: LedgerReader, name: str) -> views.KeyView:
     """A key that was granted, revoked or vouched for, or that has signed."""
-    key_id = only(_starting(reader, digest_prefix(name), _SIGNERS), "key", name)
+    key_id = only(digests_starting(reader, digest_prefix(name), _SIGNERS), "key", name)
     return key_views(reader, [key_id])[key_id]
 
 
@@ -165,21 +164,7 @@ def key_views(reader: LedgerReader, ids: Collection[str]) -> dict[str, views.Key
 def _whole(reader: LedgerReader, name: str, columns: Sequence[sa.Column[str]]) -> str:
     """The digest that a prefix starts. One that starts none stays as it is, and so matches nothing."""
     prefix = digest_prefix(name)
-    return only(_starting(reader, prefix, columns) or [prefix], "digest", name)
-
-
-def _starting(reader: LedgerReader, prefix: str, columns: Sequence[sa.Column[str]]) -> list[str]:
-    """The least and the greatest value with the prefix in each column: enough to tell whether it is unique."""
-    ends = (
-        sa.select(column)
-        .where(has_prefix(column, prefix), column.table.c.log_index < t.SIZE)
-        .order_by(order)
-        .limit(1)
-        .scalar_subquery()
-        for column in columns
-        for order in (column, column.desc())
-    )
-    return list(set(filter(None, reader.select(sa.select(*ends))[0])))
+    return only(digests_starting(reader, prefix, columns) or [prefix], "digest", name)
 
 
 def act_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.EventView]:

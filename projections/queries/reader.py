@@ -137,6 +137,20 @@ def digest_prefix(name: str) -> str:
     return "sha256:" + digits[1]
 
 
+def digests_starting(reader: LedgerReader, prefix: str, columns: Sequence[sa.Column[str]]) -> list[str]:
+    """The least and the greatest value with the prefix in each column: enough to tell whether it is unique."""
+    ends = (
+        sa.select(column)
+        .where(has_prefix(column, prefix), column.table.c.log_index < t.SIZE)
+        .order_by(order)
+        .limit(1)
+        .scalar_subquery()
+        for column in columns
+        for order in (column, column.desc())
+    )
+    return list(set(filter(None, reader.select(sa.select(*ends))[0])))
+
+
 def only(matches: Sequence[T], what: str, name: str) -> T:
     if not matches:
         raise NotFound(f"UNKNOWN_{what.upper()}", name, f"is no {what} in this ledger")
