@@ -1,4 +1,4 @@
-"""A short read stays short straight after a large ingest, before any table has been analysed."""
+"""A short read stays short after a large ingest, even before any table has been analysed."""
 
 import pytest
 
@@ -31,15 +31,30 @@ def filled(request, tmp_path_factory):
             yield node, names
 
 
+def rows_read(node, read, *arguments):
+    with node.reading(snapshot=True) as reading:
+        (before,) = reading.session.connection.execute(ROWS_READ).fetchone()
+        read(reading, *arguments)
+        (after,) = reading.session.connection.execute(ROWS_READ).fetchone()
+    return after - before
+
+
 @pytest.mark.postgresql
 @pytest.mark.parametrize("read", READS)
 def test_no_table_is_read_whole(filled, read):
     node, names = filled
-    with node.reading(snapshot=True) as reading:
-        (before,) = reading.session.connection.execute(ROWS_READ).fetchone()
-        READS[read](reading, names)
-        (after,) = reading.session.connection.execute(ROWS_READ).fetchone()
-    assert 0 < after - before < RUNS / 4
+    assert 0 < rows_read(node, READS[read], names) < RUNS / 4
+
+
+@pytest.mark.postgresql
+def test_once_analysed_a_sorted_page_of_uncontested_runs_does_not_read_them_all(request, tmp_path):
+    with new_database(request, "postgresql") as url:
+        workshop, wanted = Workshop(tmp_path, url), search.RunFilter(contested=False, sort="value")
+        workshop.add_runs(RUNS)
+        with Node(workshop.home) as node:
+            with node.reading() as reading:
+                reading.session.connection.execute("ANALYZE")
+            assert 0 < rows_read(node, search.run_page, wanted, 32, None) < RUNS / 4
 
 
 def test_sqlite_finds_a_cohort_without_reading_its_every_version(tmp_path):
