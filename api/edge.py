@@ -1,16 +1,40 @@
-"""What every request gets, routed or not: an id, safe headers, a log line, metrics, and HEAD."""
+"""What every request gets, routed or not: an id, safe headers, a log line, metrics, and HEAD.
+
+The `Allow` header. Litestar's omits HEAD, and on OPTIONS names only one of a path's handlers.
+"""
 
 import random
 import re
 import time
+from contextlib import suppress
 from typing import Any, Final
 
 from litestar import Litestar
+from litestar.exceptions import HTTPException
+from litestar.utils import normalize_path
 
-from api import metrics, reuse
+from api import http_caching, metrics
 from api.logs import log
-from api.methods import with_complete_allow
 from api.shortcuts import answer_directly, shortcut_for
+
+_METHODS: Final = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+Headers = list[tuple[bytes, bytes]]
+
+
+def with_complete_allow(headers: Headers, app: Litestar, path: str) -> Headers:
+    """The same headers, where any `Allow` lists each method that the router would take."""
+    return [(name, _allowed(app, path) if name.lower() == b"allow" else value) for name, value in headers]
+
+
+def _allowed(app: Litestar, path: str) -> bytes:
+    allowed = []
+    for method in _METHODS:
+        with suppress(HTTPException):
+            app.asgi_router.handle_routing(path=normalize_path(path), method="GET" if method == "HEAD" else method)
+            allowed.append(method)
+    return ", ".join(allowed).encode()
+
 
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
@@ -30,7 +54,7 @@ class Edge:
             await self.app(scope, receive, send)
             return
         started, method, status = time.perf_counter(), scope["method"], 0
-        asked, is_shared = dict(scope["headers"]), reuse.is_shared(scope["path"])
+        asked, is_shared = dict(scope["headers"]), http_caching.is_shared(scope["path"])
         given = asked.get(b"x-request-id", b"")
         request_id = scope["request_id"] = (
             given.decode() if _GIVEN_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
@@ -45,7 +69,7 @@ class Edge:
                     message["headers"] = with_complete_allow(message["headers"], self.app, scope["path"])
                 status = message["status"]
                 headers = message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
-                headers += reuse.CROSS_ORIGIN if is_shared else ()
+                headers += http_caching.CROSS_ORIGIN if is_shared else ()
                 if not any(name.lower() == b"cache-control" for name, _ in headers):
                     headers.append(_ALWAYS_ASK)
             elif method == "HEAD":
@@ -56,10 +80,12 @@ class Edge:
 
         try:
             reply = (
-                reuse.tagging(reuse.compressing(answer, scope, asked), asked) if scope["method"] == "GET" else answer
+                http_caching.tagging(http_caching.compressing(answer, scope, asked), asked)
+                if scope["method"] == "GET"
+                else answer
             )
             if method == "OPTIONS" and is_shared and b"access-control-request-method" in asked:
-                await reuse.answer_preflight(reply)
+                await http_caching.answer_preflight(reply)
             elif shortcut := shortcut_for(method, scope):
                 await answer_directly(shortcut, self._service, scope, receive, reply)
             else:

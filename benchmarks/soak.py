@@ -14,7 +14,7 @@ import click
 import httpx
 import psycopg
 
-from cli.signals import unwind_on_termination
+from cli.main import unwind_on_termination
 from testbed.faults import Writers, require_intact
 from testbed.forked import ForkedServer
 from testbed.ledgers import Workshop

@@ -26,8 +26,8 @@ from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from projections.node import sealing
 from projections.node.folder import read_key
 from projections.node.node import Node
+from projections.verify.against import EarlierProof
 from projections.verify.audit import audit
-from projections.verify.earlier import EarlierProof
 from projections.verify.seal import open_seal
 
 _FICTIONAL: Final = "fictional-demo"

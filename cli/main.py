@@ -1,10 +1,14 @@
-"""The entry point. A command's module is imported only when it runs, so offline commands load no network code."""
+"""The entry point. A command's module is imported only when it runs, so offline commands load no network code.
+
+Being told to stop unwinds a command, as Ctrl-C does, so that its temporary files are removed.
+"""
 
 import gc
 import io
 import os
 import signal
 import sys
+import time
 import warnings
 from importlib import import_module
 from typing import Final
@@ -12,65 +16,87 @@ from typing import Final
 import click
 
 from cli.output import fail, note
-from cli.signals import unwind_on_termination
 from ledger.errors import LedgerError, Unreadable
+
+# `timeout` signals the command and then its group. A repeat this soon must not cut the clearing up short.
+_REPEAT_S: Final = 2
+
+
+def unwind_on_termination() -> None:
+    """Exit with 128 plus the signal's number. `serve` and `rerun work` put their own handlers in place later."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    owner, deaf_until = os.getpid(), 0.0
+
+    def unwind(number: int, _: object) -> None:
+        nonlocal deaf_until
+        if os.getpid() != owner:  # a forked worker, whose stack holds its parent's files
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        elif time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _REPEAT_S
+            sys.exit(128 + number)
+
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` asked for SIGHUP to be ignored
+            signal.signal(number, unwind)
+
 
 # Name: (module, summary), under the headings that --help shows.
 SECTIONS: Final = {
     "Read": {
-        "runs": ("listing", "Find runs by words, level, rank or hardware"),
-        "show": ("reading", "Show a run's measurement, evidence level and rank"),
-        "history": ("reading", "List every event that touched a run"),
-        "rank": ("reading", "Show the ranking of a run's cohort"),
-        "changes": ("listing", "List the changes in levels and standing"),
+        "runs": ("read", "Find runs by words, level, rank or hardware"),
+        "show": ("read", "Show a run's measurement, evidence level and rank"),
+        "history": ("read", "List every event that touched a run"),
+        "rank": ("read", "Show the ranking of a run's cohort"),
+        "changes": ("read", "List the changes in levels and standing"),
     },
     "Take part": {
-        "keygen": ("keyring", "Make a signing key"),
+        "keygen": ("keys", "Make a signing key"),
         "attest": ("community", "Sign a reproduction or a note"),
         "report": ("community", "Report a problem with a run"),
         "withdraw": ("community", "Withdraw your own attestation"),
-        "submit": ("submitting", "Send events that were signed earlier"),
+        "submit": ("govern", "Send events that were signed earlier"),
     },
     "Check": {
         "digest": ("digest", "Validate manifests and print their digests, offline"),
-        "check-source": ("sources", "Recompute a run's figures from the file that it cites"),
-        "certificate": ("fetching", "Fetch a run's level and rank, under an auditor's seal"),
-        "dossier": ("fetching", "Fetch the events behind a run's level"),
-        "receipt": ("fetching", "Fetch the proof that an event is in the log"),
-        "verify": ("verifying", "Check a certificate, a dossier or a receipt, offline"),
-        "export": ("fetching", "Fetch the whole log"),
-        "audit": ("auditing", "Replay the whole log, and hold a server to it"),
-        "mirror": ("mirroring", "Keep a verified copy of a ledger, and sign its seals"),
-        "tables": ("listing", "Write levels, ranks and histories as CSV"),
-        "monitor": ("monitoring", "Follow a log, and report changes and forks"),
+        "check-source": ("harness_files", "Recompute a run's figures from the file that it cites"),
+        "certificate": ("fetch", "Fetch a run's level and rank, under an auditor's seal"),
+        "dossier": ("fetch", "Fetch the events behind a run's level"),
+        "receipt": ("fetch", "Fetch the proof that an event is in the log"),
+        "verify": ("verify", "Check a certificate, a dossier or a receipt, offline"),
+        "export": ("fetch", "Fetch the whole log"),
+        "audit": ("verify", "Replay the whole log, and hold a server to it"),
+        "mirror": ("mirror", "Keep a verified copy of a ledger, and sign its seals"),
+        "tables": ("read", "Write levels, ranks and histories as CSV"),
+        "monitor": ("mirror", "Follow a log, and report changes and forks"),
     },
     "Maintain": {
         "ingest": ("ingest", "Sign manifests into the ledger"),
         "rerun": ("reruns", "Request, run, check and list controlled reruns"),
-        "derive": ("deriving", "Write a measurement under another protocol as a new run"),
-        "correct": ("correcting", "Correct a manifest's title, authors or other metadata"),
-        "retract": ("maintenance", "Take a run out of the rankings"),
-        "supersede": ("maintenance", "Replace a run with another"),
-        "reinstate": ("maintenance", "Undo a retraction or supersession"),
-        "reports": ("listing", "List the reports, and who closed them"),
-        "resolve": ("maintenance", "Close a report"),
-        "redact": ("maintenance", "Erase a note or report, or all of one key's"),
+        "derive": ("harness_files", "Write a measurement under another protocol as a new run"),
+        "correct": ("maintain", "Correct a manifest's title, authors or other metadata"),
+        "retract": ("maintain", "Take a run out of the rankings"),
+        "supersede": ("maintain", "Replace a run with another"),
+        "reinstate": ("maintain", "Undo a retraction or supersession"),
+        "reports": ("read", "List the reports, and who closed them"),
+        "resolve": ("maintain", "Close a report"),
+        "redact": ("maintain", "Erase a note or report, or all of one key's"),
     },
     "Govern": {
-        "key": ("keyring", "Grant, vouch for, revoke and list keys"),
-        "approve": ("governing", "Approve another admin's guarded act"),
-        "upgrade": ("governing", "Move the ledger to policy v2"),
-        "rekey": ("governing", "Replace the log key"),
+        "key": ("keys", "Grant, vouch for, revoke and list keys"),
+        "approve": ("govern", "Approve another admin's guarded act"),
+        "upgrade": ("govern", "Move the ledger to policy v2"),
+        "rekey": ("govern", "Replace the log key"),
     },
     "Operate": {
-        "init": ("operating", "Create a ledger"),
-        "serve": ("serving", "Serve a ledger, or the demo"),
-        "seal": ("operating", "Seal all runs' results now"),
-        "rebuild": ("operating", "Check or repair the projections against the log"),
-        "restore": ("operating", "Build a ledger from an export"),
-        "migrate": ("operating", "Bring the database schema up to date"),
-        "confirm-time": ("timekeeping", "Confirm a leap of this node's clock"),
-        "publish": ("fetching", "Write the tree as static files"),
+        "init": ("operate", "Create a ledger"),
+        "serve": ("serve", "Serve a ledger, or the demo"),
+        "seal": ("operate", "Seal all runs' results now"),
+        "rebuild": ("operate", "Check or repair the projections against the log"),
+        "restore": ("operate", "Build a ledger from an export"),
+        "migrate": ("operate", "Bring the database schema up to date"),
+        "confirm-time": ("operate", "Confirm a leap of this node's clock"),
+        "publish": ("fetch", "Write the tree as static files"),
     },
 }
 _MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}

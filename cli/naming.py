@@ -20,7 +20,7 @@ from ledger.errors import Conflict, Invalid, NotFound, Unreadable, errors_within
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import RUN_KINDS
-from projections.words import external_id_spellings, pasted_id
+from projections.search_words import external_id_spellings, pasted_id
 
 if TYPE_CHECKING:
     from kiledger.client.client import LedgerClient

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from cli import output
-from ledger.typed_durations import show_quantity
+from ledger.durations import show_quantity
 from projections import views
-from projections.acts import describe_correction
-from projections.explaining import BLOCKS
+from projections.explaining import BLOCKS, describe_correction
 from projections.replications import describe_differences, describe_environment
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ledger.manifests.manifest import Manifest
     from ledger.tlog.checkpoint import Checkpoint
     from ledger.tlog.receipt import Receipt
-    from ledger.witnesses.quorum import Witnessed
+    from ledger.witnesses.policy import Witnessed
     from projections.verify.certificate import VerifiedCertificate
     from projections.verify.dossier import VerifiedDossier
     from projections.verify.summary import AuditSummary
@@ -74,7 +74,7 @@ _NAMES_BY_MODULE = {
     "kiledger.watch.tables": ["write_tables"],
     "kiledger.rekeying": ["rekey"],
     "keys.dsse": ["Envelope"],
-    "ledger.witnesses.quorum": ["Witnessed"],
+    "ledger.witnesses.policy": ["Witnessed"],
     "projections.verify.certificate": ["VerifiedCertificate"],
     "ledger.errors": ["LedgerError", "NeedsUpgrade", "Refusal", "Tampering", "Unavailable", "Unreadable"],
     "ledger.manifests.manifest": ["Manifest"],

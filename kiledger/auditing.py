@@ -14,13 +14,13 @@ from ledger.files.source import InputFile, export_lines
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import read_header
 from projections.verify import audit as auditing
-from projections.verify.checking import workers_for
+from projections.verify.audit import workers_for
 from projections.verify.replay import Applied, LogReplay
 from projections.verify.summary import AuditSummary, summarise
 
 if TYPE_CHECKING:
     from kiledger.report.page import Report
-    from projections.verify.earlier import EarlierProof
+    from projections.verify.against import EarlierProof
 
 
 def audit(
@@ -100,7 +100,7 @@ def replay_export(
 def earlier_proofs(names: Sequence[str], log_key: VerifierKey, export: InputFile) -> list["EarlierProof"]:
     if not names:
         return []
-    from projections.verify.earlier import read_earlier, stated_log_keys  # an audit against nothing needs none of it
+    from projections.verify.against import read_earlier, stated_log_keys
 
     earlier_keys = cache(lambda: stated_log_keys(export))
     return [read_earlier(input_file(name), log_key, earlier_keys) for name in names]

@@ -7,7 +7,7 @@ from typing import IO, Final
 
 from ledger.errors import Unreadable
 from ledger.files.atomic import replacing
-from ledger.files.compression import zstd
+from ledger.files.source import zstd
 
 Sink = IO[bytes] | zstd.ZstdFile
 

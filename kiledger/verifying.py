@@ -12,8 +12,7 @@ from ledger.errors import Tampering, Unreadable, errors_within
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.leaf import Leaf
 from ledger.tlog.receipt import Receipt, verify_receipt
-from ledger.witnesses.policy import WitnessPolicy
-from ledger.witnesses.quorum import Witnessed, require_witnessed
+from ledger.witnesses.policy import Witnessed, WitnessPolicy, require_witnessed
 from projections.verify.certificate import Certificate, VerifiedCertificate, verify_certificate
 from projections.verify.dossier_format import Dossier
 from projections.verify.files import BareProof, is_export, read_proof_as_given

@@ -1,8 +1,12 @@
-"""Durations: exact conversion to nanoseconds, and the way they are shown to people."""
+"""Durations: exact conversion to nanoseconds, and the way they are shown to people.
+
+A duration as a person types or reads it. Manifests never come through here: a digest needs the exact `durations`.
+"""
 
 import re
 from decimal import Decimal
 from fractions import Fraction
+from math import floor
 from typing import Final
 
 from ledger.canonical import exact
@@ -39,3 +43,64 @@ def format_quantity(value: float, unit: str) -> str:
     rounded = Decimal(f"{exact(value) * NS_PER_UNIT[unit]:.4g}")
     name = next((name for name in ("s", "ms", "us") if abs(rounded) >= NS_PER_UNIT[name]), "ns")
     return f"{(rounded / NS_PER_UNIT[name]).normalize():f} {name.replace('u', 'µ')}"
+
+
+# Units are 1,000 apart, and honest reruns are nowhere near this far off.
+UNIT_SLIP: Final = 100
+_LONGEST: Final = 100
+_PREFIXES: Final = {"ns": ("n", "nano"), "us": ("u", "μ", "micro"), "ms": ("m", "milli"), "s": ("",)}
+_NS_PER_SPELLING: Final = {
+    prefix + second: NS_PER_UNIT[unit]
+    for unit, prefixes in _PREFIXES.items()
+    for prefix in prefixes
+    for second in ("s", "sec", "secs", "second", "seconds")
+}
+_TYPED: Final = re.compile(r"\+?(?P<digits>[0-9.,]+)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)")
+_DECIMAL: Final = re.compile(r"[0-9]+\.?|[0-9]*[.,][0-9]+")
+_THOUSANDS: Final = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+
+
+def parse_typed_duration_ns(text: str, where: str) -> int:
+    """`.198 ms`, `198 usec`, `1.98e-4 s` and `0,198 ms` are all 198,000. Half a nanosecond rounds up."""
+    text = text.strip()
+    if len(text) > _LONGEST:
+        raise Invalid("INVALID_DURATION", where, "has too many digits for a duration")
+    parts = _TYPED.fullmatch(text.casefold().replace("−", "-"))  # casefold also makes the two mus one
+    if parts is None or parts["unit"] not in _NS_PER_SPELLING:
+        why = f"{text!r} is not a duration; give one number and a unit (ns, us, ms or s), as in 198us or 0.198 ms"
+        raise Invalid("INVALID_DURATION", where, why)
+    number = Fraction(_with_decimal_point(parts["digits"], where) + (parts["exponent"] or ""))
+    nanoseconds = floor(number * _NS_PER_SPELLING[parts["unit"]] + Fraction(1, 2))
+    if nanoseconds == 0:
+        raise Invalid("INVALID_DURATION", where, f"{text} is less than a nanosecond; check its unit")
+    if nanoseconds > SAFE_INTEGER:
+        raise Invalid("NUMBER_OUT_OF_RANGE", where, f"{text} is more than 2^53 − 1 nanoseconds")
+    return nanoseconds
+
+
+def _with_decimal_point(digits: str, where: str) -> str:
+    """A comma is read as a decimal comma or as a thousands separator, provided that only one of them fits."""
+    as_decimal, as_thousands = digits.replace(",", "."), digits.replace(",", "")
+    match bool(_DECIMAL.fullmatch(digits)), bool(_THOUSANDS.fullmatch(digits)):
+        case True, False:
+            return as_decimal
+        case False, True:
+            return as_thousands
+        case True, True:
+            why = f"the comma in {digits} could mark decimals or thousands; write {as_decimal} or {as_thousands}"
+        case _:
+            why = f"{digits} is not a number; write it with one decimal point at most, and no comma"
+    raise Invalid("INVALID_DURATION", where, why)
+
+
+def show_quantity(value: float, unit: str) -> str:
+    """For pages and commands alike, as KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
+    if unit not in NS_PER_UNIT:
+        return format_quantity(value, re.sub(r"_s$", "/s", unit))
+    number, name = format_quantity(value, unit).split(" ")
+    places = max(0, 3 - Decimal(number).adjusted())
+    return f"{number} {name}" if name == "ns" else f"{Decimal(number):.{places}f} {name}"
+
+
+def suggests_wrong_unit(measured_ns: Fraction | int, reported_ns: Fraction) -> bool:
+    return max(measured_ns, reported_ns) > UNIT_SLIP * min(measured_ns, reported_ns) > 0

@@ -1,6 +1,13 @@
-"""Instants as the ledger writes them: UTC, ending in Z."""
+"""Instants as the ledger writes them: UTC, ending in Z.
 
-from datetime import UTC, datetime
+Whether the machine's clock can be believed. The log's time never goes back, so one wrong reading stays for good.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+import msgspec
 
 
 def now() -> datetime:
@@ -17,3 +24,60 @@ def sortable_instant(timestamp: str) -> str:
     clock, _, fraction = timestamp.removesuffix("Z").partition(".")
     seconds = "" if clock.count(":") == 2 else ":00"
     return f"{clock}{seconds}.{fraction.rstrip('0')}"
+
+
+# Honest clocks differ by less than this.
+TOLERANCE: Final = timedelta(minutes=10)
+# An envelope may wait this long before it is sent, and its age says nothing against the clock.
+SHELF_LIFE: Final = timedelta(days=30)
+# An operator's confirmation holds for this long.
+CONFIRMATION_LIFE: Final = timedelta(days=1)
+
+
+class Clocks(msgspec.Struct, frozen=True, kw_only=True):
+    """What each clock at hand says, as an append begins."""
+
+    wall: datetime
+    # Where the wall clock would be if it had never been set since `steady_since`, when it was last believed.
+    steady: datetime
+    steady_since: datetime
+    # None for SQLite, which has no clock of its own.
+    database: datetime | None = None
+    confirmed: datetime | None = None
+
+
+def objection(last: datetime, clocks: Clocks, issued: Iterable[datetime]) -> str | None:
+    """Why the wall clock's time must not follow an event recorded at `last`. `issued` are the new events' own times."""
+    wall = clocks.wall
+    if wall - last <= TOLERANCE or (clocks.confirmed and -TOLERANCE <= wall - clocks.confirmed <= CONFIRMATION_LIFE):
+        return None
+    if wall - clocks.steady > TOLERANCE:
+        return f"it was set forward by {describe_span(wall - clocks.steady)} while this node ran"
+    if clocks.database and wall - clocks.database > TOLERANCE:
+        return f"it is {describe_span(wall - clocks.database)} ahead of the database's clock"
+    # The steady clock vouches for the time since `steady_since`. Only the signers can speak to the time before it.
+    newest = max((moment for moment in issued if moment - wall <= TOLERANCE), default=None)
+    if newest and min(clocks.steady_since, wall) - max(last, newest) > SHELF_LIFE:
+        return f"the events at hand were signed {describe_span(wall - newest)} earlier"
+    return None
+
+
+def describe_lead(recorded_at: str, moment: datetime) -> str | None:
+    """A warning, if the log's time is ahead of `moment`."""
+    lead = datetime.fromisoformat(recorded_at) - moment
+    if lead <= TOLERANCE:
+        return None
+    return (
+        f"the ledger's time, {recorded_at}, is {describe_span(lead)} ahead of this machine's clock; "
+        "until the clock reaches it, every event is recorded at that time, and rerun requests expire by it"
+    )
+
+
+def describe_span(span: timedelta) -> str:
+    for unit, length in (("days", timedelta(days=1)), ("hours", timedelta(hours=1))):
+        if span >= 2 * length:
+            return f"{round(span / length):,} {unit}"
+    if span < timedelta(minutes=1):
+        return f"{span.total_seconds():.0f} s"
+    minutes = round(span / timedelta(minutes=1))
+    return f"{minutes} minute{'s' * (minutes != 1)}"

@@ -6,8 +6,8 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from ledger.manifests.benchmarks import ExecutionEnvironment
+from ledger.manifests.comparison import software_of
 from ledger.manifests.manifest import Manifest
-from ledger.manifests.versions import software_of
 from projections import views
 from projections.rows import RunRow
 from projections.state import State

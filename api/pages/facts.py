@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from api.pages import formats
-from api.pages.sources import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
+from api.pages.citation import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
 from api.pages.topics import TITLE_SEPARATOR, Topic, describe_axes, topic_of
+from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
-from ledger.typed_durations import show_quantity
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import RunView

@@ -6,11 +6,10 @@ from typing import Final, Literal, NamedTuple, get_args
 
 import msgspec
 
-from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.durations import NS_PER_UNIT, UNIT_SLIP, parse_typed_duration_ns, show_quantity, suggests_wrong_unit, to_ns
 from ledger.errors import Invalid
 from ledger.events import predicates as p
 from ledger.manifests.comparison import Primary
-from ledger.typed_durations import UNIT_SLIP, parse_typed_duration_ns, show_quantity, suggests_wrong_unit
 
 
 class Field(NamedTuple):

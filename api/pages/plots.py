@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
-from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.durations import NS_PER_UNIT, show_quantity, to_ns
 from ledger.manifests.comparison import Primary
-from ledger.typed_durations import show_quantity
 from projections.explaining import deviation
 from projections.views import AttestationView, RecordRun, RerunView
 

@@ -12,10 +12,9 @@ from api.pages import formats
 from api.pages.assets import asset_path
 from api.pages.forms import FORMS
 from api.pages.topics import topic_of
-from ledger.typed_durations import show_quantity
-from projections.acts import describe_correction
+from ledger.durations import show_quantity
 from projections.changes import describe_change
-from projections.explaining import BLOCKS, CAUSES
+from projections.explaining import BLOCKS, CAUSES, describe_correction
 from projections.replications import describe_differences, describe_environment
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem

@@ -1,18 +1,35 @@
-"""What every page knows: which ledger it shows, at what size, and how to link within that."""
+"""What every page knows: which ledger it shows, at what size, and how to link within that.
+
+Parameters that only pages take.
+"""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Final
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Final
 from urllib.parse import urlencode
 
 import msgspec
 from litestar import Response
+from litestar.params import QueryParameter
 
 from api.pages.formats import bare
 from api.pages.rendering import PAGE_HEADERS, render
 from api.problems import AnyRequest
 from api.worker.service import service_of
+from ledger.errors import Invalid
+from ledger.limits import SAFE_INTEGER
 from projections.queries.reader import LedgerReader
+
+# Lists that run from the newest event backwards go on below this log index.
+Before = Annotated[int | None, QueryParameter(ge=1, le=SAFE_INTEGER)]
+
+
+def choice(name: str, value: str | None, allowed: Collection[str]) -> str | None:
+    """A form sends "any" as an empty value, which a typed parameter would refuse."""
+    if value and value not in allowed:
+        raise Invalid("INVALID_PARAMETER", name, f"must be one of {', '.join(allowed)}")
+    return value or None
+
 
 PAGE_ITEMS: Final = 25
 Context = dict[str, Any]

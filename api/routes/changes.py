@@ -13,8 +13,7 @@ from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
 from projections.changes import ChangePage, ChangeType, RankingChange, describe_change
 from projections.queries import feed
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import LedgerReader, cards_of
 from projections.views import Page
 
 _ATOM: Final = "application/atom+xml"

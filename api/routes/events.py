@@ -17,7 +17,7 @@ from api.worker.writer import Outcome
 from ledger import limits
 from ledger.errors import Invalid, Refusal
 from ledger.events.predicates import PREDICATES
-from ledger.store.witnessed import head_covering
+from ledger.store.log import head_covering
 from ledger.tlog.receipt import Receipt
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader

@@ -11,11 +11,10 @@ from api import metrics
 from api.problems import AnyRequest
 from api.worker.service import service_of
 from api.worker.threads import in_time
-from ledger.clocks import describe_lead
 from ledger.errors import LedgerError
 from ledger.store import quotas
-from ledger.store.witnessed import witnessed_head
-from ledger.times import now
+from ledger.store.log import witnessed_head
+from ledger.times import describe_lead, now
 from projections.queries.reader import LedgerReader
 from projections.queries.seals import newest_audited_size
 from projections.wire import Health

@@ -9,7 +9,7 @@ from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, Cursor, Limit
 from api.worker.service import service_of
 from ledger.errors import NotFound
-from ledger.store.witnessed import head_covering
+from ledger.store.log import head_covering
 from ledger.tlog.tiles import Tile
 from projections.queries.reader import LedgerReader, start_of
 from projections.views import Page

@@ -12,10 +12,9 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from api.settings import Settings
-from api.worker.addresses import client_address
-from api.worker.batches import each_apart, split_batch
+from api.worker.bodies import client_address
+from api.worker.envelopes import SMALL_BYTES, Claim, claim_of, each_apart, refusal_for_a_stranger, split_batch
 from api.worker.readers import read_now
-from api.worker.screening import SMALL_BYTES, Claim, claim_of, refusal_for_a_stranger
 from api.worker.threads import Threads, in_time
 from api.worker.writer import Outcome, Writer
 from ledger.errors import Refusal

@@ -15,9 +15,9 @@ from typing import Any, Final
 import msgspec
 from litestar.response.base import ASGIResponse
 
-from api.reuse import entity_tag
+from api.http_caching import entity_tag
 from api.settings import Settings
-from api.worker.addresses import client_address
+from api.worker.bodies import client_address
 from api.worker.threads import Threads, in_time, overloaded
 from ledger.errors import Unavailable
 from ledger.limits import MIB

@@ -14,13 +14,11 @@ from api.logs import describe, log
 from api.worker.threads import Threads
 from ledger.errors import LedgerError
 from ledger.limits import KIB
-from ledger.store.log import Log
-from ledger.store.witnessed import WitnessedHead, keep_witnessed
+from ledger.store.log import Log, WitnessedHead, keep_witnessed
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
-from ledger.witnesses.policy import Witness, WitnessPolicy
+from ledger.witnesses.policy import Cosignature, Witness, WitnessPolicy, quorum_time
 from ledger.witnesses.protocol import Failure, HoldsSize, Objection, read_answer, request_body
-from ledger.witnesses.quorum import Cosignature, quorum_time
 from projections.node.node import Node
 
 T = TypeVar("T")

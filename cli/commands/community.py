@@ -8,22 +8,19 @@ import msgspec
 
 from cli import output
 from cli.attesting import Finding, finding_of
-from cli.bulk import Planned, Skipped, record_all
 from cli.measuring import choice_options, measured_runs, original_of, reading_of, refuse_without_from
 from cli.naming import event_of_run, run_digest
-from cli.signing import Signer, signing_options
-from cli.values import duration_ns, fraction
+from cli.options import duration_ns, fraction
+from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import describe_deviation
-from kiledger.client.client import Submitted, new_nonce
-from kiledger.client.notes import notes_of
+from kiledger.client.client import Submitted, new_nonce, notes_of
 from kiledger.harness.reading import Choice
-from ledger.durations import NS_PER_UNIT, to_ns
+from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit, to_ns
 from ledger.errors import Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.files.source import InputFile
 from ledger.manifests.comparison import Primary
 from ledger.shapes import convert
-from ledger.typed_durations import UNIT_SLIP, show_quantity, suggests_wrong_unit
 from projections.views import AttestationView, ReportView
 
 # What a harness file fills in, unless a flag has.

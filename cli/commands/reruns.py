@@ -1,34 +1,75 @@
-"""`kiledger rerun`."""
+"""`kiledger rerun`.
+
+`kiledger rerun check`.
+"""
 
 import os
+import sys
 from functools import partial
 from typing import Any, get_args
 
 import click
 
 from cli import output
-from cli.bulk import Planned, Skipped, record_all
-from cli.commands.rechecking import check
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
-from cli.measuring import choice_options, environment_in, original_of, reading_of, refuse_without_from
-from cli.naming import key_id_of, request_of, run_digest, run_digests
-from cli.options import Target, dry_run_option, ledger_options
-from cli.signing import Signer, signing_options
-from cli.values import expiry, fraction
+from cli.measuring import choice_options, environment_in, figure_table, original_of, reading_of, refuse_without_from
+from cli.naming import answered_request, key_id_of, request_of, run_digest, run_digests
+from cli.options import Target, dry_run_option, expiry, fraction, ledger_options, one_from_stdin
+from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import describe_level, percent, rerun_table
 from keys.dsse import Envelope
 from kiledger.client.client import Submitted, new_nonce
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, require_same_hardware
-from kiledger.runner.proved import Forecast, ProvedRun
+from kiledger.harness.sources import recheck
+from kiledger.runner.job import Forecast, ProvedRun
 from ledger.events import predicates as p
 from ledger.files.source import STDIN, InputFile
+from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
 from ledger.times import now
 from projections import views
+
+
+@click.command()
+@click.argument("name", metavar="REQUEST")
+@click.argument("file")
+@choice_options
+@ledger_options
+def check(target: Target, name: str, file: str, choice: Choice) -> None:
+    """Hold a harness's raw output to the digest in a signed result, and recompute its value. Needs no key.
+
+    REQUEST is the request or its result, or the run if it has one result. Exits with 1 if anything differs.
+    """
+    one_from_stdin([name, file])
+    client, raw = target.connect(), InputFile(file)
+    run, request = answered_request(name, client)
+    proved = ProvedRun(client, run)
+    rerun, result = proved.result(request)
+    checked = recheck(result.spec_as(BenchmarkRun), raw, proved.original, choice)
+    differing = [each.name for each in checked.figures if not each.same]
+    for remark in checked.remarks:
+        output.note(f"warning: {remark}")
+
+    def for_people() -> None:
+        primary = primary_measurement(proved.original.spec)
+        rerun_table([rerun], primary.unit if primary else None)
+        output.say()
+        figure_table(checked.figures, "Signed", "File")
+        if "digest" in differing:
+            output.say("The signed result does not name this file. Saving a file again can change its bytes.")
+        else:
+            output.say(f"The signed result {'does not follow' if differing else 'follows'} from this file.")
+
+    figures = [
+        {"name": each.name, "signed": each.run, "file": each.source, "same": each.same} for each in checked.figures
+    ]
+    output.result({"ok": not differing, "rerun": rerun, "figures": figures, "warnings": checked.remarks}, for_people)
+    if differing:
+        sys.exit(1)
 
 
 @click.group()

@@ -13,14 +13,12 @@ import msgspec
 
 from cli import output
 from cli.measuring import environment_in
-from cli.options import Target, key_option, ledger_options, one_from_stdin
+from cli.options import SECONDS, Target, key_option, ledger_options, one_from_stdin
 from cli.signing import PASSPHRASE_VARIABLE, private_key
-from cli.values import SECONDS
 from cli.wording import describe_deviation
 from kiledger.arguments import is_file
 from kiledger.client.trust import file_name, state_folder
-from kiledger.runner.command import split_command
-from kiledger.runner.process import without_secrets
+from kiledger.runner.process import split_command, without_secrets
 from kiledger.runner.spool import Spool
 from kiledger.runner.worker import Delivery, Harness, Worker
 from ledger.errors import LedgerError, Unavailable

@@ -2,23 +2,40 @@
 
 It pins the log key, checks every receipt, and demands that each checkpoint extend the newest one it has seen.
 Levels and ranks are the server's word until `verify` or `audit` recomputes them.
+
+Reads whose answers are the server's word.
+
+Reads whose answers are proved before they are given back.
+
+Many events, in batches that a server takes.
+
+Everything that one key has filed, on any run.
+
+A server's events, unchecked: all from its export, or those that a replay has yet to see.
 """
 
 import secrets
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final, TypedDict, Unpack
 
 import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name
-from kiledger.arguments import PathLike
-from kiledger.client.proofs import Proofs
+from keys.note import VerifierKey
+from kiledger.arguments import KeyLike, PathLike, load_auditors, load_witnesses
+from kiledger.client.connection import copy_export
+from kiledger.client.pin import PinnedClient
 from kiledger.credentials import load_key
-from ledger.errors import LedgerError, Tampering, at_event
-from ledger.events.entries import open_entry
+from kiledger.saving import saving
+from ledger import limits
+from ledger.errors import LedgerError, NotFound, Tampering, Unreadable, at_event
+from ledger.events import predicates as p
 from ledger.events.predicates import (
     ERASABLE,
     ActApproved,
@@ -27,13 +44,305 @@ from ledger.events.predicates import (
     ManifestCorrected,
     Predicate,
 )
-from ledger.events.statement import open_event, sign_event
+from ledger.events.statement import Event, open_entry, open_event, read_predicate, sign_event
+from ledger.files.source import InputFile, export_lines
+from ledger.limits import DOSSIER_BYTES, PAGE_ITEMS
 from ledger.manifests.fields import Metadata
-from ledger.manifests.manifest import Manifest
+from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.shapes import convert
+from ledger.strict_json import parse_json
 from ledger.times import format_time, now
+from ledger.tlog import tiles
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
+from ledger.tlog.export import Entry, read_header
 from ledger.tlog.receipt import Receipt, verify_receipt
-from projections.wire import BatchReply, error_of
+from ledger.witnesses.policy import Witnessed, WitnessPolicy, require_witnessed
+from projections import views
+from projections.changes import Change, ChangePage, RankingChange
+from projections.verify.certificate import VerifiedCertificate, parse_certificate, verify_certificate
+from projections.verify.dossier import ReplayedDossier, replay_dossier
+from projections.verify.dossier_format import parse_dossier
+from projections.verify.seal import open_seal, signed_by
+from projections.views import EventView
+from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
+
+_RUN_FILTERS: Final = (
+    "q",
+    "source",
+    "externalId",
+    "level",
+    "hardware",
+    "cohort",
+    "rank",
+    "contested",
+    "status",
+    "implementation",
+    "benchmark",
+    "sort",
+    "at",
+    "limit",
+)
+
+
+class Lookups(PinnedClient):
+    def held(self, digests: Sequence[str], *, documents: bool = False) -> dict[str, views.ManifestStatus]:
+        """Those of the manifests that the ledger has."""
+        parts = (digests[start : start + PAGE_ITEMS] for start in range(0, len(digests), PAGE_ITEMS))
+        more = {"documents": True} if documents else {}
+        pages = (
+            self._checked.post("/v1/manifest-lookups", {"digests": part} | more, views.Page[views.ManifestStatus])
+            for part in parts
+        )
+        return {status.digest: status for page in pages for status in page.items}
+
+    def ledger(self) -> views.LedgerView:
+        return self._checked.get("/v1/ledger", views.LedgerView)
+
+    def time(self) -> datetime:
+        """When an event would now be recorded. The log's time never goes back, and so can be ahead of the clock."""
+        return max(now(), datetime.fromisoformat(self.ledger().recorded_at))
+
+    def size_at(self, time: str) -> int:
+        return self._checked.get("/v1/ledger/size", LogSize, time=time).size
+
+    def run(self, digest: str, at: int | None = None) -> views.RunView:
+        return self._checked.get(f"/v1/runs/{digest}", views.RunView, at=at)
+
+    def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
+        """Takes the filters of `GET /v1/runs`. `externalId` may be spelt `external_id`."""
+        return self._checked.items("/v1/runs", views.RunView, cursor=None, **_known(filters))
+
+    def cohorts(self, **filters: str | int | None) -> Iterator[views.LedCohort]:
+        """Those that hold a run which `runs` would give."""
+        return self._checked.items("/v1/cohorts", views.LedCohort, cursor=None, **_known(filters))
+
+    def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
+        return self._checked.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
+
+    def run_reruns(self, digest: str, at: int | None = None) -> Iterator[views.RerunView]:
+        return self._checked.items(f"/v1/runs/{digest}/reruns", views.RerunView, at=at)
+
+    def attestations(
+        self, digest: str, at: int | None = None, *, signer: str | None = None
+    ) -> Iterator[views.AttestationView]:
+        return self._checked.items(f"/v1/runs/{digest}/attestations", views.AttestationView, at=at, signer=signer)
+
+    def cohort(
+        self, name: str, at: int | None = None, *, limit: int = PAGE_ITEMS, cursor: str | None = None
+    ) -> views.CohortPage:
+        return self._checked.get(f"/v1/cohorts/{name}", views.CohortPage, at=at, limit=limit, cursor=cursor)
+
+    def records(self, cohort: str, at: int | None = None) -> Iterator[views.RecordRun]:
+        return self._checked.items(f"/v1/cohorts/{cohort}/records", views.RecordRun, at=at)
+
+    def cohort_history(self, cohort: str, since: int = 0, at: int | None = None) -> Iterator[RankingChange]:
+        return self._checked.items(f"/v1/cohorts/{cohort}/history", RankingChange, since=since, at=at)
+
+    def changes(
+        self,
+        since: int = 0,
+        *,
+        run: str | None = None,
+        cohort: str | None = None,
+        type: str | None = None,
+        at: int | None = None,
+    ) -> ChangePage:
+        """All changes from a log size on, as one page. Its `size` is the `since` to ask with next time."""
+        size = self.ledger().size if at is None else at
+        items = self._checked.items("/v1/changes", Change, since=since, run=run, cohort=cohort, type=type, at=size)
+        return ChangePage(list(items), None, size)
+
+    def events(
+        self, *, type: str | None = None, signer: str | None = None, subject: str | None = None, at: int | None = None
+    ) -> Iterator[views.EventView]:
+        """Not checked: `event` proves one."""
+        found = self._checked.items("/v1/events", views.EventView, type=type, signer=signer, subject=subject, at=at)
+        # A server of release 1.0 ignores the filters, and a caller may be about to erase all that it gets.
+        wanted = {"type": type, "signer": signer, "subject": subject}
+        return (each for each in found if all(_fits(getattr(each, name), value) for name, value in wanted.items()))
+
+    def banned_keys(self) -> Iterator[views.KeyView]:
+        return (each for each in self._checked.items("/v1/keys", views.KeyView, banned=True) if each.banned)
+
+    def granted_keys(self) -> Iterator[views.KeyView]:
+        return self._checked.items("/v1/keys", views.KeyView)
+
+    def key(self, name: str) -> views.KeyView:
+        return self._checked.get(f"/v1/keys/{name}", views.KeyView)
+
+    def acts(self, key_id: str, since: int = 0) -> Iterator[views.EventView]:
+        return self._checked.items(f"/v1/keys/{key_id}/acts", views.EventView, cursor=str(since))
+
+    def level_changes(self, event: str) -> Iterator[views.LevelChange]:
+        return self._checked.items(f"/v1/events/{event}/level-changes", views.LevelChange)
+
+    def reruns(self, *, runner: str | None = None, state: str | None = None) -> Iterator[views.RerunView]:
+        return self._checked.items("/v1/reruns", views.RerunView, runner=runner, state=state)
+
+    def reports(self, *, run: str | None = None, state: str | None = None) -> Iterator[views.ReportView]:
+        return self._checked.items("/v1/reports", views.ReportView, run=run, state=state)
+
+    def seals(self, *, latest: bool = False) -> Iterator[views.SealView]:
+        """Newest first. `latest` asks only for the newest, and each auditor's newest."""
+        return self._checked.items("/v1/seals", views.SealView, latest=latest or None)
+
+
+def _known(filters: dict[str, str | int | None]) -> dict[str, str | int | None]:
+    if "external_id" in filters:
+        filters["externalId"] = filters.pop("external_id")
+    if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run
+        raise Unreadable("UNKNOWN_FILTER", min(unknown), f"is not one of {', '.join(_RUN_FILTERS)}")
+    return filters
+
+
+def _fits(found: str, start: str | None) -> bool:
+    return found.removeprefix("sha256:").startswith((start or "").lower().removeprefix("sha256:"))
+
+
+class Proofs(Lookups):
+    def event(self, name: str | int, *, witnessed: bool = False) -> tuple[Event, Receipt]:
+        """An event by id, id prefix or index, with its signature and its inclusion checked."""
+        name = str(name)
+        found = self._checked.get(f"/v1/events/{name}", ProvedEvent, witnessed=witnessed or None)
+        with self.noticing_a_new_key():
+            leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
+        self.require_consistent(checkpoint)
+        if not _is_named(leaf.event, name) and not (name.isdigit() and int(name) == leaf.index):
+            raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
+        return open_entry(leaf, found.payload, self.log_key.name), found.receipt
+
+    def manifest(self, digest: str) -> Manifest:
+        """A manifest, checked against the digest asked for."""
+        manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]), corrected=True)
+        if not _is_named(manifest.digest, digest):
+            raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
+        return manifest
+
+    def manifests(self, digests: Sequence[str]) -> dict[str, Manifest]:
+        """Those of the whole digests that the ledger holds, in few requests. Each is under the digest that it has."""
+        found: dict[str, Manifest] = {}
+        wanted = list(digests)
+        while held := self.held(wanted, documents=True):
+            given = {digest: status.manifest for digest, status in held.items() if status.manifest and digest in wanted}
+            parsed = [parse_manifest(each, corrected=True) for each in given.values()] or list(map(self.manifest, held))
+            found |= {each.digest: each for each in parsed}
+            wanted = [digest for digest in held if given and digest not in given]
+        return found
+
+    def dossier(
+        self,
+        digest: str,
+        keep: Callable[[bytes], object] = lambda data: None,
+        *,
+        evidence: bool = False,
+        at: int | None = None,
+        witnessed: bool = False,
+    ) -> ReplayedDossier:
+        """A run as its dossier proves it. `keep` gets the bytes before they are checked: a bad dossier is evidence.
+
+        `evidence` leaves out notes and reports. `at` and `witnessed` imply it.
+        """
+        evidence, known = evidence or witnessed or at is not None, self.newest
+        query: dict[str, Any] = {"scope": "evidence" if evidence else None, "at": at, "witnessed": witnessed or None}
+        data = self._checked.request("GET", f"/v1/runs/{digest}/dossier", most_bytes=DOSSIER_BYTES, **query).content
+        keep(data)
+        with self.noticing_a_new_key():
+            replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
+        cover = replayed.cover
+        if not _is_named(cover.run, digest):
+            raise Tampering("BAD_COVER", "cover", f"is for the run {cover.run}, not the one asked for")
+        if cover.end != (at or cover.size):
+            why = f"shows the run at size {cover.end}, not {at or cover.size} as asked; that could hide a retraction"
+            raise Tampering("BAD_COVER", "cover", why)
+        if cover.scope == "evidence" and not evidence:
+            raise Tampering("BAD_COVER", "cover", "is of an evidence dossier, and a whole one was asked for")
+        if not witnessed and known and cover.size < known.size:
+            raise rollback(known, replayed.checkpoint).within("dossier")
+        self.require_consistent(replayed.checkpoint)
+        return replayed
+
+    def save_dossier(
+        self, run: str, file: PathLike, *, evidence: bool = False, at: int | None = None, witnessed: bool = False
+    ) -> ReplayedDossier:
+        """The file is written even if its check then fails, since a bad dossier is evidence."""
+        return self.dossier(run, _saver(file), evidence=evidence, at=at, witnessed=witnessed)
+
+    def certificate(
+        self,
+        run: str,
+        keep: Callable[[bytes], object] = lambda data: None,
+        *,
+        auditors: KeyLike | Iterable[KeyLike] = (),
+        quorum: int | None = None,
+        size: int | None = None,
+    ) -> VerifiedCertificate:
+        """A run's level and rank under the seal of that size, or else the newest that enough auditors signed."""
+        keys = load_auditors(auditors, quorum)
+        size = size or (self._newest_audited(keys, quorum or len(keys)) if keys else None)
+        data = self._checked.request("GET", f"/v1/runs/{run}/certificate", size=size).content
+        keep(data)
+        certificate = parse_certificate(parse_json(data, "certificate"))
+        with self.noticing_a_new_key():
+            verified = verify_certificate(certificate, self.log_key, keys, quorum)
+        if not _is_named(verified.run, run) or size not in (None, verified.size):
+            why = f"is for the run {verified.run} at size {verified.size}, not the one asked for"
+            raise Tampering("BAD_CERTIFICATE", "certificate", why)
+        seal = open_seal(certificate.seal, self.log_key)
+        self._require_in_history(Checkpoint(seal.size, seal.root, certificate.seal))
+        return verified
+
+    def save_certificate(
+        self,
+        run: str,
+        file: PathLike,
+        *,
+        auditors: KeyLike | Iterable[KeyLike] = (),
+        quorum: int | None = None,
+        size: int | None = None,
+    ) -> VerifiedCertificate:
+        return self.certificate(run, _saver(file), auditors=auditors, quorum=quorum, size=size)
+
+    def witnessed(self, witnesses: WitnessPolicy | PathLike) -> tuple[Witnessed, Checkpoint] | None:
+        """The newest checkpoint that met the quorum, proved to be of the history that this client is shown."""
+        policy = load_witnesses(witnesses)
+        try:
+            with self.noticing_a_new_key():
+                checkpoint = open_checkpoint(self._checked.request("GET", "/v1/witnessed").text, self.log_key)
+        except NotFound:
+            return None
+        found = require_witnessed(checkpoint, policy)
+        self._require_in_history(checkpoint)
+        return found, checkpoint
+
+    def save_export(self, file: PathLike) -> Checkpoint:
+        with self.noticing_a_new_key(), saving(Path(file).expanduser()) as sink:
+            checkpoint = copy_export(self._checked.download("/v1/export"), sink, self.log_key)
+        self.require_consistent(checkpoint)
+        return checkpoint
+
+    def _newest_audited(self, auditors: Collection[VerifierKey], needed: int) -> int:
+        for view in self.seals():
+            if view.auditors and len(signed_by(view.seal, auditors, self.log_key)) >= needed:
+                return view.size
+        raise NotFound("TOO_FEW_AUDITORS", self.http.url, f"has no seal that {needed} of these auditors signed")
+
+    def _require_in_history(self, earlier: Checkpoint) -> None:
+        current = self.checkpoint()
+        require_extends(earlier, current, tiles.tile_reader(current.size, self.tile))
+
+
+def _saver(file: PathLike) -> Callable[[bytes], None]:
+    def save(data: bytes) -> None:
+        with saving(Path(file).expanduser()) as sink:
+            sink.write(data)
+
+    return save
+
+
+def _is_named(digest: str, name: str) -> bool:
+    """Whether `name` is the digest or its prefix, in any spelling that the server takes."""
+    digits = name.lower().removeprefix("sha256:")
+    return len(digits) >= 8 and digest.removeprefix("sha256:").startswith(digits)
 
 
 class NoteDetails(TypedDict, total=False):
@@ -129,3 +438,72 @@ class LedgerClient(Proofs):
         if leaf.signature != sent.signature:
             open_entry(leaf, sent.payload, self.log_key.name)  # a repeat may have been signed twice, both validly
         self.require_consistent(checkpoint)
+
+
+def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
+    batch: list[Envelope] = []
+    weight = 0
+    for envelope in envelopes:
+        batch.append(envelope)
+        weight += len(envelope.payload)
+        if len(batch) == limits.BATCH_EVENTS or weight > limits.BATCH_BYTES // 4:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def submit_all(client: LedgerClient, envelopes: Iterable[Envelope]) -> Iterator[Submitted | LedgerError]:
+    return (outcome for batch in in_batches(envelopes) for outcome in client.submit_batch(batch))
+
+
+class Note(msgspec.Struct, rename="camel", frozen=True):
+    event: str
+    index: int
+    run: str
+    type: str
+    recorded_at: str
+    withdrawn: bool
+    # None if it was erased.
+    said: p.Predicate | None
+
+
+def notes_of(client: LedgerClient, key_id: str) -> list[Note]:
+    """Its attestations and reports, oldest first."""
+    kinds = (*p.ERASABLE, p.AttestationWithdrawn.TYPE)
+    events = sorted(
+        (each for kind in kinds for each in client.events(type=kind, signer=key_id)), key=lambda each: each.index
+    )
+    said = {each.event: read_predicate(each.payload) for each in events if each.payload}
+    withdrawn = {each.event for each in said.values() if isinstance(each, p.AttestationWithdrawn)}
+    return [
+        Note(
+            each.event,
+            each.index,
+            each.subject,
+            each.type,
+            each.recorded_at,
+            each.event in withdrawn,
+            said.get(each.event),
+        )
+        for each in events
+        if each.type in p.ERASABLE
+    ]
+
+
+def served_entries(client: LedgerClient, start: int, size: int) -> Iterator[Entry]:
+    events = client.http.items("/v1/events", EventView, cursor=str(start), at=size)
+    return (Entry(event.leaf, event.payload) for event in islice(events, max(0, size - start)))
+
+
+@contextmanager
+def served_export(client: LedgerClient, folder: Path) -> Iterator[tuple[Iterator[bytes], Checkpoint]]:
+    """The lines after the header, and the checkpoint. A file in `folder` holds them: a replay is too slow a reader."""
+    file = folder / "export.part"
+    try:
+        with file.open("wb") as sink:
+            copy_export(client.http.download("/v1/export"), sink, client.log_key)
+        lines = export_lines(InputFile(file))
+        yield lines, read_header(lines, client.log_key)
+    finally:
+        file.unlink(missing_ok=True)

@@ -1,20 +1,168 @@
-"""HTTP to one ledger: typed replies that are fresh and bounded, errors as `LedgerError`, and patience in an outage."""
+"""HTTP to one ledger: typed replies that are fresh and bounded, errors as `LedgerError`, and patience in an outage.
+
+What a failed request means, whether the ledger answered it or something in between, and when to try again.
+
+Reading a reply's body within bounds: on its size, before and after decompression, and on how slowly it comes.
+
+Copying an export as it arrives.
+"""
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, Final, TypeVar
 
 import httpx
 import msgspec
 import tenacity
 
-from kiledger.client.bodies import ENCODING, body_chunks
-from kiledger.client.failures import ProxyOutage, failure_of, may_pass
-from ledger.errors import Unavailable, Unreadable
-from ledger.limits import KIB, MIB, PAGE_ITEMS
+from keys.note import VerifierKey
+from kiledger.saving import Sink
+from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
+from ledger.limits import KIB, LINE_BYTES, MIB, PAGE_ITEMS, describe_bytes
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
+from ledger.tlog.export import header_checkpoint
 from projections.views import LedgerView, Page
+from projections.wire import Problem, error_of
+
+# Waiting does not mend these.
+_LASTING: Final = frozenset(
+    {
+        "READ_ONLY",
+        "LOG_UNSAFE",
+        "LOG_KEY_CHANGED",
+        "CLOCK_LEAP",
+        "INTERNAL_ERROR",
+        "NOT_A_LEDGER",
+        "REPLY_TOO_LARGE",
+        "PROJECTION_DAMAGED",
+        "MISSING_EVENT",
+    }
+)
+
+
+class ProxyOutage(Unavailable):
+    """Something in front of the ledger turned the request away. That is no refusal by the ledger."""
+
+    def __init__(self, code: str, where: str, why: str, retry_after_s: float = 0) -> None:
+        super().__init__(code, where, why)
+        self.retry_after_s = retry_after_s
+
+
+def may_pass(error: BaseException) -> bool:
+    return isinstance(error, Unavailable) and error.code not in _LASTING
+
+
+def failure_of(response: httpx.Response, body: bytes, where: str) -> LedgerError:
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return error_of(msgspec.json.decode(body, type=Problem))
+    status, wait_s = response.status_code, _retry_after_s(response)
+    if status == 404 and "/tile/" in where:  # a static copy of the log
+        return NotFound("UNKNOWN_TILE", where, "is not there")
+    if status == 429:
+        when = f"in {wait_s:,.0f} s" if wait_s else "later"
+        why = f"a proxy in front of the ledger limits requests (HTTP 429); try again {when}, or raise --retry-for"
+        return ProxyOutage("PROXY_RATE_LIMITED", where, why, wait_s)
+    why = f"answered HTTP {status}, and not as a ledger does; check --url"
+    if status in (502, 503, 504):
+        return ProxyOutage("UNREACHABLE", where, why, wait_s if status == 503 else 0)
+    return Unavailable("NOT_A_LEDGER", where, why)
+
+
+def _retry_after_s(response: httpx.Response) -> float:
+    """RFC 9110 §10.2.3: seconds or a date. Anything else counts as no advice."""
+    stated = response.headers.get("Retry-After", "")
+    try:
+        return max(
+            0.0, float(stated) if stated.isdecimal() else parsedate_to_datetime(stated).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return 0
+
+
+# The only compression that is accepted. It expands about 1,000 times at most, so a slice gives at most 4 MiB.
+ENCODING: Final = "gzip"
+_SLICE_BYTES: Final = 4 * KIB
+# A body may take this long, and a second more for each SLOWEST_BYTES_PER_S bytes that have come.
+GRACE_S: Final = 120
+SLOWEST_BYTES_PER_S: Final = 4 * KIB
+
+
+def body_chunks(response: httpx.Response, most_bytes: int, where: str) -> Iterator[bytes]:
+    """The decompressed body of a streamed response."""
+    encoding = response.headers.get("Content-Encoding", "").lower() or "identity"
+    if encoding not in ("identity", ENCODING):
+        raise Unavailable("NOT_A_LEDGER", where, f"answered in the encoding {encoding[:40]}, which was not asked for")
+    assert isinstance(response.stream, httpx.SyncByteStream)
+    response.stream = _Wire(response.stream, most_bytes, where, sliced=encoding == ENCODING)
+    return _at_most(response.iter_bytes(), most_bytes, where)
+
+
+def too_large(where: str, most_bytes: int) -> Unavailable:
+    return Unavailable("REPLY_TOO_LARGE", where, f"is longer than the {describe_bytes(most_bytes)} that a client takes")
+
+
+class _Wire(httpx.SyncByteStream):
+    """The bytes as they arrive. They need a bound of their own, since endless gzip can decompress to nothing."""
+
+    def __init__(self, stream: httpx.SyncByteStream, most_bytes: int, where: str, *, sliced: bool) -> None:
+        self._stream, self._most_bytes, self._where, self._sliced = stream, most_bytes, where, sliced
+
+    def __iter__(self) -> Iterator[bytes]:
+        left_s, asked = float(GRACE_S), time.monotonic()
+        for chunk in _at_most(self._stream, self._most_bytes, self._where):
+            left_s += len(chunk) / SLOWEST_BYTES_PER_S - (time.monotonic() - asked)
+            if left_s < 0:
+                why = f"arrives at less than {describe_bytes(SLOWEST_BYTES_PER_S)} a second"
+                raise Unavailable("REPLY_TOO_SLOW", self._where, why)
+            if self._sliced:
+                yield from (chunk[start : start + _SLICE_BYTES] for start in range(0, len(chunk), _SLICE_BYTES))
+            else:
+                yield chunk
+            asked = time.monotonic()  # the reader's own time does not count
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _at_most(chunks: Iterable[bytes], most_bytes: int, where: str) -> Iterator[bytes]:
+    count = 0
+    for chunk in chunks:
+        count += len(chunk)
+        if count > most_bytes:
+            raise too_large(where, most_bytes)
+        yield chunk
+
+
+def copy_export(
+    chunks: Iterable[bytes],
+    file: Sink,
+    log_key: VerifierKey,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Checkpoint:
+    """Checks the export's checkpoint and its length. All else is for an audit."""
+    start, lines, line_bytes, checkpoint = b"", 0, 0, None
+    for chunk in chunks:
+        lines += chunk.count(b"\n")
+        line_bytes = len(chunk) - chunk.rfind(b"\n") - 1 if b"\n" in chunk else line_bytes + len(chunk)
+        if line_bytes > LINE_BYTES:
+            raise too_large(f"line {lines + 1} of the export", LINE_BYTES)
+        if checkpoint is None:
+            start += chunk
+            if lines:
+                checkpoint = open_checkpoint(header_checkpoint(start.partition(b"\n")[0]), log_key)
+        if checkpoint and lines - 1 > checkpoint.size:
+            why = f"is beyond the {checkpoint.size} events that the checkpoint signs, so no file was written"
+            raise Tampering("UNSIGNED_EVENT", at_event(checkpoint.size), why)
+        file.write(chunk)
+        progress(lines, checkpoint.size if checkpoint else 0)
+    if checkpoint is None or lines - 1 < checkpoint.size:
+        raise Tampering("TRUNCATED", at_event(max(0, lines - 1)), "was not sent, so no file was written")
+    return checkpoint
+
 
 T = TypeVar("T")
 

@@ -1,7 +1,12 @@
-"""Sending what was read from files to a ledger: dependencies first, and nothing twice."""
+"""Sending what was read from files to a ledger: dependencies first, and nothing twice.
+
+Where a run's level in the ledger falls short of what it could have had, or of what its file claims.
+
+Turning a catalogue's changed metadata into corrections, once each.
+"""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
@@ -11,17 +16,60 @@ import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
-from kiledger.client import corrections
-from kiledger.client.batches import in_batches
-from kiledger.client.client import LedgerClient, Submitted
-from kiledger.client.shortfalls import EarlyRun, UnprovedLevel, companions, early_runs, unproved_levels
+from kiledger.client.client import LedgerClient, Submitted, in_batches, submit_all
 from kiledger.readers.found import FoundManifest, InvalidRow
+from ledger.canonical import digest_of
 from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events import predicates as p
-from ledger.events.roles import holds, require_role
+from ledger.events.predicates import ManifestCorrected, ManifestIngested, holds, require_role
+from ledger.events.statement import read_predicate
 from ledger.manifests.benchmarks import BenchmarkRun
-from ledger.manifests.manifest import RUN_KINDS, SPECS
+from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest
+from projections.rules.evidence import LEVELS, starting_gaps
 from projections.wire import BatchReply
+
+
+class EarlyRun(msgspec.Struct, frozen=True):
+    """Ingested ahead of manifests that could have made it `reproducible`. A starting level never changes."""
+
+    digest: str
+    file: str
+    # Digests under `workload` and `implementation`.
+    lacks: dict[str, str]
+
+
+class UnprovedLevel(msgspec.Struct, frozen=True):
+    digest: str
+    file: str
+    claimed: str
+    level: str
+
+
+def companions(found: FoundManifest) -> dict[str, str]:
+    """The manifests that a run's starting level depends on. Empty if it starts as `reported` even with them."""
+    spec = found.manifest.spec
+    if not isinstance(spec, BenchmarkRun) or starting_gaps(spec, has_workload=True, has_source=True):
+        return {}
+    return {"workload": spec.workload_digest, "implementation": spec.implementation_digest}
+
+
+def early_runs(new: Iterable[FoundManifest], present: Container[str]) -> list[EarlyRun]:
+    return [
+        EarlyRun(each.manifest.digest, each.file, lacks)
+        for each in new
+        if (lacks := {kind: digest for kind, digest in companions(each).items() if digest not in present})
+    ]
+
+
+def unproved_levels(found: Iterable[FoundManifest], levels: Mapping[str, str]) -> list[UnprovedLevel]:
+    """`levels` has the ledger's level for each run that claims one."""
+    unproved = {}
+    for each in found:
+        digest, claimed = each.manifest.digest, each.claimed_level
+        if claimed and LEVELS.index(levels[digest]) < LEVELS.index(claimed):
+            unproved[digest] = UnprovedLevel(digest, each.file, claimed, levels[digest])
+    return list(unproved.values())
+
 
 _IN_FLIGHT: Final = 2
 
@@ -96,7 +144,7 @@ def ingest(
         progress(done, len(new))
     kept = {digest: (held.get(digest) or each.manifest).metadata_digest for digest, each in first.items()}
     stale = [each.manifest for digest, each in first.items() if each.manifest.metadata_digest != kept[digest]]
-    corrected = corrections.correct_once(client, stale, key) if correct else []
+    corrected = correct_once(client, stale, key) if correct else []
     kept |= {each.digest: each.metadata_digest for each in corrected}
     changed = {
         each.manifest.digest: each.file
@@ -186,3 +234,39 @@ def _record_standing(
             report.retracted += 1
         else:
             report.superseded += 1
+
+
+REASON: Final = "The metadata changed in its source"
+
+
+def correct_once(client: LedgerClient, stale: Sequence[Manifest], key: PrivateKey) -> list[Manifest]:
+    """Gives those that it corrected. It never brings back metadata that a maintainer's own correction replaced."""
+    if not stale:
+        return []
+    newest = {each.subject: each.payload for each in client.events(type=ManifestCorrected.TYPE)}
+    due = [each for each in stale if not _was_overruled(client, each, newest.get(each.digest))]
+    signed = (
+        client.sign(ManifestCorrected(metadata=each.metadata, reason=REASON), subject=each.digest, key=key)
+        for each in due
+    )
+    for manifest, outcome in zip(due, submit_all(client, signed), strict=True):
+        if isinstance(outcome, LedgerError):
+            raise outcome.within(f"the correction of {manifest.digest}")
+    return due
+
+
+def _was_overruled(client: LedgerClient, manifest: Manifest, newest_correction: bytes | None) -> bool:
+    if newest_correction is None or getattr(read_predicate(newest_correction), "reason", None) == REASON:
+        return False
+    kinds = (ManifestIngested.TYPE, ManifestCorrected.TYPE)
+    said = (
+        read_predicate(each.payload)
+        for kind in kinds
+        for each in client.events(type=kind, subject=manifest.digest)
+        if each.payload
+    )
+    earlier = (
+        each.manifest["metadata"] if isinstance(each, ManifestIngested) else msgspec.to_builtins(each)["metadata"]
+        for each in said
+    )
+    return manifest.metadata_digest in map(digest_of, earlier)

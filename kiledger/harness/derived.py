@@ -5,15 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import whole_ns
 from kiledger.harness.hardware import policy_breaches
-from kiledger.harness.reading import INCOMPLETE, Original, Reading, listed, problem_as_labels
+from kiledger.harness.reading import INCOMPLETE, Original, Reading, listed, problem_as_labels, whole_ns
 from kiledger.harness.results import statistic_named, timing_of
 from kiledger.harness.samples import statistic_of, with_statistic
 from ledger.errors import Invalid
 from ledger.manifests.benchmarks import BenchmarkProtocol, ExecutionEnvironment
+from ledger.manifests.comparison import software_labels
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
-from ledger.manifests.versions import software_labels
 from ledger.times import format_time
 
 

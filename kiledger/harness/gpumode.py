@@ -9,7 +9,6 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import geometric_mean, latency_ns
 from kiledger.harness.blame import machine_fault
 from kiledger.harness.reading import (
     INCOMPLETE,
@@ -18,6 +17,8 @@ from kiledger.harness.reading import (
     Original,
     Reading,
     describe_axes,
+    geometric_mean,
+    latency_ns,
     listed,
     no_entry,
     no_workload,

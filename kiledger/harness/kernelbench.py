@@ -7,9 +7,19 @@ from typing import Annotated, Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import interval_of_mean, latency_ns
 from kiledger.harness.blame import failure, machine_fault
-from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, ambiguous, distinct, listed, no_entry
+from kiledger.harness.reading import (
+    INCOMPLETE,
+    Choice,
+    Original,
+    Reading,
+    ambiguous,
+    distinct,
+    interval_of_mean,
+    latency_ns,
+    listed,
+    no_entry,
+)
 from ledger.durations import to_ns
 from ledger.errors import Unreadable
 from ledger.manifests.benchmarks import RunStatus

@@ -4,16 +4,14 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Any, Final
 
-from kiledger.harness.arithmetic import whole_ns
 from kiledger.harness.hardware import describe_hardware, other_hardware
-from kiledger.harness.reading import Original, Reading, listed
+from kiledger.harness.reading import Original, Reading, listed, whole_ns
 from ledger.durations import NS_PER_UNIT, to_ns
 from ledger.errors import Invalid
 from ledger.events.predicates import RerunCompleted
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
-from ledger.manifests.comparison import primary_measurement
+from ledger.manifests.comparison import primary_measurement, software_labels
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
-from ledger.manifests.versions import software_labels
 from ledger.times import format_time
 
 # More might not fit in an envelope. The statistics are of all samples either way.

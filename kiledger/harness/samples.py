@@ -8,15 +8,13 @@ from typing import Any, Final, cast, get_args
 
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import geometric_mean, latency_ns, percentile
 from kiledger.harness.blame import failure
-from kiledger.harness.reading import INCOMPLETE, Reading, distinct
-from ledger.durations import NS_PER_UNIT
+from kiledger.harness.reading import INCOMPLETE, Reading, distinct, geometric_mean, latency_ns, percentile
+from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit
 from ledger.errors import Unreadable
 from ledger.manifests import fields as f
 from ledger.manifests.benchmarks import RunStatus
 from ledger.shapes import Strict, convert
-from ledger.typed_durations import UNIT_SLIP, show_quantity, suggests_wrong_unit
 
 SAMPLES: Final = "plain samples"
 

@@ -1,4 +1,7 @@
-"""Recomputes a run's figures from the file that it was imported from."""
+"""Recomputes a run's figures from the file that it was imported from.
+
+Holding a harness's raw output to the result that its runner signed.
+"""
 
 from collections.abc import Iterable, Iterator
 from math import isclose
@@ -8,13 +11,22 @@ import msgspec
 from msgspec.structs import replace
 
 from kiledger.harness import gpumode, kernelbench, kernelbot, traces
-from kiledger.harness.arithmetic import latency_ns, whole_ns
-from kiledger.harness.formats import only_document, reading_file, result_values, traces_among, unknown_format
+from kiledger.harness.formats import (
+    only_document,
+    read_result,
+    reading_file,
+    result_values,
+    traces_among,
+    unknown_format,
+)
 from kiledger.harness.hardware import describe_hardware, other_hardware
-from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, listed, no_entry
-from kiledger.harness.results import reported_figure
+from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, latency_ns, listed, no_entry, whole_ns
+from kiledger.harness.results import figures_of, reported_figure
 from ledger.durations import to_ns
-from ledger.errors import Invalid, Unreadable
+from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.files.source import InputFile
+from ledger.manifests.benchmarks import BenchmarkRun
+from ledger.manifests.comparison import primary_measurement
 from ledger.shapes import convert
 
 LEADERBOARD: Final = "SOL-ExecBench leaderboard reply"
@@ -214,3 +226,32 @@ def _metrics(original: Original, source: dict[str, Any]) -> list[Figure]:
 
 def _compare(name: str, stated: Any, recomputed: Any) -> Figure:
     return Figure(name, stated, recomputed, stated == recomputed)
+
+
+class Recheck(msgspec.Struct, frozen=True):
+    """In each figure, `run` is what was signed and `source` what the file gives."""
+
+    figures: list[Figure]
+    remarks: list[str]
+
+
+def recheck(signed: BenchmarkRun, output: InputFile, original: Original, choice: Choice) -> Recheck:
+    evidence = (signed.evidence.logs, signed.evidence.raw_samples) if signed.evidence else ()
+    stated = [each.digest for each in (*evidence, signed.timing.raw_samples if signed.timing else None) if each]
+    same_file = output.digest in stated
+    figures = [Figure("digest", output.digest if same_file else next(iter(stated), None), output.digest, same_file)]
+    if signed.status == INCOMPLETE:  # for a cause that may lie outside the file, such as a crash
+        return Recheck(figures, ["the result is incomplete_evidence, so it states no value to recompute"])
+    try:
+        reading = read_result(output.text(), output.name, original, choice)
+    except LedgerError as error:
+        if same_file:
+            raise
+        return Recheck(figures, [str(error)])
+    figures.append(Figure("status", signed.status, reading.status, signed.status == reading.status))
+    if primary := primary_measurement(signed):
+        bare = {**msgspec.to_builtins(signed), "timing": None, "measurements": None, "status": reading.status}
+        again = primary_measurement(msgspec.convert(bare | figures_of(reading, original.spec), BenchmarkRun))
+        name = f"{primary.metric}, {primary.statistic} ({primary.unit})"
+        figures.append(Figure(name, primary.value, again.value if again else None, primary == again))
+    return Recheck(figures, reading.remarks)

@@ -9,7 +9,6 @@ from typing import Any, Final, cast, get_args
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.arithmetic import geometric_mean, latency_ns
 from kiledger.harness.blame import SHARED_STATUSES, excuse_for, failure, machine_fault
 from kiledger.harness.reading import (
     INCOMPLETE,
@@ -20,6 +19,8 @@ from kiledger.harness.reading import (
     ambiguous,
     describe_axes,
     distinct,
+    geometric_mean,
+    latency_ns,
     listed,
     no_entry,
     no_workload,

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from kiledger.readers.found import JSON_START, YAML_MARK, YAML_TOP_KEY, is_html, opens_as_json
 from kiledger.readers.json_values import end_of_value, json_values, with_plain_spaces
-from kiledger.readers.marks import JSON_START, YAML_MARK, YAML_TOP_KEY, is_html, opens_as_json
-from kiledger.readers.page import has_headings
+from kiledger.readers.run_page import has_headings
 from ledger.errors import LedgerError, Malformed, Unreadable
 from ledger.strict_json import parse_json
 
@@ -28,7 +28,7 @@ def find_documents(text: str) -> Documents:
 
 
 def _in_html(text: str) -> Documents:
-    from kiledger.readers.html_page import read_html  # slow to import
+    from kiledger.readers.run_page import read_html
 
     page = read_html(text)
     # On a run page the other text includes visitors' notes, which may quote anything.
@@ -60,8 +60,7 @@ def _in_text(text: str) -> Documents:
         return _embedded_json(plain)
     if not marked and not YAML_TOP_KEY.search(text):
         return Documents([], text)
-    from kiledger.readers.yaml_blocks import split_blocks  # both are slow to import
-    from kiledger.readers.yaml_documents import parse_yaml
+    from kiledger.readers.yaml_documents import parse_yaml, split_blocks
 
     yaml, rest = split_blocks(text)
     values = parse_yaml(yaml)

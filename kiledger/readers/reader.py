@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
-from kiledger.readers import api_reply, page
+from kiledger.readers import api_reply, run_page
 from kiledger.readers.catalogue import is_catalogue, read_catalogue
 from kiledger.readers.documents import Documents, find_documents
-from kiledger.readers.found import FoundManifest, OnInvalid, read_bundle, require_members, stop_at_invalid
-from kiledger.readers.marks import BUNDLE_MEMBERS, SUBMISSION_MEMBERS
+from kiledger.readers.found import (
+    BUNDLE_MEMBERS,
+    SUBMISSION_MEMBERS,
+    FoundManifest,
+    OnInvalid,
+    read_bundle,
+    require_members,
+    stop_at_invalid,
+)
 from ledger.errors import Invalid, LedgerError, Unreadable, errors_within
 from ledger.events.predicates import Source
 from ledger.files.source import InputFile
@@ -51,12 +58,12 @@ def is_bystander(file: InputFile, error: LedgerError) -> bool:
         return False
     # A manifest that was cut short may have lost its `apiVersion`, but not its kind as well.
     sign = rf"(?i:api_?version)|kind\W{{1,9}}(?:{'|'.join(SPECS)})"
-    return not re.search(sign, text) and not page.has_headings(text)
+    return not re.search(sign, text) and not run_page.has_headings(text)
 
 
 def _read_documents(file: InputFile) -> list[FoundManifest]:
     documents = find_documents(file.text())
-    if not documents.values and page.has_headings(documents.prose):
+    if not documents.values and run_page.has_headings(documents.prose):
         why = 'is a run page without its manifest; open "Show manifest" and save again'
         raise Unreadable("MANIFEST_NOT_SHOWN", "", why)
     if not any(_is_ours(value) for _, value in documents.values):
@@ -76,7 +83,7 @@ def _read_documents(file: InputFile) -> list[FoundManifest]:
         )
         found.append(FoundManifest(manifest, file.name, source))
     api_reply.apply_replies([item for _, value in documents.values for item in _items(value)], found)
-    if page.is_page(documents.prose):
+    if run_page.is_page(documents.prose):
         _apply_page(documents, [each for each in found if each.manifest.kind in RUN_KINDS])
     return found
 
@@ -87,8 +94,8 @@ def _apply_page(documents: Documents, runs: list[FoundManifest]) -> None:
         why = f"this page holds {len(runs)} runs (from lines {lines}); save each page in a file of its own"
         raise Unreadable("SEVERAL_RUNS", "", why)
     for run in runs:
-        page.check_page(documents.prose, run.manifest.digest)
-        run.source = page.with_printed_source(documents.prose, run.source)
+        run_page.check_page(documents.prose, run.manifest.digest)
+        run.source = run_page.with_printed_source(documents.prose, run.source)
 
 
 def _native(manifest: Manifest) -> dict[str, Any]:

@@ -1,15 +1,61 @@
-"""YAML 1.2 as JSON values. Timestamps stay the strings they were, because a digest covers their spelling."""
+"""YAML 1.2 as JSON values. Timestamps stay the strings they were, because a digest covers their spelling.
+
+Holds ruamel.yaml to YAML 1.2 on white space, where it keeps the habits of 1.1.
+
+In 1.2, U+0085, U+2028 and U+2029 are content and not line breaks (section 5.4), and a tab separates like a space
+everywhere but in indentation (6.1, 6.2).
+
+Tells YAML from the prose and code fences around it.
+"""
 
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Final
 
+from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.reader import Reader
+from ruamel.yaml.scanner import Scanner
 
-from kiledger.readers.yaml_scanner import compose_all
+from kiledger.readers.found import JSON_START, TOP_KEY, YAML_MARK, YAML_TOP_KEY, opens_as_json
 from ledger import limits
 from ledger.errors import Malformed, TooLarge, Unreadable
 from ledger.strict_json import too_deep
+
+_OLD_BREAK: Final = re.compile("[\x85\u2028\u2029]")
+_AFTER_INDENTATION: Final = re.compile(r"[^ \t\n].*")
+_UNESCAPED_TAB: Final = re.compile(r"(?<!\\)\t")
+_REST_OF_EMPTY_LINE: Final = re.compile(r"\t[ \t]*+(?=[#\n\0])")
+
+
+def compose_all(text: str) -> Iterator[Node]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Reader, yaml.Scanner = _Reader, _Scanner
+    nodes: Iterator[Node] = yaml.compose_all(text)
+    return nodes
+
+
+class _Reader(Reader):
+    """The scanner finds structure with `peek` and copies content with `prefix`, so only `peek` sees stand-ins."""
+
+    _structure = ""
+
+    def peek(self, index: int = 0) -> str:
+        if not self._structure:
+            spaced = _AFTER_INDENTATION.sub(lambda line: _UNESCAPED_TAB.sub(" ", line[0]), self.buffer)
+            self._structure = _OLD_BREAK.sub("\ufffd", spaced)
+        return self._structure[self.pointer + index]
+
+
+class _Scanner(Scanner):
+    def scan_to_next_token(self) -> Any:
+        """A line that is blank or only a comment has no indentation, so it may hold tabs."""
+        super().scan_to_next_token()
+        while blank := _REST_OF_EMPTY_LINE.match(self.reader.buffer, self.reader.pointer):
+            self.reader.forward(len(blank[0]))
+            super().scan_to_next_token()
+
 
 _CORE = "tag:yaml.org,2002:"
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
@@ -117,3 +163,52 @@ def _text(node: ScalarNode) -> str:
 
 def _line(node: Node) -> str:
     return f"line {node.start_mark.line + 1}"
+
+
+_YAML_START = re.compile(rf"^(?:-[ \t]+)?(?:{TOP_KEY})[ \t]*:", re.MULTILINE)
+_YAML_MANIFEST = re.compile(rf"{YAML_MARK.pattern}|^(?:kind|spec)[ \t]*:", re.MULTILINE)
+_YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?:[ \t]|$)", re.MULTILINE)
+_PROSE_LINE = re.compile(r"^(?![\s#%\]}]|-[ \t]|---|\.\.\.|[\"']?[a-z]\w*[\"']?[ \t]*:(?:[ \t]|$)).", re.MULTILINE)
+# A line that the next cannot be a wrapped part of: blank, a marker, a comment, or a value that is plainly whole.
+_FINISHED_LINE = re.compile(
+    r"""|---|\.\.\.|(?:.*\s)?#.*|[\s\]}]+|[ \t-]*+(?:\S+:[ \t]+)?"""
+    r"""(?:".*"|'.*'|[\[{].*[\]}]|sha256:\w{64}|[0-9-]{10}T\S+Z|true|false)"""
+)
+_FENCE = re.compile(r"^(?:`{3,}|~{3,})[\w \t]*$", re.MULTILINE)
+
+
+def split_blocks(text: str) -> tuple[str, str]:
+    """The YAML and all the rest, each on its original lines. A code fence ends a document."""
+    mark = _YAML_MANIFEST if YAML_MARK.search(text) else YAML_TOP_KEY
+    yaml, rest, line = [], [], 1
+    for block in _FENCE.split(text):
+        before, body, after = _split_yaml(block, line) if mark.search(block) else (block, "", "")
+        yaml.append(_blank(before) + body + ("---" + _blank(after) if "\n" in after else ""))
+        rest.append(before + _blank(body) + after)
+        line += block.count("\n")
+    return "---".join(yaml), "".join(rest)
+
+
+def _split_yaml(text: str, line: int) -> tuple[str, str, str]:
+    """The prose before the YAML, the YAML, and the prose after. Text that might itself hold fields is not prose."""
+    start = _YAML_START.search(text)
+    if start is None or opens_as_json(text):
+        return "", text, ""
+    first = 0 if _has_fields(text[: start.start()]) else start.start()
+    end = _PROSE_LINE.search(text, start.end())
+    if end is None or _has_fields(text[end.start() :]):
+        return text[:first], text[first:], ""
+    body, after = text[first : end.start()], text[end.start() :]
+    if not _FINISHED_LINE.fullmatch(body[:-1].rpartition("\n")[2].rstrip()) and not JSON_START.match(after):
+        line += text.count("\n", 0, end.start())
+        why = "may be the rest of the value above; indent it if so, or else put a blank line before it"
+        raise Unreadable("MALFORMED_YAML", f"line {line}", why)
+    return text[:first], body, after
+
+
+def _has_fields(text: str) -> bool:
+    return bool(_YAML_KEY_LINE.search(text) or YAML_MARK.search(text))
+
+
+def _blank(text: str) -> str:
+    return "\n" * text.count("\n")

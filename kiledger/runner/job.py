@@ -1,19 +1,95 @@
-"""The two ends of the harness's contract: the job that it is given, and what its output comes to."""
+"""The two ends of the harness's contract: the job that it is given, and what its output comes to.
 
+A run as the log proves it, so that a runner need not take the server's word for a job.
+"""
+
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
 
+from keys.dsse import Envelope
+from kiledger.client.client import LedgerClient
 from kiledger.harness.formats import read_result
+from kiledger.harness.hardware import policy_breaches
 from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading
 from kiledger.harness.results import require_same_hardware
 from kiledger.runner.process import Ending
-from ledger.errors import LedgerError
+from ledger.errors import LedgerError, NotFound, Tampering
+from ledger.events.statement import open_event
 from ledger.files.source import InputFile
+from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest
-from projections.rows import RerunRow
+from ledger.times import now
+from projections import views
+from projections.replications import with_environment
+from projections.rows import HistoryRow, RerunRow
+from projections.rules import evidence, policy, verdicts
+
+
+class Forecast(msgspec.Struct, frozen=True):
+    rerun: views.RerunView
+    level: str
+    contested: bool
+
+
+class ProvedRun:
+    """Its constructor is the check: every event's inclusion, signature and authority, and every manifest's digest."""
+
+    def __init__(self, client: LedgerClient, digest: str) -> None:
+        replayed = client.dossier(digest, evidence=True)
+        self.original: Final = Original.among(replayed.manifests, digest)
+        self._replayed = replayed
+        self._run, self._state = replayed.run, replayed.state
+        self._size, self._origin = replayed.cover.size, client.log_key.name
+
+    def request(self, request_id: str, runner: str) -> RerunRow:
+        for row in self._state.reruns[self.original.run.digest]:
+            if (row.request, row.runner) == (request_id, runner):
+                return row
+        why = "is in the server's queue for this runner, but the log holds no such request"
+        raise Tampering("UNPROVED_REQUEST", f"request {request_id}", why)
+
+    def obstacles(self, environment: Manifest) -> list[str]:
+        """Why any result from this environment would be inconclusive."""
+        platform, own = self.original.platform, environment.spec_as(ExecutionEnvironment)
+        stated, found = verdicts.platform_of(platform) if platform else {}, verdicts.platform_of(own)
+        return ["the run is retracted or superseded"] * (not self._state.stands(self.original.run.digest)) + [
+            f"the run's {name} is {stated[name]}, but this environment states {found.get(name, 'none')}"
+            for name in verdicts.platform_differences(stated, own)
+        ]
+
+    def misfits(self, environment: Manifest) -> list[str]:
+        """Why a runner must not measure there. The ledger would count a result that breaks the protocol."""
+        protocol, own = self.original.protocol, environment.spec_as(ExecutionEnvironment)
+        breaches = policy_breaches(protocol.spec_as(BenchmarkProtocol), own) if protocol else []
+        return self.obstacles(environment) + breaches
+
+    def speaks_against(self, result: BenchmarkRun, request: RerunRow) -> bool:
+        """Whether the result, from an environment that fits, would take confirmations away."""
+        verdict, _ = verdicts.judge(self._run, result, stands=True, same_platform=True, tolerance=request.tolerance)
+        return verdict in evidence.AGAINST
+
+    def result(self, request_id: str) -> tuple[views.RerunView, Manifest]:
+        """An answered request, and the run that its runner signed."""
+        for view in self._replayed.replications(now()):
+            if view.request == request_id and view.result_index is not None:
+                return view, self._replayed.carried[view.result_index][0]
+        raise NotFound("NO_RESULT", f"request {request_id}", "has no result yet")
+
+    def forecast(self, result: Envelope, moment: datetime) -> Forecast:
+        """What the ledger's own rules make of a signed result if it comes next, or their refusal."""
+        event = open_event(result.payload, signature=result.signature, origin=self._origin)
+        rows = policy.decide(self._state, event, self._size, moment)
+        answered = next(row for row in rows if isinstance(row, RerunRow))
+        after = next(row for row in rows if isinstance(row, HistoryRow))
+        reruns = [answered if row.request == answered.request else row for row in self._state.reruns[answered.run]]
+        view = views.rerun_views(self._run, reruns, moment)[reruns.index(answered)]
+        carried = self._replayed.carried | {self._size: event.manifests}
+        return Forecast(with_environment(view, self._state, carried.__getitem__), after.level, after.contested)
+
 
 JOB_FORMAT: Final = "kiledger-job/v1"
 # EX_TEMPFAIL of sysexits.h: the harness did not measure.

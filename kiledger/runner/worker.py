@@ -1,10 +1,13 @@
-"""One pass over a runner's queue. A request is measured at most once, and its result is sent until it is answered."""
+"""One pass over a runner's queue. A request is measured at most once, and its result is sent until it is answered.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+Requests that the runner left open, and when to look at each again.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -13,14 +16,11 @@ from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from kiledger.harness.reading import INCOMPLETE, Reading
 from kiledger.harness.results import completed_rerun
-from kiledger.runner.backlog import Backlog, LeftOpen
-from kiledger.runner.job import NOT_MEASURED, incomplete, job_document, outcome_of
+from kiledger.runner.job import NOT_MEASURED, ProvedRun, incomplete, job_document, outcome_of
 from kiledger.runner.process import Ending, run_harness
-from kiledger.runner.proved import ProvedRun
 from kiledger.runner.spool import Slot, Spool, tail
 from ledger.errors import Conflict, Forbidden, NotFound, RateLimited, Refusal, Unavailable
-from ledger.events.predicates import RerunCompleted
-from ledger.events.roles import require_role
+from ledger.events.predicates import RerunCompleted, require_role
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
@@ -29,6 +29,44 @@ from ledger.times import now
 from projections import views
 from projections.rows import RerunRow
 from projections.wire import Problem, problem_of
+
+# A request that is left open again and again waits twice as many passes each time, up to this many.
+_LONGEST_WAIT: Final = 63
+
+
+class LeftOpen(msgspec.Struct, frozen=True):
+    """`NO_FIT` means that no result from this machine could count, so it is no fault of the machine's."""
+
+    request: str
+    run: str
+    code: Literal["NOT_MEASURED", "CHECK_FAILED", "NO_FIT"]
+    reason: str
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.left: dict[str, LeftOpen] = {}
+        self._waits: dict[str, tuple[int, int]] = {}  # the passes that it waits, and how many are to go
+
+    def keep_only(self, requests: Collection[str]) -> None:
+        self.left = {request: left for request, left in self.left.items() if request in requests}
+        self._waits = {request: wait for request, wait in self._waits.items() if request in requests}
+
+    def is_due(self, request: str) -> bool:
+        """Counts one pass."""
+        length, to_go = self._waits.get(request, (0, 0))
+        if to_go:
+            self._waits[request] = length, to_go - 1
+        return not to_go
+
+    def leave(self, left: LeftOpen, *, wait: bool) -> bool:
+        """Returns whether the reason is new."""
+        before, self.left[left.request] = self.left.get(left.request), left
+        if wait:
+            length = min(2 * self._waits[left.request][0] + 1, _LONGEST_WAIT) if left.request in self._waits else 0
+            self._waits[left.request] = length, length
+        return before != left
+
 
 # Of the time until a request expires. The rest is for reporting a harness that hung.
 _USABLE_SHARE: Final = 0.9

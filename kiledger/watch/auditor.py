@@ -18,7 +18,7 @@ from ledger.store.sql import Session
 from projections.node.sealing import signer_of
 from projections.queries import seals
 from projections.queries.reader import LedgerReader
-from projections.queries.results import Results, last_change, results_of, seal_of
+from projections.queries.seals import Results, last_change, results_of, seal_of
 from projections.verify.seal import open_seal, require_true
 from projections.views import SealView
 

@@ -11,9 +11,9 @@ import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
-from kiledger.watch import routes as r
+from kiledger.watch import questions as r
+from kiledger.watch.questions import ROUTES, Question
 from kiledger.watch.reference import ReferenceCopy
-from kiledger.watch.routes import ROUTES, Question
 from ledger.errors import Refusal
 from ledger.events.predicates import ERASABLE
 from ledger.store.guard import Permit
@@ -23,8 +23,7 @@ from ledger.tlog.receipt import parse_proof
 from projections import views
 from projections.queries import lookups
 from projections.queries.dossiers import dossier_chunks
-from projections.verify.cover import Cover, verify_cover
-from projections.verify.dossier_format import DOSSIER_FORMAT, Dossier
+from projections.verify.dossier_format import DOSSIER_FORMAT, Cover, Dossier, verify_cover
 from projections.wire import ProvedEvent
 
 T = TypeVar("T")

@@ -1,4 +1,7 @@
-"""A verified copy of a ledger, kept in an ordinary data folder by the server's own rules and store."""
+"""A verified copy of a ledger, kept in an ordinary data folder by the server's own rules and store.
+
+A monitor that follows through a mirror, and so replays only what the copy lacks.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,26 +14,26 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from kiledger.arguments import PathLike, load_witnesses
-from kiledger.client.client import LedgerClient
+from kiledger.client.client import LedgerClient, served_entries, served_export
 from kiledger.credentials import load_key
 from kiledger.watch.auditor import Auditor, SealChecker, served_seals
-from kiledger.watch.entries import served_entries, served_export
+from kiledger.watch.monitor import Notice, Watch
 from ledger.errors import Conflict, Tampering
 from ledger.files.atomic import locked, write_atomically
-from ledger.store.log import Log
+from ledger.store.log import Log, WitnessedHead, keep_witnessed
 from ledger.store.sql import Session
-from ledger.store.witnessed import WitnessedHead, keep_witnessed
-from ledger.tlog.checkpoint import Checkpoint
-from ledger.witnesses.policy import WitnessPolicy
-from ledger.witnesses.quorum import Witnessed
+from ledger.tlog.checkpoint import Checkpoint, require_extends
+from ledger.tlog.leaf import decode_leaf
+from ledger.witnesses.policy import Witnessed, WitnessPolicy
 from projections.node import loading
 from projections.node.folder import DataFolder
 from projections.node.node import Node
 from projections.node.rebuild import migrate
-from projections.queries.rank_cache import RankCache
-from projections.queries.reader import LedgerReader
-from projections.queries.results import last_change
-from projections.verify.earlier import EarlierProof
+from projections.queries.lookups import run_changes
+from projections.queries.reader import LedgerReader, RankCache
+from projections.queries.seals import last_change
+from projections.verify.against import EarlierProof
+from projections.verify.replay import check_entry
 
 Progress = Callable[[int, int], None]
 
@@ -144,3 +147,25 @@ def _keep(reader: LedgerReader, witnessed: Witnessed, checkpoint: Checkpoint) ->
     if witnessed.cosigned_at:
         time = int(datetime.fromisoformat(witnessed.cosigned_at).timestamp())
         keep_witnessed(reader.session, WitnessedHead(checkpoint.size, time, checkpoint.text))
+
+
+class MirrorMonitor:
+    def __init__(self, mirror: Mirror, watch: Watch, seen: Checkpoint | None = None) -> None:
+        """`seen` is where an earlier monitor stopped. The copy may be ahead of it, if others update it too."""
+        self.seen, self.recorded_at = seen, ""
+        self._mirror, self._watch = mirror, watch
+
+    def poll(self) -> list[Notice]:
+        self._mirror.update()
+        notices: list[Notice] = []
+        with Node(self._mirror.home, read_only=True) as node, node.reading(snapshot=True) as reader:
+            head, checkpoint = node.guard.checked_head(reader.log)
+            if self.seen:
+                require_extends(self.seen, checkpoint, reader.log.nodes)
+            for page in reader.log.pages(head.size, self.seen.size if self.seen else 0):
+                for entry in page:
+                    if self._watch.may_concern(leaf := decode_leaf(entry.leaf)):
+                        checked = check_entry(entry, node.origin, leaf.index)
+                        notices += self._watch.notices(checked, run_changes(reader, leaf.index), reader.state)
+        self.seen, self.recorded_at = checkpoint, head.recorded_at
+        return notices

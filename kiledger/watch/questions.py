@@ -2,26 +2,153 @@
 
 Lists are read whole, which shows every event, manifest, run, key, rerun and report. So is the present of each run
 and cohort. For the other questions rows are drawn at random, so that a server cannot know which it may lie about.
+
+The read routes that the live audit compares, each with the query that answers it on an honest server.
 """
 
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, Final, get_args
 
 import msgspec
 import sqlalchemy as sa
 
-from kiledger.watch import routes as r
-from kiledger.watch.routes import Question
 from ledger.events.predicates import AttestationFiled, ManifestIngested
 from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
 from projections.changes import ChangeType
+from projections.queries import cohorts, feed, histories, lookups, runs, search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.store import tables as t
+from projections.views import Page
+from projections.wire import LogSize
+
+LEDGER: Final = "/v1/ledger"
+SIZE: Final = "/v1/ledger/size"
+TOTALS: Final = "/v1/totals"
+EVENTS: Final = "/v1/events"
+EVENT: Final = "/v1/events/{id}"
+LEVEL_CHANGES: Final = "/v1/events/{id}/level-changes"
+MANIFEST: Final = "/v1/manifests/{digest}"
+MANIFEST_LOOKUPS: Final = "/v1/manifest-lookups"
+RUNS: Final = "/v1/runs"
+RUN: Final = "/v1/runs/{digest}"
+HISTORY: Final = "/v1/runs/{digest}/history"
+RUN_RERUNS: Final = "/v1/runs/{digest}/reruns"
+ATTESTATIONS: Final = "/v1/runs/{digest}/attestations"
+DOSSIER: Final = "/v1/runs/{digest}/dossier"
+COHORT: Final = "/v1/cohorts/{id}"
+RECORDS: Final = "/v1/cohorts/{id}/records"
+KEYS: Final = "/v1/keys"
+KEY: Final = "/v1/keys/{id}"
+ACTS: Final = "/v1/keys/{id}/acts"
+RERUNS: Final = "/v1/reruns"
+REPORTS: Final = "/v1/reports"
+CHANGES: Final = "/v1/changes"
+COHORTS: Final = "/v1/cohorts"
+COHORT_HISTORY: Final = "/v1/cohorts/{id}/history"
+
+
+class Question(msgspec.Struct, frozen=True):
+    """One request. Without `at`, it asks for the present, as most readers do."""
+
+    route: str
+    name: str = ""
+    filters: dict[str, str] = {}
+    at: int | None = None
+    # Ask for only so many items of a list, and not for all its pages.
+    first: int | None = None
+    page_items: int = PAGE_ITEMS
+    cursor: str | None = None
+    # The body of a manifest look-up.
+    digests: tuple[str, ...] = ()
+    # Release 1.0 lacks the route or the filter, or finds other words.
+    is_newer_than_1_0: bool = False
+
+    @property
+    def limit(self) -> int:
+        return min(self.first or PAGE_ITEMS, self.page_items)
+
+    @property
+    def path(self) -> str:
+        return re.sub(r"\{\w+\}", self.name, self.route)
+
+    @property
+    def parameters(self) -> dict[str, str | int]:
+        paging = {"limit": self.limit, "cursor": self.cursor} if ROUTES[self.route].paged else {}
+        given = {"at": self.at, **self.filters, **paging}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+class Route(msgspec.Struct, frozen=True):
+    # Of a mismatch in its answer.
+    code: str
+    # None where the answer holds a size or a checkpoint of the server's choosing: see `expectations`.
+    query: Callable[[LedgerReader, Question], object] | None
+    paged: bool = False
+    takes_at: bool = True
+
+
+def _run_page(reader: LedgerReader, asked: Question) -> object:
+    page = search.cohort_list if asked.route == COHORTS else search.run_page
+    return page(reader, msgspec.convert(asked.filters, search.RunFilter, strict=False), asked.limit, asked.cursor)
+
+
+def _change_page(reader: LedgerReader, asked: Question) -> object:
+    wanted, since = msgspec.convert(asked.filters, feed.ChangeFilter), int(asked.filters.get("since", 0))
+    return feed.change_page(reader, wanted, since, asked.limit, asked.cursor)
+
+
+def _list(code: str, page: Callable[..., object], *, takes_at: bool = True) -> Route:
+    """For a query that takes the name in the path, if there is one, and the route's filters by their own names."""
+
+    def query(reader: LedgerReader, asked: Question) -> object:
+        return page(reader, *filter(None, [asked.name]), asked.limit, asked.cursor, **asked.filters)
+
+    return Route(code, query, paged=True, takes_at=takes_at)
+
+
+ROUTES: Final[dict[str, Route]] = {
+    LEDGER: Route("LEDGER_DIFFERS", None, takes_at=False),
+    SIZE: Route(
+        "LEDGER_DIFFERS",
+        lambda reader, asked: LogSize(reader.log.size_at(asked.filters["time"], reader.size)),
+        takes_at=False,
+    ),
+    TOTALS: Route("TOTALS_DIFFER", lambda reader, asked: search.totals(reader)),
+    EVENTS: _list("EVENT_DIFFERS", lookups.event_page),
+    EVENT: Route("EVENT_DIFFERS", None, takes_at=False),
+    LEVEL_CHANGES: Route(
+        "LEVEL_DIFFERS",
+        lambda reader, asked: Page(lookups.level_changes(reader, reader.event_index(asked.name))),
+        takes_at=False,
+    ),
+    MANIFEST: Route("MANIFEST_DIFFERS", lambda reader, asked: lookups.manifest(reader, asked.name).document),
+    MANIFEST_LOOKUPS: Route(
+        "MANIFEST_DIFFERS", lambda reader, asked: Page(lookups.manifest_statuses(reader, asked.digests))
+    ),
+    RUNS: Route("RUN_DIFFERS", _run_page, paged=True),
+    RUN: Route("RUN_DIFFERS", lambda reader, asked: runs.run_view(reader, asked.name)),
+    HISTORY: _list("HISTORY_DIFFERS", histories.history_page),
+    RUN_RERUNS: _list("RERUNS_DIFFER", histories.run_rerun_page),
+    ATTESTATIONS: _list("HISTORY_DIFFERS", histories.attestation_page),
+    DOSSIER: Route("DOSSIER_DIFFERS", None, takes_at=False),
+    COHORT: _list("RANKING_DIFFERS", cohorts.cohort_page),
+    RECORDS: _list("RANKING_DIFFERS", cohorts.record_page),
+    KEYS: _list("KEY_DIFFERS", lookups.key_page),
+    KEY: Route("KEY_DIFFERS", lambda reader, asked: lookups.key(reader, asked.name)),
+    ACTS: _list("KEY_DIFFERS", lookups.act_page, takes_at=False),
+    RERUNS: _list("RERUNS_DIFFER", histories.rerun_page),
+    REPORTS: _list("REPORTS_DIFFER", histories.report_page),
+    CHANGES: Route("CHANGES_DIFFER", _change_page, paged=True),
+    COHORTS: Route("RANKING_DIFFERS", _run_page, paged=True),
+    COHORT_HISTORY: _list("RANKING_DIFFERS", feed.ranking_history),
+}
+
 
 # Rows drawn for each kind of question.
 SAMPLE: Final = 64
@@ -44,7 +171,7 @@ class Questions:
         self._reader, self._sample = reader, sample
 
     def __iter__(self) -> Iterator[Question]:
-        yield from map(Question, (r.LEDGER, r.RUNS, r.TOTALS, r.KEYS, r.RERUNS, r.REPORTS, r.EVENTS))
+        yield from map(Question, (LEDGER, RUNS, TOTALS, KEYS, RERUNS, REPORTS, EVENTS))
         for kind in (
             self._manifests,
             self._keys,
@@ -66,45 +193,43 @@ class Questions:
         named = (sa.select(column).where(column.is_not(None)) for column in (_r.workload, _r.implementation))
         digests = [digest for (digest,) in self._reader.select(sa.union(held, *named))]
         for start in range(0, len(digests), PAGE_ITEMS):
-            yield Question(r.MANIFEST_LOOKUPS, digests=tuple(digests[start : start + PAGE_ITEMS]))
+            yield Question(MANIFEST_LOOKUPS, digests=tuple(digests[start : start + PAGE_ITEMS]))
         for (digest,) in self._drawn(held):
-            yield Question(r.MANIFEST, _spelling(digest))
+            yield Question(MANIFEST, _spelling(digest))
 
     def _keys(self) -> Iterator[Question]:
         key = t.keys.c
         for (granted,) in self._reader.select(sa.select(key.id).where(key.role.is_not(None)).distinct()):
-            yield Question(r.KEY, granted)
-            yield Question(r.ACTS, granted)
+            yield Question(KEY, granted)
+            yield Question(ACTS, granted)
         for (revoked,) in self._drawn(sa.select(key.id).where(key.role.is_(None)).distinct()):
-            yield Question(r.KEY, revoked)
+            yield Question(KEY, revoked)
 
     def _strangers(self) -> Iterator[Question]:
         key = t.keys.c
-        yield Question(r.KEYS, filters={"banned": "true"})
-        yield from (
-            Question(r.KEY, vouched) for (vouched,) in self._reader.select(sa.select(t.vouches.c.id).distinct())
-        )
+        yield Question(KEYS, filters={"banned": "true"})
+        yield from (Question(KEY, vouched) for (vouched,) in self._reader.select(sa.select(t.vouches.c.id).distinct()))
         for (stranger,) in self._drawn(sa.select(_h.signer).where(_h.signer.not_in(sa.select(key.id))).distinct()):
-            yield Question(r.KEY, stranger)
+            yield Question(KEY, stranger)
 
     def _runs(self) -> Iterator[Question]:
         for (run,) in self._reader.select(sa.select(_r.digest)):
-            yield from (Question(route, run) for route in (r.RUN, r.HISTORY, r.RUN_RERUNS))
+            yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS))
         # Notes are rows of a run's history, so that of an untouched run has shown that it has none.
         for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._drawn(_UNTOUCHED)]:
-            yield Question(r.ATTESTATIONS, run)
+            yield Question(ATTESTATIONS, run)
         for run, signer in self._drawn(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
-            yield Question(r.ATTESTATIONS, run, {"signer": signer})
+            yield Question(ATTESTATIONS, run, {"signer": signer})
 
     def _cohorts(self) -> Iterator[Question]:
         for (cohort,) in self._reader.select(sa.select(_c.id).distinct()):
-            yield Question(r.COHORT, cohort)
-            yield Question(r.RECORDS, cohort)
+            yield Question(COHORT, cohort)
+            yield Question(RECORDS, cohort)
         for (key,) in self._drawn(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
-            yield Question(r.COHORT, _spelling(key))
+            yield Question(COHORT, _spelling(key))
 
     def _searches(self) -> Iterator[Question]:
-        yield from (Question(r.RUNS, filters={"level": level}, first=SAMPLE) for level in LEVELS)
+        yield from (Question(RUNS, filters={"level": level}, first=SAMPLE) for level in LEVELS)
         yield from self._filtered(
             ("q", _r.cohort),
             ("source", _l.source),
@@ -122,68 +247,68 @@ class Questions:
         yield from (
             newer := list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
         )
-        yield Question(r.COHORTS)
+        yield Question(COHORTS)
         # Cohorts are found by the filters of runs, so each of those is tried once more.
         for filters in {tuple(each.filters): each.filters for each in (*self._searches(), *newer)}.values():
-            yield Question(r.COHORTS, filters=filters, first=_SEARCH_ITEMS)
+            yield Question(COHORTS, filters=filters, first=_SEARCH_ITEMS)
         orders = [{"sort": order} for order in get_args(views.RunOrder)]
         for filters in ({"rank": "1"}, {"contested": "true"}, *orders):
-            yield from (Question(route, filters=filters, first=SAMPLE) for route in (r.RUNS, r.COHORTS))
+            yield from (Question(route, filters=filters, first=SAMPLE) for route in (RUNS, COHORTS))
         for table, subject in ((t.history, _h.run), (t.asides, t.asides.c.subject)):
             for name, column in (("type", table.c.type), ("signer", table.c.signer), ("subject", subject)):
                 for index, value in self._drawn(sa.select(table.c.log_index, column), share=4):
-                    yield Question(r.EVENTS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
+                    yield Question(EVENTS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _changes(self) -> Iterator[Question]:
-        yield Question(r.CHANGES)
+        yield Question(CHANGES)
         for index, run, cohort in self._turning_points():
-            yield Question(r.CHANGES, filters={"run": run, "since": str(index)})
-            yield from (Question(r.CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
-        yield from (Question(r.CHANGES, filters={"type": kind}, first=SAMPLE) for kind in get_args(ChangeType))
+            yield Question(CHANGES, filters={"run": run, "since": str(index)})
+            yield from (Question(CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
+        yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in get_args(ChangeType))
         for index, cohort in self._drawn(sa.select(_c.log_index, _c.id), share=4):
-            yield Question(r.COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
+            yield Question(COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
 
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
             for index, value in self._drawn(sa.select(column.table.c.log_index, column).where(usable)):
-                yield Question(r.RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
+                yield Question(RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _queues(self) -> Iterator[Question]:
         for state in get_args(views.RerunState):
             # At a stated size, expiry goes by the ledger's time and not by the server's clock.
-            yield Question(r.RERUNS, filters={"state": state}, at=self._reader.size)
+            yield Question(RERUNS, filters={"state": state}, at=self._reader.size)
         for (runner,) in self._reader.select(sa.select(t.keys.c.id).where(t.keys.c.role == "runner").distinct()):
-            yield Question(r.RERUNS, filters={"runner": runner})
-            yield Question(r.RERUNS, filters={"runner": runner, "state": "open"}, at=self._reader.size)
-        yield from (Question(r.REPORTS, filters={"state": state}) for state in get_args(views.ReportState))
+            yield Question(RERUNS, filters={"runner": runner})
+            yield Question(RERUNS, filters={"runner": runner, "state": "open"}, at=self._reader.size)
+        yield from (Question(REPORTS, filters={"state": state}) for state in get_args(views.ReportState))
         for (run,) in self._drawn(sa.select(t.reports.c.run).distinct()):
-            yield Question(r.REPORTS, filters={"run": run})
+            yield Question(REPORTS, filters={"run": run})
 
     def _past(self) -> Iterator[Question]:
         """A row is in force from the size after its event. Those that are still in force were seen in the present."""
         for index, run, cohort in self._turning_points():
-            yield from (Question(r.RUN, run, at=size) for size in (index, index + 1))
-            yield Question(r.LEVEL_CHANGES, self._event_name(index))
+            yield from (Question(RUN, run, at=size) for size in (index, index + 1))
+            yield Question(LEVEL_CHANGES, self._event_name(index))
             if cohort:
-                yield Question(r.COHORT, cohort, at=index + 1, first=SAMPLE)
+                yield Question(COHORT, cohort, at=index + 1, first=SAMPLE)
         for index, run in self._reader.select(sa.select(t.reruns.c.log_index, t.reruns.c.run)):
-            yield Question(r.RUN_RERUNS, run, at=index + 1)
+            yield Question(RUN_RERUNS, run, at=index + 1)
         for index, key in self._reader.select(sa.select(t.keys.c.log_index, t.keys.c.id).where(t.keys.c.role > "")):
-            yield Question(r.KEY, key, at=index + 1)
+            yield Question(KEY, key, at=index + 1)
         for index, run in self._drawn(sa.select(_h.log_index, _h.run)):
-            yield Question(r.RUN, _spelling(run), at=index + 1)
-            yield Question(random.choice((r.HISTORY, r.ATTESTATIONS)), run, at=index + 1, first=SAMPLE)
+            yield Question(RUN, _spelling(run), at=index + 1)
+            yield Question(random.choice((HISTORY, ATTESTATIONS)), run, at=index + 1, first=SAMPLE)
         for index, cohort in self._drawn(sa.select(_c.log_index, _c.id)):
-            yield from (Question(route, cohort, at=index + 1, first=SAMPLE) for route in (r.COHORT, r.RECORDS))
+            yield from (Question(route, cohort, at=index + 1, first=SAMPLE) for route in (COHORT, RECORDS))
         marked = sa.select(t.marks.c.log_index, t.marks.c.target, _h.run, _h.type)
         for index, target, run, kind in self._drawn(marked.join(t.history, _h.log_index == t.marks.c.target)):
-            route, name = (r.ATTESTATIONS, run) if kind == AttestationFiled.TYPE else (r.REPORTS, "")
+            route, name = (ATTESTATIONS, run) if kind == AttestationFiled.TYPE else (REPORTS, "")
             yield from (Question(route, name, at=size, first=1, cursor=str(target)) for size in (index, index + 1))
         # These few cost the server a pass over a table.
         for size in random.sample(range(1, self._reader.size + 1), min(4, self._reader.size)):
-            yield Question(r.TOTALS, at=size)
-            yield from (Question(route, at=size, first=SAMPLE) for route in (r.RUNS, r.KEYS, r.RERUNS, r.REPORTS))
+            yield Question(TOTALS, at=size)
+            yield from (Question(route, at=size, first=SAMPLE) for route in (RUNS, KEYS, RERUNS, REPORTS))
 
     def _turning_points(self) -> Iterator[tuple[int, str, str | None]]:
         """Each event that changed a run's level, its standing or whether it is contested, with the run and cohort."""
@@ -200,19 +325,19 @@ class Questions:
 
     def _events(self) -> Iterator[Question]:
         for index, event in self._drawn(sa.select(events.c.log_index, events.c.id)):
-            yield Question(r.EVENT, event)
-            yield Question(r.LEVEL_CHANGES, self._event_name(index))
+            yield Question(EVENT, event)
+            yield Question(LEVEL_CHANGES, self._event_name(index))
             # Later events may yet be recorded at the time of the last one.
             if (time := self._reader.log.recorded_at(index)) < self._reader.head.recorded_at:
-                yield Question(r.SIZE, filters={"time": time})
+                yield Question(SIZE, filters={"time": time})
 
     def _dossiers(self) -> Iterator[Question]:
-        for runs in (_TOUCHED.distinct(), _UNTOUCHED):
-            yield from (Question(r.DOSSIER, run) for (run,) in self._drawn(runs, share=4))
+        for group in (_TOUCHED.distinct(), _UNTOUCHED):
+            yield from (Question(DOSSIER, run) for (run,) in self._drawn(group, share=4))
 
     def _evidence(self) -> Iterator[Question]:
         for index, run in self._drawn(sa.select(_h.log_index, _h.run), share=4):
-            yield Question(r.DOSSIER, run, {"scope": "evidence", "at": str(index + 1)})
+            yield Question(DOSSIER, run, {"scope": "evidence", "at": str(index + 1)})
 
     def _event_name(self, index: int) -> str:
         return str(index) if index < _INDEX_NAMES_BELOW else self._reader.log.leaves([index])[index].event

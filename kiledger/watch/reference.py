@@ -8,15 +8,13 @@ from typing import Final
 
 import sqlalchemy as sa
 
-from kiledger.client.client import LedgerClient
-from kiledger.watch.entries import served_entries, served_export
+from kiledger.client.client import LedgerClient, served_entries, served_export
 from ledger.store import schema
 from ledger.store.database import Database
 from ledger.tlog.checkpoint import Checkpoint, fork
 from projections.node import loading
-from projections.queries.rank_cache import RankCache
-from projections.queries.reader import LedgerReader
-from projections.verify.earlier import EarlierProof
+from projections.queries.reader import LedgerReader, RankCache
+from projections.verify.against import EarlierProof
 from projections.verify.replay import Applied, LogReplay
 from projections.verify.summary import summarise
 

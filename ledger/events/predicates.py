@@ -1,9 +1,13 @@
-"""What each type of event says. These shapes are signed, so they never change within a policy version."""
+"""What each type of event says. These shapes are signed, so they never change within a policy version.
+
+How roles nest. Which role an event needs is for the policy in force to say.
+"""
 
 from typing import Annotated, Any, ClassVar, Final, Literal
 
 from msgspec import Meta
 
+from ledger.errors import Forbidden
 from ledger.manifests import fields as f
 from ledger.shapes import Strict, pattern
 
@@ -194,3 +198,32 @@ ERASABLE: Final = frozenset({AttestationFiled.TYPE, ReportFiled.TYPE})
 COMMUNITY_TYPES: Final = tuple(
     shape.TYPE for shape in (AttestationFiled, AttestationWithdrawn, ReportFiled, ReportResolved, ContentRedacted)
 )
+
+
+_INCLUDED: Final[dict[str | None, tuple[str, ...]]] = {
+    "admin": ("admin", "maintainer", "ingester"),
+    "maintainer": ("maintainer", "ingester"),
+    "ingester": ("ingester",),
+    # Apart from the others, so that no key can both order a rerun and answer it.
+    "runner": ("runner",),
+    None: (),
+}
+
+_OPEN_TYPES: Final = frozenset(
+    shape.TYPE for shape in (LedgerCreated, AttestationFiled, AttestationWithdrawn, ReportFiled)
+)
+
+
+def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:
+    """Whether strangers can send it, so that tighter bounds apply. This grants nothing: the policy does."""
+    return event_type in _OPEN_TYPES or (event_type == KeyRevoked.TYPE and signer == subject)
+
+
+def holds(role: str | None, needed: str) -> bool:
+    return needed in _INCLUDED[role]
+
+
+def require_role(role: str | None, needed: str, *, action: str) -> None:
+    if not holds(role, needed):
+        has = f"has the role {role}" if role else "is a community key"
+        raise Forbidden("NOT_ALLOWED", "predicate.publicKey", f"{action} needs the role {needed}, but this key {has}")

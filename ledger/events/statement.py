@@ -1,5 +1,9 @@
-"""Signing an event, and every check on one that needs no knowledge of the log."""
+"""Signing an event, and every check on one that needs no knowledge of the log.
 
+From an event to its leaf, and from a leaf and its payload back to a checked event.
+"""
+
+import re
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, Final
@@ -8,17 +12,19 @@ import msgspec
 
 from keys import ed25519
 from keys.dsse import Envelope
+from keys.ed25519 import SIGNATURE_BYTES
 from keys.encoding import sha256_name, to_base64
 from keys.errors import FormatError, SignatureError
 from ledger import limits
-from ledger.errors import Invalid, Malformed, TooLarge
+from ledger.errors import Invalid, Malformed, Refusal, Tampering, TooLarge, at_event
 from ledger.events import predicates as p
-from ledger.events.roles import is_open_to_anyone
+from ledger.events.predicates import ERASABLE, is_open_to_anyone
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert
 from ledger.strict_json import check_values, parse_json, too_deep
 from ledger.times import format_time
+from ledger.tlog.leaf import Leaf, leaf_bytes
 
 PAYLOAD_TYPE: Final = "application/vnd.in-toto+json"
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
@@ -222,3 +228,41 @@ def _manifests_of(predicate: p.Predicate, subject: str) -> tuple[Manifest, ...]:
         environment.spec_as(ExecutionEnvironment, "predicate.environment")
         return run, environment
     return ()
+
+
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+def encode_leaf(event: Event, index: int, recorded_at: str) -> bytes:
+    return leaf_bytes(Leaf(event.id, index, recorded_at, event.signature, event.signer, event.subject, event.type))
+
+
+def open_entry(leaf: Leaf, payload: bytes | None, origin: str) -> Event:
+    """Check that a leaf and its payload are one validly signed event."""
+    if payload is None:
+        return _erased_event(leaf, at_event(leaf.index))
+    try:
+        event = open_event(payload, signature=leaf.signature, origin=origin)
+    except Refusal as refusal:
+        _require_event_id(leaf, sha256_name(payload))  # the likelier cause, and the plainer one
+        raise Tampering(refusal.code, at_event(leaf.index), f"{refusal.where} {refusal.why}") from None
+    _require_event_id(leaf, event.id)
+    if (leaf.type, leaf.subject, leaf.signer) != (event.type, event.subject, event.signer):
+        field = next(name for name in ("type", "subject", "signer") if getattr(leaf, name) != getattr(event, name))
+        why = f"the leaf's {field} is {getattr(leaf, field)}, but the payload's is {getattr(event, field)}"
+        raise Tampering("LEAF_MISMATCH", at_event(leaf.index), why)
+    return event
+
+
+def _require_event_id(leaf: Leaf, event_id: str) -> None:
+    if event_id != leaf.event:
+        raise Tampering("LEAF_MISMATCH", at_event(leaf.index), "the payload does not hash to the event id in its leaf")
+
+
+def _erased_event(leaf: Leaf, where: str) -> Event:
+    if leaf.type not in ERASABLE:
+        raise Tampering("ERASED_WITHOUT_REDACTION", where, f"the payload is missing, and no {leaf.type} may be erased")
+    digests = (leaf.event, leaf.subject, leaf.signer)
+    if len(leaf.signature) != SIGNATURE_BYTES or not all(map(_DIGEST.fullmatch, digests)):
+        raise Tampering("MALFORMED_LEAF", where, "the leaf holds a malformed digest or signature")
+    return Event(leaf.event, leaf.type, leaf.subject, leaf.signer, leaf.signature)

@@ -3,11 +3,18 @@
 A node remembers the newest checkpoint that it gave out, apart from the database. Before it signs again, the
 database must prove that it still extends that checkpoint. A restored backup, a failover that lost commits
 and a flipped bit all fail this check. A node that cannot save what it remembers does not sign either.
+
+The checkpoint files of a data folder, which all processes of one node share.
+
+`checkpoint` is only ever replaced by one that is proved to extend it. That proof needs the database, and saving must
+not. So a process that lacks it saves beside the file, as `checkpoint.SIZE-ROOT`, until one that extends both is saved.
+
+Which key signs which part of a log. Another process may replace the key at any time.
 """
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
@@ -16,17 +23,78 @@ from typing import Final
 import msgspec
 
 from keys.ed25519 import PrivateKey
-from keys.note import VerifierKey
+from keys.note import VerifierKey, key_named_in
 from ledger.errors import Tampering, Unavailable
-from ledger.files.atomic import locked
+from ledger.files.atomic import locked, write_atomically
 from ledger.store.database import Database
-from ledger.store.log import Head, Log
-from ledger.store.log_keys import LogKeys
-from ledger.store.memory import save_checkpoint, saved_checkpoints
+from ledger.store.log import Head, Log, head_covering
 from ledger.store.sql import Session
-from ledger.store.witnessed import head_covering
 from ledger.tlog import merkle
-from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends
+from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, open_under_any, require_extends
+
+
+def saved_checkpoints(file: Path, open_checkpoint: Callable[[str, str], Checkpoint]) -> dict[Path, Checkpoint]:
+    found = {}
+    for path in (file, *file.parent.glob(f"{file.name}.[0-9]*-*")):
+        try:
+            found[path] = open_checkpoint(path.read_bytes().decode(errors="replace"), str(path))
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def save_checkpoint(file: Path, newest: Checkpoint, saved: Mapping[Path, Checkpoint], extended: Container[str]) -> None:
+    """Under the folder's lock. `extended` has the texts of those checkpoints that `newest` is proved to extend."""
+    may_replace = file not in saved or saved[file].text in extended
+    target = file if may_replace else file.with_name(f"{file.name}.{newest.size}-{newest.root.hex()[:16]}")
+    write_atomically(target, newest.text.encode())
+    for path, checkpoint in saved.items():
+        if path not in (file, target) and checkpoint.text in extended:
+            path.unlink(missing_ok=True)
+
+
+class LogKeys:
+    def __init__(
+        self,
+        read_sizes: Callable[[], dict[VerifierKey, int]],
+        read_private: Callable[[VerifierKey], PrivateKey | None] | None,
+    ) -> None:
+        """`read_sizes` gives each key, oldest first, with the first size that it signs. A read-only node signs none."""
+        self.may_sign: Final = read_private is not None
+        self._read_sizes, self._read_private = read_sizes, read_private
+        self._sizes = read_sizes()
+        self._private: PrivateKey | None = None
+
+    @property
+    def newest(self) -> VerifierKey:
+        """As of the newest checkpoint that was opened here."""
+        return next(reversed(self._sizes))
+
+    def at(self, size: int) -> VerifierKey:
+        return next(key for key, first in reversed(self._sizes.items()) if first <= max(size, 1))
+
+    def reload(self) -> None:
+        if len(sizes := self._read_sizes()) > len(self._sizes):  # a stale database must not bring an old key back
+            self._sizes = sizes
+
+    def open(self, text: str, where: str) -> Checkpoint:
+        if key_named_in(text, self._sizes) is None:
+            self.reload()
+        checkpoint = open_under_any(text, list(self._sizes), where)
+        if key_named_in(text, reversed(self._sizes)) != self.at(checkpoint.size):
+            raise Tampering("WRONG_LOG_KEY", where, f"is not signed by the key in force at size {checkpoint.size}")
+        return checkpoint
+
+    def private(self) -> PrivateKey:
+        """The newest key's private half."""
+        key, private = self.newest, self._private
+        if private is None or private.public != key.public:
+            private = self._private = self._read_private(key) if self._read_private else None
+        if private is None:
+            why = f"lacks the log key in force, {key}, and signs nothing; copy the new log.key into its data folder"
+            raise Unavailable("LOG_KEY_CHANGED", "this node", why)
+        return private
+
 
 # How long after a save the node may go on signing, and how long a save may wait for another worker's.
 _MAX_LAG_S: Final = 1

@@ -1,4 +1,7 @@
-"""Reading the stored log."""
+"""Reading the stored log.
+
+The newest checkpoint that met the witnesses' quorum.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,12 +12,12 @@ import msgspec
 import sqlalchemy as sa
 
 from keys.errors import FormatError
-from keys.note import VerifierKey
+from keys.note import VerifierKey, key_named_in
 from ledger.errors import NotFound, Refusal, Tampering, at_event
 from ledger.events.predicates import LedgerCreated
 from ledger.events.statement import read_predicate
 from ledger.limits import MIB
-from ledger.store.schema import events, head
+from ledger.store.schema import events, head, witnessed
 from ledger.store.sql import Query, Record, Session, among, has_prefix
 from ledger.tlog import merkle, tiles
 from ledger.tlog.export import Entry
@@ -161,3 +164,37 @@ def _all_of(indexes: Collection[int], rows: list[Record]) -> list[Record]:
 
 def _missing(index: int) -> Tampering:
     return Tampering("MISSING_EVENT", at_event(index), "is under the signed checkpoint, but not in the database")
+
+
+_w = witnessed.c
+
+
+class WitnessedHead(msgspec.Struct, frozen=True):
+    size: int
+    # POSIX seconds.
+    cosigned_at: int
+    # With the cosignatures.
+    checkpoint: str
+
+
+def witnessed_head(session: Session) -> WitnessedHead | None:
+    rows = session.select(sa.select(_w.size, _w.cosigned_at, _w.checkpoint).where(_w.id == 1))
+    return WitnessedHead(*rows[0]) if rows else None
+
+
+def head_covering(session: Session, size: int, log_key: VerifierKey) -> WitnessedHead:
+    head = witnessed_head(session)
+    if head is None or not key_named_in(head.checkpoint, [log_key]):
+        raise NotFound(
+            "NOT_WITNESSED", "this log", "has no checkpoint under its present key that a quorum of witnesses cosigned"
+        )
+    if head.size < size:
+        raise NotFound("NOT_WITNESSED", "this log", f"is witnessed up to size {head.size}, not {size}; try again soon")
+    return head
+
+
+def keep_witnessed(session: Session, head: WitnessedHead) -> None:
+    """Unless another node has kept a larger one."""
+    values = msgspec.structs.asdict(head)
+    insert = session.insert_into(witnessed).values(id=1, **values)
+    session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values, where=_w.size <= head.size))

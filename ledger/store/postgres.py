@@ -44,7 +44,7 @@ _SETTINGS: Final = (
 
 
 def connect(parameters: dict[str, Any], *, lock_wait_s: float, silence_limit_s: float | None) -> Any:
-    from ledger.store.impatient import ImpatientConnection  # psycopg is slow to import, and SQLite needs none of it
+    from ledger.store.timeouts import ImpatientConnection  # psycopg is slow to import, and SQLite needs none of it
 
     connection = ImpatientConnection.connect(**_DEFAULTS | parameters, autocommit=True)
     connection.silence_limit_s = silence_limit_s

@@ -10,12 +10,12 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger import limits
-from ledger.clocks import TOLERANCE
 from ledger.errors import RateLimited, TooLarge
 from ledger.events.predicates import ERASABLE
 from ledger.events.statement import Event
 from ledger.store.schema import quotas
 from ledger.store.sql import Query, Session, among
+from ledger.times import TOLERANCE
 
 _DAY_S: Final = 24 * 3600
 _SKEW_S: Final = int(TOLERANCE.total_seconds())  # between nodes

@@ -15,9 +15,8 @@ import sqlalchemy as sa
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Invalid, Refusal
-from ledger.events.entries import encode_leaf
 from ledger.events.predicates import LedgerRekeyed
-from ledger.events.statement import Event
+from ledger.events.statement import Event, encode_leaf
 from ledger.store import quotas, schema
 from ledger.store.database import Database
 from ledger.store.guard import ForkGuard

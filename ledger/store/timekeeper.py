@@ -1,4 +1,4 @@
-"""The time at which an append is recorded. It reads the clocks, and `ledger.clocks` judges them."""
+"""The time at which an append is recorded. It reads the clocks, and `ledger.times` judges them."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from ledger import clocks
+from ledger import times
 from ledger.errors import Unavailable
 from ledger.files.atomic import write_atomically
 from ledger.store.sql import Session
@@ -27,23 +27,23 @@ class Timekeeper:
     def time_after(self, recorded_at: str, session: Session, issued: Iterable[str] = ()) -> str:
         """The time for events that follow one recorded at `recorded_at`, or `CLOCK_LEAP`."""
         wall, seconds, last = self.clock(), _steady_seconds(), datetime.fromisoformat(recorded_at)
-        is_own, is_leap = self.clock is now, wall - last > clocks.TOLERANCE
+        is_own, is_leap = self.clock is now, wall - last > times.TOLERANCE
         # A clock that was behind the log was wrong then, so its being set forward says nothing.
-        was_behind = last - self._steady_time(seconds) > clocks.TOLERANCE
+        was_behind = last - self._steady_time(seconds) > times.TOLERANCE
         if was_behind or not is_own or not is_leap:
             self._believed = wall, seconds
         if not is_leap:
             return max(format_time(wall), recorded_at)
-        readings = clocks.Clocks(
+        readings = times.Clocks(
             wall=wall,
             steady=self._steady_time(seconds),
             steady_since=self._believed[0],
             database=session.clock() if is_own else None,
             confirmed=self._confirmed(),
         )
-        if against := clocks.objection(last, readings, map(datetime.fromisoformat, issued)):
+        if against := times.objection(last, readings, map(datetime.fromisoformat, issued)):
             why = (
-                f"reads {format_time(wall)}, {clocks.describe_span(wall - last)} after the last event, but {against}. "
+                f"reads {format_time(wall)}, {times.describe_span(wall - last)} after the last event, but {against}. "
                 "The log's time can never be set back, so nothing was recorded. Set the clock right or, if it is, "
                 "run `kiledger confirm-time --data DIR` on this node"
             )

@@ -9,8 +9,7 @@ import msgspec
 from keys.encoding import to_base64
 from keys.errors import FormatError, SignatureError
 from ledger.tlog.checkpoint import DECIMAL, Checkpoint
-from ledger.witnesses.policy import Witness
-from ledger.witnesses.quorum import Cosignature, cosignature_of
+from ledger.witnesses.policy import Cosignature, Witness, cosignature_of
 
 _MEANINGS: Final = {
     400: "calls the request malformed",

@@ -10,9 +10,8 @@ from typing import Final
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Conflict
-from ledger.events.entries import encode_leaf
 from ledger.events.predicates import POLICY, LedgerCreated
-from ledger.events.statement import open_event, sign_event
+from ledger.events.statement import encode_leaf, open_event, sign_event
 from ledger.limits import MIB
 from ledger.store import schema
 from ledger.store.database import Database
@@ -27,9 +26,8 @@ from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import erased_by
 from projections.store.projector import insert_rows, stored_state
-from projections.verify.audit import audited
-from projections.verify.checking import Unchecked, check_entries, workers_for
-from projections.verify.earlier import EarlierProof
+from projections.verify.against import EarlierProof
+from projections.verify.audit import Unchecked, audited, check_entries, workers_for
 from projections.verify.replay import Applied, Checked, LogReplay
 
 _FLUSH_BYTES: Final = 2 * MIB

@@ -12,10 +12,9 @@ from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import require_room
 from ledger.limits import KIB
-from ledger.store.guard import ForkGuard, Permit
+from ledger.store.guard import ForkGuard, LogKeys, Permit
 from ledger.store.guard import refused_as_read_only as refused_as_read_only
 from ledger.store.log import Log
-from ledger.store.log_keys import LogKeys
 from ledger.store.quotas import RateLimits
 from ledger.store.revisions import require_current_schema
 from ledger.store.sequencer import Sequencer
@@ -23,8 +22,7 @@ from ledger.store.timekeeper import Timekeeper
 from ledger.times import now
 from projections.node.folder import DataFolder
 from projections.queries.indexer import index_event
-from projections.queries.rank_cache import RankCache
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import LedgerReader, RankCache
 from projections.store.projector import StoredProjection, stored_state
 
 _ROOM_FOR_AN_APPEND: Final = 256 * KIB

@@ -23,12 +23,11 @@ from ledger.tlog.export import Entry
 from projections.index_rows import INDEX_ROWS
 from projections.queries.indexer import index_event
 from projections.rows import Row
-from projections.rules.policy import in_force
-from projections.rules.results import replayed_results, results_root
-from projections.state_digest import StateHasher
+from projections.rules.policy import StateHasher, in_force
+from projections.rules.ranking import replayed_results, results_root
 from projections.store.projector import insert_rows
 from projections.store.tables import TABLES, seal_signatures, seals
-from projections.verify.checking import check_entries, workers_for
+from projections.verify.audit import check_entries, workers_for
 from projections.verify.replay import Applied, LogReplay
 
 MAX_NAMED: Final = 10_000

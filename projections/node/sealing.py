@@ -11,7 +11,7 @@ from ledger.files.atomic import locked
 from ledger.store.guard import refused_as_read_only
 from ledger.tlog.checkpoint import Checkpoint, require_extends
 from projections.node.node import Node
-from projections.queries import results, seals
+from projections.queries import seals
 from projections.views import SealView
 
 
@@ -21,8 +21,8 @@ def seal(node: Node, at: int | None = None) -> SealView:
         reader = present if at is None else present.at(at)
         if kept := seals.seals_at(reader, [reader.size]):
             return kept[0]
-        found = results.results_of(reader)
-        made = results.seal_of(reader, node.origin, found)
+        found = seals.results_of(reader)
+        made = seals.seal_of(reader, node.origin, found)
         require_extends(Checkpoint(made.size, made.root, made.text), permit.checkpoint, reader.log.nodes)
         note = sign_note(made.text, name=node.origin, key=permit.key)
     with node.database.read() as session:
@@ -36,7 +36,7 @@ def seal_if_due(node: Node, every_s: float) -> SealView | None:
     key_file = node.home.log_key_file if node.home.log_key_file.exists() else node.home.next_log_key_file
     with suppress(TimeoutError), locked(key_file, wait_s=0):
         with node.reading() as reader:
-            changed, made_at = results.last_change(reader), seals.last_made_at(reader) or 0
+            changed, made_at = seals.last_change(reader), seals.last_made_at(reader) or 0
             is_due = changed is not None and changed >= (seals.newest_size(reader) or 0)
         # A seal from the future is of a clock that has been set back since.
         if is_due and abs(time.time() - made_at) >= every_s:

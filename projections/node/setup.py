@@ -1,22 +1,29 @@
 """Bringing a ledger into being: new, or from an export. Either can be run again, wherever it was interrupted.
 
 Event 0 is only ever signed by a key made for it in the same call, so no key begins two logs.
+
+The trace that `init` or `restore` keeps in the data folder until it has finished.
+
+A database commit and a key file cannot be made in one step. So keys wait in a hidden folder, where no node looks, and
+move to their places once the database holds their log. The folder's name says which log that is.
 """
 
+import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
+from keys.files import write_private_key
 from keys.note import VerifierKey, key_named_in
 from ledger.errors import Conflict, NeedsUpgrade, Tampering, Unreadable
-from ledger.files.atomic import locked
+from ledger.files.atomic import locked, sync
 from ledger.files.source import InputFile, export_lines
+from ledger.store.guard import saved_checkpoints
 from ledger.store.log import Log
-from ledger.store.memory import saved_checkpoints
 from ledger.times import now
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, open_under_any
 from ledger.tlog.export import header_checkpoint
@@ -24,11 +31,54 @@ from projections.node import loading
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
 from projections.node.rebuild import Progress, migrate
-from projections.node.unfinished import Unfinished, any_unfinished
-from projections.verify.audit import audited
-from projections.verify.checking import check_entries, workers_for
-from projections.verify.earlier import EarlierProof, stated_log_keys
+from projections.verify.against import EarlierProof, stated_log_keys
+from projections.verify.audit import audited, check_entries, workers_for
 from projections.verify.replay import LogReplay
+
+_PREFIX: Final = ".unfinished-"
+
+
+def any_unfinished(home: DataFolder) -> bool:
+    return home.folder is not None and any(home.folder.glob(f"{_PREFIX}*"))
+
+
+class Unfinished:
+    def __init__(self, home: DataFolder, command: Literal["init", "restore"], log_key: VerifierKey) -> None:
+        self._home, self._data = home, home.log_key_file.parent
+        self._folder = self._data / f"{_PREFIX}{command}-{log_key.public.hex()}"
+
+    def exists(self) -> bool:
+        return self._folder.exists()
+
+    def begin(self) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        sync(self._data)
+
+    def hold(self, place: Path, key: PrivateKey) -> None:
+        """Keep a key that `finish` will move to `place`."""
+        held = self._folder / place.name
+        held.unlink(missing_ok=True)  # an earlier attempt may have written half of it
+        write_private_key(held, key)
+        sync(self._folder)
+
+    def finish(self) -> None:
+        """Call with the data folder locked, and only when the database holds this log."""
+        for place in (self._home.admin_key_file, self._home.log_key_file):
+            held = self._folder / place.name
+            if held.exists():
+                if place.exists():
+                    raise Conflict("ALREADY_INITIALISED", str(place), f"is in the way of {held}; move it elsewhere")
+                held.rename(place)
+        sync(self._data)
+        # Any other is from an attempt that told nobody its key, and whose log nothing was ever appended to.
+        for other in set(self._data.glob(f"{_PREFIX}*")) - {self._folder}:
+            shutil.rmtree(other)
+        self.discard()
+
+    def discard(self) -> None:
+        if self.exists():
+            shutil.rmtree(self._folder)
+
 
 _MAX_ORIGIN: Final = 255
 

@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from ledger.store.sql import Query, among
 from projections import views
-from projections.queries.cards import cards_of
 from projections.queries.reader import (
     LedgerReader,
     bad_cursor,
+    cards_of,
     cursor_numbers,
     damaged,
     digest_prefix,
@@ -26,7 +26,7 @@ from projections.queries.reader import (
 )
 from projections.rows import CohortRow, RunRow
 from projections.rules import ranking
-from projections.rules.results import Result
+from projections.rules.ranking import Result
 from projections.store import tables as t
 
 T = TypeVar("T", bound=Sized)

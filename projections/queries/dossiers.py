@@ -16,9 +16,8 @@ from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.rows import RunRow
 from projections.store import tables as t
-from projections.verify.contents import dossier_indexes
-from projections.verify.cover import Scope, sign_cover
-from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, ProvedEntry
+from projections.verify.dossier import dossier_indexes
+from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, ProvedEntry, Scope, sign_cover
 
 _CHUNK_EVENTS: Final = 200
 

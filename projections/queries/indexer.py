@@ -20,9 +20,9 @@ from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermR
 from projections.rows import Row
 from projections.rules.ingestion import facts_of
 from projections.rules.policy import in_force
+from projections.search_words import terms_of, words_of
 from projections.state import State
 from projections.views import Identity
-from projections.words import terms_of, words_of
 
 _ASIDE_TYPES: Final = ("ledger.", "key.", "quorum.", "act.")
 # A run is also found by what these are called.

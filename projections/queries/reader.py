@@ -1,26 +1,52 @@
-"""The ledger as it stood at one log size, and the ways of naming things in it."""
+"""The ledger as it stood at one log size, and the ways of naming things in it.
+
+The ranks and records of large cohorts, and seals' outlines, kept between reads. The least used go first.
+
+A run's card as it stands at a log size: what was stored at its ingestion, under its newest name and title.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Sized
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Final, TypeVar
 
+import msgspec
 import sqlalchemy as sa
+from cachetools import LRUCache, cached
+from msgspec.structs import replace
 
 from keys.note import VerifierKey
 from ledger.errors import Conflict, Invalid, NotFound, Tampering
 from ledger.store.log import Log
-from ledger.store.sql import Record, Session, has_prefix
+from ledger.store.sql import Query, Record, Session, among, has_prefix
 from ledger.times import now
 from ledger.tlog.export import export_chunks
-from projections.queries.indexer import storable
-from projections.queries.rank_cache import RankCache
+from projections.queries.indexer import Card, storable
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
 from projections.store import tables as t
 from projections.store.projector import stored_state
 from projections.views import Page
+
+Answer = TypeVar("Answer", bound=Sized)
+
+_KEPT_ITEMS: Final = 250_000  # about 40 MB of ranks
+_OVERHEAD_ITEMS: Final = 10  # an entry and its key
+
+
+class RankCache:
+    """Nothing is ever invalidated, so a key must name all that its answer depends on."""
+
+    def __init__(self) -> None:
+        answers = LRUCache[Hashable, Any](_KEPT_ITEMS, lambda answer: min(len(answer) + _OVERHEAD_ITEMS, _KEPT_ITEMS))
+        self._recall = cached(answers, lambda key, _: key, threading.Lock())(lambda _, compute: compute())
+
+    def recall(self, key: Hashable, compute: Callable[[], Answer]) -> Answer:
+        answer: Answer = self._recall(key, compute)
+        return answer
+
 
 T = TypeVar("T")
 
@@ -182,3 +208,24 @@ def start_of(cursor: str | None) -> int:
 def paged(indexes: Sequence[int], limit: int, build: Callable[[Sequence[int]], list[T]]) -> Page[T]:
     """A page from up to `limit + 1` indexes. The extra one only shows that there is more."""
     return Page(build(indexes[:limit]), str(indexes[limit]) if len(indexes) > limit else None)
+
+
+_l = t.listings.c
+_names = sa.select(t.labels.c.names).where(t.newest_row(t.labels, "digest", _l.digest)).correlate_except(t.labels)
+# To select beside `listings`, for `read_card`.
+CARD: Final = (_l.card, _names.scalar_subquery())
+_CARDS = Query(sa.select(_l.digest, *CARD).where(among(_l.digest, "digests"), _l.log_index < t.SIZE))
+_decode_card = msgspec.json.Decoder(Card).decode
+
+
+def read_card(stored: str, names: str | None) -> Card:
+    if names is None:
+        raise damaged("table labels")
+    card, (name, title) = _decode_card(stored), msgspec.json.decode(names)
+    return replace(card, identity=replace(card.identity, name=name, title=title))
+
+
+def cards_of(reader: LedgerReader, digests: Collection[str]) -> dict[str, Card]:
+    """For those of the digests that are runs."""
+    rows = reader.session.rows(_CARDS, digests=list(digests), size=reader.size)
+    return {digest: read_card(*card) for digest, *card in rows}

@@ -10,13 +10,12 @@ import sqlalchemy as sa
 from ledger.errors import LedgerError
 from ledger.store.sql import Query, Record, among
 from projections import views
-from projections.queries.cards import CARD, read_card
 from projections.queries.cohorts import ranks_of
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import CARD, LedgerReader, read_card
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules import ranking
 from projections.rules.evidence import LEVELS
-from projections.rules.results import Result
+from projections.rules.ranking import Result
 from projections.store import tables as t
 
 _WHOLE_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")

@@ -17,8 +17,8 @@ from projections.queries.indexer import storable
 from projections.queries.reader import LedgerReader, bad_cursor, damaged, digest_prefix, paged, start_of
 from projections.queries.runs import ranks_at, run_views_at
 from projections.rules.evidence import LEVELS
+from projections.search_words import external_id_spellings, pasted_id, words_of
 from projections.store import tables as t
-from projections.words import external_id_spellings, pasted_id, words_of
 
 _MAX_WORDS: Final = 12
 # A word with fewer matches than this narrows a search more than scanning the runs in order would.

@@ -1,17 +1,82 @@
-"""What policy v2 adds to the care of keys: the size of the quorum, a new log key, and bans."""
+"""What policy v2 adds to the care of keys: the size of the quorum, a new log key, and bans.
 
+The quorum: which acts need more than one admin, and whose approvals count.
+
+Who and what is named: corrected metadata, and vouched keys. Neither moves a digest, a level or a rank.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any, Final
+
+import msgspec
 from msgspec.structs import replace
 
 from keys.ed25519 import is_honest_key
 from keys.errors import FormatError
 from keys.note import VerifierKey
-from ledger.errors import Conflict, Invalid
+from ledger.canonical import canonical_json, digest_of
+from ledger.errors import Conflict, Forbidden, Invalid, NotFound
 from ledger.events import predicates as p
-from ledger.events.roles import require_role
-from projections.rows import Row
+from ledger.events.predicates import require_role
+from ledger.events.statement import Event
+from ledger.manifests.manifest import RUN_KINDS
+from projections.rows import ApprovalRow, CorrectionRow, Row, VouchRow
 from projections.rules import keyring
-from projections.rules.approvals import guarded
-from projections.rules.step import Step
+from projections.rules.reruns import has_expired
+from projections.rules.step import Rule, Step
+from projections.state import State
+
+LONGEST_APPROVAL: Final = timedelta(days=7)
+
+
+def approve(step: Step, approved: p.ActApproved) -> list[Row]:
+    if act := step.state.events[step.event.subject]:
+        raise Conflict("ALREADY_IN_LOG", "subject", f"this act is in the log already, as event {act.index}")
+    if datetime.fromisoformat(approved.expires_at) - step.recorded_at > LONGEST_APPROVAL:
+        raise Invalid("EXPIRES_TOO_LATE", "predicate.expiresAt", "may be at most 7 days after the ledger's time")
+    return [ApprovalRow(step.index, step.event.subject, step.event.signer, approved.expires_at)]
+
+
+def is_guarded(state: State, event: Event) -> bool:
+    match event.predicate:
+        case p.KeyGranted(role=role):
+            return role in ("admin", "runner")
+        case p.KeyRevoked(distrust_from=since):
+            key = state.keys[event.subject]
+            return since is not None or (key is not None and key.role == "admin" and key.id != event.signer)
+    return isinstance(event.predicate, p.QuorumSet | p.LedgerRekeyed | p.LedgerUpgraded)
+
+
+def approvers(state: State, act: str, *, signer: str, index: int, recorded_at: datetime) -> list[str]:
+    """The admins, other than its signer, whose approvals count for an act at that place in the log."""
+
+    def counts(row: ApprovalRow) -> bool:
+        key = state.keys[row.admin]
+        is_unrevoked = key is not None and (key.revoked_at is None or key.revoked_at >= index)
+        return row.admin != signer and is_unrevoked and not has_expired(row.expires_at, recorded_at)
+
+    return list(dict.fromkeys(row.admin for row in state.approvals[act] if counts(row)))
+
+
+def guarded(rule: Rule) -> Rule:
+    """The same rule, which first demands the quorum where the event is a guarded act. Only admins sign those."""
+
+    def with_quorum(step: Step, predicate: Any) -> list[Row]:
+        state, event = step.state, step.event
+        if is_guarded(state, event):
+            needed = min(state.charter.quorum, len(state.holders["admin"]))
+            found = 1 + len(
+                approvers(state, event.id, signer=event.signer, index=step.index, recorded_at=step.recorded_at)
+            )
+            if found < needed:
+                why = (
+                    f"needs {needed} admins and has {found}, its signer included. Have other admins run `kiledger "
+                    "approve FILE` on the file that --sign-only writes, and then submit that same file"
+                )
+                raise Forbidden("QUORUM_NOT_MET", "this act", why)
+        return rule(step, predicate)
+
+    return with_quorum
 
 
 @guarded
@@ -58,3 +123,19 @@ def _revoke_with_authority(step: Step, revoked: p.KeyRevoked) -> list[Row]:
             why = f"would leave no spare admin for a quorum of {quorum}; grant another, or lower the quorum, first"
             raise Conflict("NO_SPARE_ADMIN", "subject", why)
     return keyring.revoke(step, revoked)
+
+
+def correct(step: Step, corrected: p.ManifestCorrected) -> list[Row]:
+    manifest = step.state.manifests[step.event.subject]
+    if manifest is None:
+        raise NotFound("UNKNOWN_MANIFEST", "subject", f"{step.event.subject} is not an ingested manifest")
+    row = CorrectionRow(step.index, manifest.digest, digest_of(msgspec.to_builtins(corrected.metadata)))
+    return [step.touch(step.latest()), row] if manifest.kind in RUN_KINDS else [row]
+
+
+def vouch(step: Step, vouched: p.KeyVouched) -> list[Row]:
+    if key := step.state.keys[step.event.subject]:
+        if key.revoked_at is not None:
+            raise Conflict("ALREADY_REVOKED", "subject", f"this key was revoked at event {key.revoked_at}")
+        raise Conflict("ALREADY_GRANTED", "subject", f"this key was made {key.role}, and its grant names it")
+    return [VouchRow(step.index, step.event.subject, canonical_json(vouched.name).decode(), vouched.url)]

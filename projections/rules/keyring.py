@@ -9,7 +9,7 @@ from keys.errors import FormatError
 from ledger.canonical import canonical_json
 from ledger.errors import Conflict, Invalid
 from ledger.events import predicates as p
-from ledger.events.roles import require_role
+from ledger.events.predicates import require_role
 from projections.rows import KeyRow, Row
 from projections.rules import reruns
 from projections.rules.step import Step

@@ -1,19 +1,71 @@
-"""Admission and projection: the one function through which every event passes, live or replayed."""
+"""Admission and projection: the one function through which every event passes, live or replayed.
 
+Policy v1. It is frozen: every log begins under it, and must replay to the same state for ever.
+
+Policy v2: all of v1, with corrections, vouched keys, bans, a quorum of admins and a log key that can be replaced.
+
+`stateDigest`: one hash of the projected state, the same from any database and from an offline replay.
+"""
+
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Final
 
+from msgspec.structs import astuple
+
+from ledger.canonical import canonical_json, digest_of
 from ledger.errors import Conflict, Forbidden, Invalid, NeedsUpgrade
 from ledger.events import predicates as p
-from ledger.events.roles import require_role
+from ledger.events.predicates import require_role
 from ledger.events.statement import Event
+from projections import rows as r
 from projections.rows import MarkRow, Row
-from projections.rules.definition import Policy
-from projections.rules.step import Step
-from projections.rules.v1 import V1
-from projections.rules.v2 import V2
+from projections.rules import community, governance, ingestion, keyring, reruns, standing
+from projections.rules.step import Policy, Step
 from projections.state import State
+
+V1: Final = Policy(
+    name="v1",
+    events={
+        p.LedgerCreated.TYPE: (None, keyring.create_ledger),
+        p.LedgerUpgraded.TYPE: ("admin", keyring.upgrade_ledger),
+        p.KeyGranted.TYPE: ("admin", keyring.grant),
+        p.KeyRevoked.TYPE: ("admin", keyring.revoke),
+        p.ManifestIngested.TYPE: ("ingester", ingestion.ingest),
+        p.SourceChecked.TYPE: ("ingester", ingestion.check_source),
+        p.AttestationFiled.TYPE: (None, community.attest),
+        p.AttestationWithdrawn.TYPE: (None, community.withdraw),
+        p.ReportFiled.TYPE: (None, community.report),
+        p.ReportResolved.TYPE: ("maintainer", community.resolve),
+        p.ContentRedacted.TYPE: ("maintainer", community.redact),
+        p.RerunRequested.TYPE: ("maintainer", reruns.request),
+        p.RerunCompleted.TYPE: ("runner", reruns.complete),
+        p.RunRetracted.TYPE: ("maintainer", standing.retract),
+        p.RunSuperseded.TYPE: ("maintainer", standing.supersede),
+        p.RunReinstated.TYPE: ("admin", standing.reinstate),
+    },
+    state_rows=(r.KeyRow, r.ManifestRow, r.RunRow, r.HistoryRow, r.CohortRow, r.RerunRow, r.ReportRow, r.MarkRow),
+)
+
+
+V2: Final = Policy(
+    name="v2",
+    events={
+        **V1.events,
+        p.LedgerUpgraded.TYPE: ("admin", governance.guarded(keyring.upgrade_ledger)),
+        p.KeyGranted.TYPE: ("admin", governance.guarded(keyring.grant)),
+        p.KeyRevoked.TYPE: ("maintainer", governance.revoke),
+        p.ManifestCorrected.TYPE: ("maintainer", governance.correct),
+        p.KeyVouched.TYPE: ("maintainer", governance.vouch),
+        p.QuorumSet.TYPE: ("admin", governance.set_quorum),
+        p.ActApproved.TYPE: ("admin", governance.approve),
+        p.LedgerRekeyed.TYPE: ("admin", governance.rekey),
+    },
+    state_rows=(*V1.state_rows, r.CharterRow, r.CorrectionRow, r.VouchRow, r.ApprovalRow),
+)
+
 
 CLOCK_SKEW: Final = timedelta(minutes=10)
 POLICIES: Final = {policy.name: policy for policy in (V1, V2)}
@@ -50,3 +102,18 @@ def erased_by(event: Event, rows: Iterable[Row]) -> int | None:
     if event.type != p.ContentRedacted.TYPE:
         return None
     return next(row.target for row in rows if isinstance(row, MarkRow))
+
+
+class StateHasher:
+    """Each table hashes its rows in log order, one canonical JSON array a line."""
+
+    def __init__(self) -> None:
+        self._tables = defaultdict[type[Row], "hashlib._Hash"](hashlib.sha256)
+
+    def add(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self._tables[type(row)].update(canonical_json(astuple(row)) + b"\n")
+
+    def digest(self, size: int, policy: Policy) -> str:
+        tables = {shape.TABLE: self._tables[shape].hexdigest() for shape in policy.state_rows}
+        return digest_of({"size": size, "tables": tables})

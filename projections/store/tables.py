@@ -9,7 +9,7 @@ from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
 from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermRow
-from projections.rules.results import CHANGING_TYPES
+from projections.rules.ranking import CHANGING_TYPES
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -97,7 +97,7 @@ seals = sa.Table(
     sa.Column("made_at", sa.Double, nullable=False),
     # With the log's signature alone.
     sa.Column("note", Text, nullable=False),
-    # An outline of the results tree: see `projections.queries.results`.
+    # An outline of the results tree: see `projections.queries.seals`.
     sa.Column("groups", sa.LargeBinary, nullable=False),
 )
 seal_signatures = sa.Table(

@@ -1,15 +1,84 @@
-"""The offline audit: every signature, the tree, and every rule, from the pinned log key alone."""
+"""The offline audit: every signature, the tree, and every rule, from the pinned log key alone.
 
+Checks entries on several cores, and hands them back in order with bounded memory.
+"""
+
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Final
 
 from keys.note import VerifierKey
+from ledger.errors import LedgerError
+from ledger.limits import MIB
 from ledger.tlog.checkpoint import Checkpoint
-from projections.verify.checking import Unchecked, check_entries
-from projections.verify.replay import Applied, Checked, LogReplay
+from ledger.tlog.export import Entry, decode_entry
+from projections.verify.replay import Applied, Checked, LogReplay, check_entry
+
+# An entry, or its line in an export.
+Unchecked = Entry | bytes
+
+_CHUNK_ENTRIES: Final = 500
+_CHUNK_BYTES: Final = 2 * MIB
+# Below this, starting processes takes longer than the work.
+_PARALLEL_FROM: Final = 4000
+_MAX_WORKERS: Final = 8  # the replay that consumes their output is one process
+
+
+def workers_for(size: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_WORKERS) if size >= _PARALLEL_FROM else 1
+
+
+def check_entries(
+    entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1
+) -> Iterator[tuple[Unchecked, Checked]]:
+    """Each entry with its checked form. A fault is raised only after all the entries before it."""
+    for chunk, (checked, fault) in _checked_chunks(_chunks(entries, start), origin, workers):
+        yield from zip(chunk, checked, strict=False)
+        if fault:
+            raise fault
+
+
+def _checked_chunks(
+    chunks: Iterator[tuple[int, list[Unchecked]]], origin: str, workers: int
+) -> Iterator[tuple[list[Unchecked], tuple[list[Checked], LedgerError | None]]]:
+    check = partial(_check_chunk, origin=origin)
+    if workers < 2:
+        yield from ((chunk, check(start, chunk)) for start, chunk in chunks)
+        return
+    from ledger.processes import map_in_order
+
+    yield from ((chunk, outcome) for (_, chunk), outcome in map_in_order(check, chunks, workers))
+
+
+def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
+    weight = 0
+    chunk: list[Unchecked] = []
+    for entry in entries:
+        chunk.append(entry)
+        weight += len(entry if isinstance(entry, bytes) else entry.payload or b"")
+        if len(chunk) == _CHUNK_ENTRIES or weight > _CHUNK_BYTES:
+            yield start, chunk
+            start, weight, chunk = start + len(chunk), 0, []
+    yield start, chunk
+
+
+def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[Checked], LedgerError | None]:
+    checked = []
+    try:
+        for position, entry in enumerate(chunk, start):
+            checked.append(
+                check_entry(decode_entry(entry, position) if isinstance(entry, bytes) else entry, origin, position)
+            )
+            checked[-1].event.payload = None  # the caller has it already
+    except LedgerError as fault:
+        return checked, fault
+    return checked, None
+
 
 if TYPE_CHECKING:  # an audit against nothing needs none of it
-    from projections.verify.earlier import EarlierProof
+    from projections.verify.against import EarlierProof
 
 
 def audited(

@@ -2,8 +2,11 @@
 
 Inclusion proofs show that each event is in the log. Only the cover says that none is left out, and that is
 the log's word: signed, so that a full audit can prove it false.
+
+Which events a run's dossier must hold. The server and `audit --against` gather the candidates, and ask here.
 """
 
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import msgspec
@@ -11,7 +14,7 @@ import msgspec
 from keys.note import VerifierKey
 from ledger.errors import Tampering, at_event
 from ledger.events.predicates import COMMUNITY_TYPES, ManifestCorrected, ManifestIngested
-from ledger.manifests.manifest import Manifest
+from ledger.manifests.manifest import RUN_KINDS, Manifest
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry
 from ledger.tlog.leaf import decode_leaf
@@ -20,10 +23,30 @@ from projections import views
 from projections.replications import replications, with_environment
 from projections.rows import HistoryRow, RunRow
 from projections.state import State
-from projections.verify.cover import Cover, require_complete
-from projections.verify.dossier_format import Dossier, open_cover
-from projections.verify.event_index import PackedEventIndex
-from projections.verify.replay import Replay, check_entry
+from projections.verify.dossier_format import Cover, Dossier, open_cover, require_complete
+from projections.verify.replay import PackedEventIndex, Replay, check_entry
+
+
+def dossier_indexes(
+    state: State,
+    *,
+    of_run: Mapping[int, str],
+    of_keys: Collection[int],
+    approvals: Collection[int],
+    named: Collection[str],
+    evidence_only: bool,
+    at: int,
+) -> list[int]:
+    """`of_run` has the type of each event that touched the run, and `named` the digests that the run names.
+
+    `of_keys` are the events that gave a granted key a row, event 0 among them. `state` is at `at` or later.
+    """
+    own = (index for index, kind in of_run.items() if not (evidence_only and kind in COMMUNITY_TYPES))
+    # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
+    manifests = [row for digest in named if (row := state.manifests[digest]) and row.kind not in RUN_KINDS]
+    corrections = (row for manifest in manifests for row in state.corrections[manifest.digest])
+    others = (row.log_index for row in (*manifests, *corrections, *state.charters))
+    return sorted(index for index in {*own, *of_keys, *approvals, *others} if index < at)
 
 
 class ReplayedDossier(msgspec.Struct, frozen=True):

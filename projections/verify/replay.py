@@ -1,6 +1,11 @@
-"""Replaying a log that may lie, with the very rules that admitted its events."""
+"""Replaying a log that may lie, with the very rules that admitted its events.
 
-from collections import Counter
+Every event's leaf fields by id, in about 110 bytes each. A dict of objects would need four times that.
+"""
+
+import secrets
+import struct
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -11,9 +16,8 @@ import msgspec
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import NeedsUpgrade, Refusal, Tampering, at_event
-from ledger.events.entries import open_entry
-from ledger.events.predicates import LedgerCreated
-from ledger.events.statement import Event
+from ledger.events.predicates import PREDICATES, LedgerCreated
+from ledger.events.statement import Event, open_entry
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry
@@ -21,9 +25,40 @@ from ledger.tlog.leaf import decode_leaf
 from projections.rows import Row
 from projections.rules import policy
 from projections.rules.keyring import UNSUPPORTED_POLICY
-from projections.state import State
-from projections.state_digest import StateHasher
-from projections.verify.event_index import PackedEventIndex
+from projections.rules.policy import StateHasher
+from projections.state import EventRef, State
+
+_RECORD: Final = struct.Struct("<32sQB32s32s")  # id, index, type, subject, signer
+_TYPES: Final = list(PREDICATES)
+_TYPE_CODES: Final = {name: code for code, name in enumerate(_TYPES)}
+_BUCKETS: Final = 1 << 16
+
+
+class PackedEventIndex:
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._salt = secrets.token_hex(8)  # so that nobody can grind ids into one bucket
+
+    def __getitem__(self, event_id: str) -> EventRef | None:
+        bucket, wanted = self._bucket(event_id), _raw(event_id)
+        offset = bucket.find(wanted)
+        while offset > 0 and offset % _RECORD.size:  # the same bytes as some event's subject or signer
+            offset = bucket.find(wanted, offset + 1)
+        if offset < 0:
+            return None
+        _, index, code, subject, signer = _RECORD.unpack_from(bucket, offset)
+        return EventRef(index, _TYPES[code], "sha256:" + subject.hex(), "sha256:" + signer.hex())
+
+    def __setitem__(self, event_id: str, ref: EventRef) -> None:
+        record = _RECORD.pack(_raw(event_id), ref.index, _TYPE_CODES[ref.type], _raw(ref.subject), _raw(ref.signer))
+        self._bucket(event_id).extend(record)
+
+    def _bucket(self, event_id: str) -> bytearray:
+        return self._buckets[hash(self._salt + event_id) % _BUCKETS]
+
+
+def _raw(digest: str) -> bytes:
+    return bytes.fromhex(digest[len("sha256:") :])
 
 
 class Checked(msgspec.Struct, gc=False):

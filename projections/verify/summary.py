@@ -7,8 +7,8 @@ import msgspec
 
 from keys.note import VerifierKey
 from projections.rules.evidence import LEVELS
+from projections.rules.ranking import replayed_results, results_root
 from projections.rules.reruns import rerun_state
-from projections.rules.results import replayed_results, results_root
 from projections.verify.replay import LogReplay
 
 

@@ -13,9 +13,9 @@ import pytest
 from api.pages import formats
 from api.pages.site import PAGE_ITEMS
 from keys.ed25519 import PrivateKey
+from ledger.durations import show_quantity
 from ledger.events import predicates as p
 from ledger.manifests.manifest import parse_manifest
-from ledger.typed_durations import show_quantity
 from tests.support import manifests as m
 from tests.support.browser import MARKUP, Document
 from tests.support.commands import kiledger

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
-from api.patterns import portable_pattern
+from api.openapi import portable_pattern
 from ledger import shapes
 from ledger.events import predicates  # noqa: F401 (declares patterns)
 from tests.support.servers import Server

@@ -5,7 +5,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from api.worker.addresses import client_address
+from api.worker.bodies import client_address
 from api.worker.writer import GROUP_EVENTS, Writer
 from ledger.errors import Unavailable
 from ledger.events import predicates as p

@@ -16,9 +16,8 @@ from keys.note import VerifierKey
 from ledger.canonical import canonical_json
 from ledger.events.statement import PAYLOAD_TYPE
 from ledger.tlog.export import decode_entry
-from projections.rules.results import replayed_results, result_lines
-from projections.rules.v1 import V1
-from projections.rules.v2 import V2
+from projections.rules.policy import V1, V2
+from projections.rules.ranking import replayed_results, result_lines
 from projections.verify.replay import LogReplay, check_entry
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -6,7 +6,7 @@ import time
 import httpx
 import pytest
 
-from ledger.store.memory import saved_checkpoints
+from ledger.store.guard import saved_checkpoints
 from testbed.faults import Writers, require_intact
 from tests.support.commands import kiledger
 from tests.support.desk import Desk

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from kiledger.client.connection import Connection
-from kiledger.runner.command import split_command
+from kiledger.runner.process import split_command
 from ledger.errors import Unavailable
 from testbed.serving import KILEDGER
 from tests.support import manifests as m

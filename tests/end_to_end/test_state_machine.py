@@ -24,14 +24,13 @@ from ledger.times import format_time
 from ledger.tlog.checkpoint import open_checkpoint
 from projections.node import rebuild
 from projections.node.folder import DataFolder
-from projections.queries.results import results_of
+from projections.queries.seals import results_of
 from projections.replications import replications
 from projections.rules import policy, ranking
 from projections.rules.evidence import LEVELS
 from projections.state import State
 from projections.verify.audit import audit
-from projections.verify.event_index import PackedEventIndex
-from projections.verify.replay import LogReplay, check_entry
+from projections.verify.replay import LogReplay, PackedEventIndex, check_entry
 from projections.verify.summary import summarise
 from tests.support import manifests as m
 from tests.support.databases import DATABASES, new_database

@@ -77,8 +77,8 @@ def test_audit_gives_the_summary_or_names_the_event_at_fault(tmp_path):
 
 def test_an_audit_of_a_file_loads_no_view_and_no_reader_of_keys():
     loaded = loaded_by(f"import kiledger; kiledger.audit({str(FROZEN / 'export.jsonl')!r}, {EXPECTED['logKey']!r})")
-    assert "projections.rules.v1" in loaded
-    assert not loaded & {"projections.views", "projections.verify.dossier", "ledger.shape_errors", "keys.files"}
+    assert "projections.rules.policy" in loaded
+    assert not loaded & {"projections.views", "projections.verify.dossier", "keys.files"}
 
 
 def test_the_client_takes_any_spelling_of_a_digest_and_no_misspelt_filter(served):

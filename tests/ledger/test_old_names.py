@@ -73,7 +73,7 @@ def test_an_old_name_gives_the_very_same_object():
         ("api.client:LedgerClient", "kiledger.client.client:LedgerClient"),
         ("ledger.events.leaf:Leaf", "ledger.tlog.leaf:Leaf"),
         ("ledger.files.found:Found", "kiledger.readers.found:FoundManifest"),
-        ("projections.kept:Kept", "projections.verify.earlier:EarlierProof"),
+        ("projections.kept:Kept", "projections.verify.against:EarlierProof"),
         ("projections.store.node:Home", "projections.node.folder:DataFolder"),
     ],
 )

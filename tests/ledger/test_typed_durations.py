@@ -5,9 +5,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ledger.durations import parse_duration_ns
+from ledger.durations import parse_duration_ns, parse_typed_duration_ns
 from ledger.errors import Invalid
-from ledger.typed_durations import parse_typed_duration_ns
 from tests.support import manifests as m
 from tests.support.saved_files import private_text, signed
 

@@ -12,8 +12,7 @@ from kiledger.arguments import load_witnesses
 from ledger.errors import Tampering, Unreadable
 from ledger.tlog.checkpoint import open_checkpoint, sign_checkpoint
 from ledger.tlog.receipt import require_included
-from ledger.witnesses.policy import parse_policy
-from ledger.witnesses.quorum import require_witnessed
+from ledger.witnesses.policy import parse_policy, require_witnessed
 from testbed.witness import Witness, policy_of
 from tests.support.shared import DATA, needs_data
 

@@ -4,8 +4,7 @@ import httpx
 import msgspec
 from msgspec.structs import replace
 
-from ledger.events.entries import encode_leaf
-from ledger.events.statement import open_envelope
+from ledger.events.statement import encode_leaf, open_envelope
 from ledger.times import format_time, now
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import sign_checkpoint
@@ -13,8 +12,7 @@ from ledger.tlog.export import Entry, export_chunks
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.tiles import Tile, hash_tile
 from projections.queries.lookups import event_view
-from projections.verify.cover import sign_cover
-from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, Dossier, ProvedEntry
+from projections.verify.dossier_format import DOSSIER_FORMAT, DOSSIER_V2_FORMAT, Dossier, ProvedEntry, sign_cover
 from projections.views import Page
 from tests.support.desk import ORIGIN, encoded
 

@@ -5,17 +5,16 @@ from typing import Any, Final
 from litestar import get
 
 from api.pages import plots
+from api.pages.citation import credits_of
 from api.pages.facts import RunFacts
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import credits_of
 from api.pages.topics import shapes_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Name
 from ledger.durations import NS_PER_UNIT
 from projections.explaining import deviation
 from projections.queries import cohorts, feed, runs, search
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import LedgerReader, cards_of
 from projections.views import RankedRun, RunView
 
 _RECORDS: Final = 100

@@ -5,18 +5,18 @@ from typing import Any, Final
 
 from litestar import get
 
+from api.pages.citation import credits_of
 from api.pages.facts import Fact, RunFacts
 from api.pages.site import Context, Html, Site, show
-from api.pages.sources import credits_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Filter
 from ledger.errors import Refusal
 from projections.explaining import deviation
 from projections.queries import cohorts, runs
 from projections.queries.reader import LedgerReader
+from projections.search_words import pasted_id
 from projections.views import RunView
 from projections.wire import problem_of
-from projections.words import pasted_id
 
 _SHARED_TERMS: Final = ("workload", "protocol", "environment")
 

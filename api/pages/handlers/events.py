@@ -9,22 +9,20 @@ from litestar import get
 from litestar.params import FromPath
 from litestar.response import Redirect
 
+from api.pages.citation import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
 from api.pages.facts import flattened
 from api.pages.formats import bare
-from api.pages.handlers.parameters import Before
-from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
+from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
 from ledger.errors import NotFound
 from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
-from ledger.store.witnessed import head_covering
+from ledger.store.log import head_covering
 from ledger.tlog.leaf import Leaf
 from projections.queries import histories, lookups, seals
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader, only
+from projections.queries.reader import LedgerReader, cards_of, only
 from projections.views import EventView, RerunView
 
 # Shown elsewhere on the page, or too large for a list of facts. `shown.js` has the same list.

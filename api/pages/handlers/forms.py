@@ -6,9 +6,8 @@ from urllib.parse import parse_qsl
 from litestar import post
 
 from api.pages import forms
-from api.pages.handlers.parameters import choice
-from api.pages.site import Context, Html, Site, show
-from api.pages.sources import credits_of
+from api.pages.citation import credits_of
+from api.pages.site import Context, Html, Site, choice, show
 from api.problems import PAGE_OPTION, AnyRequest
 from api.routes.parameters import Name
 from api.worker.bodies import Body

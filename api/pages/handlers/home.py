@@ -4,11 +4,10 @@ from typing import Any, Final
 
 from litestar import get
 
+from api.pages.citation import credit_for, credits_of
 from api.pages.handlers.cohorts import example_run
 from api.pages.handlers.events import event_list
-from api.pages.handlers.parameters import choice
-from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import credit_for, credits_of
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, choice, show
 from api.pages.topics import harnesses_of, shapes_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter

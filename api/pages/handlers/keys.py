@@ -9,16 +9,15 @@ from api.pages.handlers.events import describe_events
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Name
-from projections.queries import browsing, lookups
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader
+from projections.queries import lookups
+from projections.queries.reader import LedgerReader, cards_of
 
 
 @get("/keys")
 async def keys_page(request: AnyRequest, banned: FromQuery[bool] = False, cursor: Cursor = None, at: At = None) -> Html:
     def gather(reader: LedgerReader, _: Site) -> Context:
         keys = lookups.key_page(reader, PAGE_ITEMS, cursor, banned=banned)
-        revocations = browsing.revocations(reader, [key.id for key in keys.items])
+        revocations = lookups.revocations(reader, [key.id for key in keys.items])
         return {"keys": keys, "banned": banned, "revocations": revocations, "ledger": lookups.ledger(reader)}
 
     return await show(request, "keys.html", gather, at)
@@ -33,7 +32,7 @@ async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At 
             signed = lookups.act_page(reader, id, PAGE_ITEMS, cursor)
         else:
             signed = lookups.event_page(reader, PAGE_ITEMS, cursor, signer=key.id)
-        revocations = browsing.revocations(reader, [key.id])[key.id]
+        revocations = lookups.revocations(reader, [key.id])[key.id]
         changes = {row.log_index: lookups.run_changes(reader, row.log_index) for row in revocations}
         return {
             **describe_events(reader, signed.items),

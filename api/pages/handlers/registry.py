@@ -7,15 +7,13 @@ from litestar.params import QueryParameter
 
 from api import openapi
 from api.pages import reference
-from api.pages.handlers.parameters import choice
-from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import credits_of
+from api.pages.citation import credits_of
+from api.pages.site import PAGE_ITEMS, Context, Html, Site, choice, show
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
 from projections import views
 from projections.queries import histories, lookups
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import LedgerReader, cards_of
 
 # Litestar keeps the name `state` for itself.
 State = Annotated[str | None, QueryParameter(name="state", max_length=100)]

@@ -1,27 +1,89 @@
-"""A run's page and its badge."""
+"""A run's page and its badge.
 
-from typing import Any, Final
+A run's timeline: one page of its events, and the earlier ones that no flood of notes may push out of sight.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
 
 from litestar import Response, get
 
 from api.pages import plots
-from api.pages.citation import cite, verdict_words
+from api.pages.citation import cite, credits_of, verdict_words
 from api.pages.facts import RunFacts
-from api.pages.handlers.parameters import Before
 from api.pages.rendering import ASSET_HEADERS, render
-from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.sources import credits_of
-from api.pages.timeline import timeline_of
+from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
+from ledger.events import predicates as p
 from ledger.limits import SAFE_INTEGER
 from ledger.times import now
 from projections.changes import RunChange, describe_change, run_state
-from projections.queries import browsing, histories, runs
-from projections.queries.cards import cards_of
-from projections.queries.reader import LedgerReader
-from projections.views import RunView
+from projections.queries import histories, lookups, runs
+from projections.queries.reader import LedgerReader, cards_of
+from projections.rules.evidence import LEVELS
+from projections.views import HistoryItem, KeyView, RunView
+
+_LANDMARKS: Final = 100
+
+
+class Grant(NamedTuple):
+    """On whose authority a runner spoke."""
+
+    runner: KeyView
+    admin: KeyView
+    approvers: list[KeyView]
+
+
+class Step(NamedTuple):
+    item: HistoryItem
+    # How the run stood before it. None at its ingestion.
+    level: str | None
+    contested: bool
+    # Where the level rose.
+    grant: Grant | None
+
+
+class Timeline(NamedTuple):
+    steps: list[Step]
+    # The index below which the next page goes on.
+    older: int | None
+    landmarks: list[Step]
+    # By type, the newest event that bears on evidence or standing.
+    newest: dict[str, HistoryItem]
+
+
+def timeline_of(reader: LedgerReader, run: str, before: int | None) -> Timeline:
+    items = lookups.newest_history(reader, run, PAGE_ITEMS + 1, before)
+    evidence = lookups.newest_history(reader, run, _LANDMARKS + 1, evidence=True)
+    older, starting_level = (
+        items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None,
+        reader.run(run).starting_level,
+    )
+
+    def steps(newest_first: Sequence[HistoryItem], limit: int) -> list[Step]:
+        earlier = [*((item.level, item.contested) for item in newest_first[1:]), (starting_level, False)]
+        return [_step(reader, item, *state) for item, state in zip(newest_first[:limit], earlier, strict=False)]
+
+    landmarks = (
+        [step for step in steps(evidence, _LANDMARKS) if step.item.index < older] if older and not before else []
+    )
+    return Timeline(steps(items, PAGE_ITEMS), older, landmarks, {item.type: item for item in reversed(evidence)})
+
+
+def _step(reader: LedgerReader, item: HistoryItem, level: str, contested: bool) -> Step:
+    if item.type == p.ManifestIngested.TYPE:
+        return Step(item, None, False, None)
+    rose = LEVELS.index(item.level) > LEVELS.index(level)
+    return Step(item, level, contested, _grant(reader, item.signer) if rose else None)
+
+
+def _grant(reader: LedgerReader, runner_id: str) -> Grant:
+    runner = lookups.key(reader, runner_id)
+    (event,) = lookups.events_at(reader, [runner.granted_at or 0])
+    return Grant(runner, lookups.key(reader, event.signer), [lookups.key(reader, each) for each in event.approved_by])
+
 
 _PLOTTED_NOTES: Final = 100
 
@@ -45,7 +107,7 @@ async def run_page(
             "since": _since(reader, run) if site.size < site.present_size else [],
             "siblings": cards_of(reader, [each.digest for each in run.siblings]),
             "timeline": timeline,
-            "redactions": browsing.redactions(reader, [each.index for each in listed if each.redacted]),
+            "redactions": lookups.redactions(reader, [each.index for each in listed if each.redacted]),
             **replications,
         }
 
@@ -63,8 +125,8 @@ async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[st
 
 def _replications(reader: LedgerReader, run: RunView, before: int | None) -> Context:
     reruns = histories.run_rerun_page(reader, run.digest, SAFE_INTEGER, None).items[::-1]
-    newest = browsing.newest_attestations(reader, run.digest, _PLOTTED_NOTES + 1)
-    notes = newest if before is None else browsing.newest_attestations(reader, run.digest, PAGE_ITEMS + 1, before)
+    newest = lookups.newest_attestations(reader, run.digest, _PLOTTED_NOTES + 1)
+    notes = newest if before is None else lookups.newest_attestations(reader, run.digest, PAGE_ITEMS + 1, before)
     return {
         "reruns": reruns[:PAGE_ITEMS],
         "notes": notes[:PAGE_ITEMS],

@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 import pytest
 
-from kiledger.client import bodies, connection
+from kiledger.client import connection
 from kiledger.client.client import LedgerClient
 from ledger.errors import LedgerError, RateLimited, Unavailable
 from ledger.limits import KIB, MIB
@@ -131,7 +131,7 @@ def test_an_honest_list_arrives_in_many_pages_or_in_large_ones(log, monkeypatch)
 )
 def test_a_reply_is_bounded(log, monkeypatch, status, headers, chunks, code):
     monkeypatch.setattr(connection, "REPLY_BYTES", MIB)
-    monkeypatch.setattr(bodies, "GRACE_S", 1)
+    monkeypatch.setattr(connection, "GRACE_S", 1)
     with Front(log.url, lambda request: (status, headers, chunks())) as front:
         assert code in kiledger("key", "list", "--url", front.url, "--retry-for", 0, code=3).err
 

@@ -13,10 +13,9 @@ import pytest
 
 from kiledger.auditing import replay_export
 from kiledger.client.client import LedgerClient
-from kiledger.watch.comparison import Comparison
 from kiledger.watch.differences import ADDED_SINCE_1_0
+from kiledger.watch.live_audit import Comparison, ServerAudit
 from kiledger.watch.reference import reference_copy
-from kiledger.watch.server_audit import ServerAudit
 from ledger.errors import Unavailable
 from ledger.files.source import InputFile
 from projections import views

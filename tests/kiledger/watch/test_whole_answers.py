@@ -8,9 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from kiledger.client.client import LedgerClient
-from kiledger.watch.comparison import Comparison
+from kiledger.watch.live_audit import Comparison
+from kiledger.watch.questions import ROUTES
 from kiledger.watch.reference import reference_copy
-from kiledger.watch.routes import ROUTES
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
 from projections.store import tables as t

@@ -6,7 +6,7 @@ from ledger.canonical import digest_of
 from ledger.errors import NotFound
 from ledger.events import predicates as p
 from projections.queries import cohorts
-from projections.queries.rank_cache import RankCache
+from projections.queries.reader import RankCache
 from projections.queries.runs import run_views
 from tests.support import manifests as m
 from tests.support.ranks import plain_ranks

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ledger.errors import Invalid
 from ledger.events.statement import open_envelope
 from projections.rules import policy
-from projections.rules.v1 import V1
+from projections.rules.policy import V1
 from projections.state import Lookup
 from tests.frozen.policy import CASES_FILE, DIGESTS_FILE, LOG_KEY, RELEASE, answer, body_of, state_before, state_digests
 

@@ -8,7 +8,7 @@ import pytest
 from keys.ed25519 import PrivateKey
 from ledger.errors import Tampering
 from ledger.events import predicates as p
-from projections.verify import checking
+from projections.verify.audit import check_entries
 from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import ORIGIN
@@ -177,7 +177,7 @@ def test_checking_on_several_cores_equals_checking_on_one(log):
     def outcome(workers):
         checked = []
         with pytest.raises(Tampering) as caught:
-            checked.extend(checking.check_entries(lines, ORIGIN, workers=workers))
+            checked.extend(check_entries(lines, ORIGIN, workers=workers))
         return checked, str(caught.value)
 
     assert outcome(2) == outcome(1)

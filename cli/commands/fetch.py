@@ -1,0 +1,165 @@
+"""`kiledger dossier`, `certificate`, `receipt`, `export` and `publish`: copies to keep."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import click
+import msgspec
+
+from cli import output
+from cli.naming import event_of_run, log_size, run_digest
+from cli.options import Target, auditor_option, ledger_options, quorum_option
+from keys.note import VerifierKey
+from kiledger.arguments import load_auditors
+from kiledger.client.connection import copy_export
+from kiledger.saving import Sink, saving
+from ledger.files.source import STDIN
+from ledger.tlog import publishing
+from ledger.tlog.checkpoint import Checkpoint
+
+_output_option = click.option(
+    "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
+)
+
+
+_witnessed_option = click.option(
+    "--witnessed", is_flag=True, help="Prove it under the newest checkpoint that the witnesses cosigned."
+)
+
+
+@click.command()
+@click.argument("run")
+@_output_option
+@click.option("--evidence", is_flag=True, help="Leave out notes and reports, which move no level.")
+@click.option("--at", metavar="SIZE|TIME", help="With --evidence: as the run stood at a log size, a time or a date.")
+@_witnessed_option
+@ledger_options
+def dossier(target: Target, run: str, out: str, evidence: bool, at: str | None, witnessed: bool) -> None:
+    """Fetch everything needed to recompute a run's level offline, with `kiledger verify`."""
+    if (at or witnessed) and not evidence:
+        raise click.UsageError("--at and --witnessed need --evidence.")
+    client = target.connect()
+    digest = run_digest(run, client)
+    replayed = client.dossier(
+        digest, partial(_write, out), evidence=evidence, at=log_size(at, client), witnessed=witnessed
+    )
+    cover, level = replayed.cover, replayed.latest.level
+    summary = {
+        "file": out,
+        "run": digest,
+        "level": level,
+        "size": cover.size,
+        "at": cover.end,
+        "logKey": str(client.log_key),
+    }
+    when = f" at size {cover.end:,}" * (cover.end < cover.size)
+    headline = f"Wrote {out}: {output.counted(len(cover.indexes), 'event')}, level {level}{when}."
+    _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
+
+
+@click.command()
+@click.argument("run")
+@_output_option
+@auditor_option
+@quorum_option
+@click.option("--size", type=click.IntRange(1), metavar="N", help="Under the seal of this log size.")
+@ledger_options
+def certificate(
+    target: Target, run: str, out: str, auditors: tuple[str, ...], quorum: int | None, size: int | None
+) -> None:
+    """Fetch a run's level, rank and standing under the newest seal that enough of these auditors signed."""
+    keys, client = load_auditors(auditors, quorum, "--auditor"), target.connect()
+    found = client.certificate(run_digest(run, client), partial(_write, out), auditors=keys, quorum=quorum, size=size)
+    summary = {"file": out, **msgspec.to_builtins(found), "logKey": str(client.log_key)}
+    rank = "not ranked" if found.rank is None else f"rank {found.rank:,} of {found.cohort_size:,}"
+    headline = f"Wrote {out}: level {found.level}, {rank}, as of {found.recorded_at}."
+    flags = [word for name in auditors for word in ("--auditor", name)] + ["--quorum", str(quorum)] * bool(quorum)
+    _report(out, summary, headline, "verify", client.log_key, *flags)
+
+
+@click.command()
+@click.argument("event")
+@_output_option
+@_witnessed_option
+@ledger_options
+def receipt(target: Target, event: str, out: str, witnessed: bool) -> None:
+    """Fetch the proof that an event is in the log. EVENT is its id, the first 8 or more digits, or its index."""
+    client = target.connect()
+    _, found = client.event(event_of_run([event], client)[1], witnessed=witnessed)
+    _write(out, msgspec.json.encode(found) + b"\n")
+    summary = {"file": out, "event": found.event, "index": found.index, "logKey": str(client.log_key)}
+    headline = f"Wrote {out}: the receipt of event {found.index}."
+    _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
+
+
+@click.command()
+@_output_option
+@ledger_options
+def export(target: Target, out: str) -> None:
+    """Fetch the whole log, for `kiledger audit` or `restore`. A name that ends in .zst is compressed."""
+
+    def save(chunks: Iterable[bytes], log_key: VerifierKey) -> Checkpoint:
+        with _writing(out) as file, output.progress("Exporting") as advance:
+            return copy_export(chunks, file, log_key, advance)
+
+    if target.home:
+        from projections.node.node import Node
+
+        # Straight from the database, so that a log of any size needs no temporary copy.
+        with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reader:
+            log_key = target.log_key or node.log_key
+            checkpoint = save(reader.export(), log_key)
+    else:
+        client = target.connect(check=False)  # a log that has forked is the one most worth a copy
+        log_key = client.log_key
+        checkpoint = save(client.http.download("/v1/export"), log_key)
+        client.require_consistent(checkpoint)
+    summary = {"file": out, "size": checkpoint.size, "logKey": str(log_key)}
+    _report(out, summary, f"Wrote {out}: {output.counted(checkpoint.size, 'event')}.", "audit", log_key)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@ledger_options
+def publish(target: Target, folder: Path) -> None:
+    """Write the tree as C2SP tlog-tiles for any static host. Only new files are written, the checkpoint last."""
+    client = target.connect()
+    checkpoint = client.checkpoint()
+    with output.progress("Publishing") as advance:
+        written = publishing.publish(folder, checkpoint, client.log_key, client.tile, advance, client.previous_keys)
+    summary = {"folder": str(folder), "size": checkpoint.size, "written": written}
+    output.result(
+        summary,
+        lambda: output.say(f"{folder} is at size {checkpoint.size:,}; wrote {output.counted(written, 'tile')}."),
+    )
+
+
+@contextmanager
+def _writing(out: str) -> Iterator[Sink]:
+    if out == STDIN:
+        yield sys.stdout.buffer
+    else:
+        with saving(Path(out)) as file:
+            yield file
+
+
+def _write(out: str, data: bytes) -> None:
+    with _writing(out) as file:
+        file.write(data)
+
+
+def _report(
+    out: str, summary: dict[str, object], headline: str, checker: str, log_key: VerifierKey, *flags: str
+) -> None:
+    def for_people() -> None:
+        output.say(headline)
+        output.say(
+            "Check it offline with: " + shlex.join(["kiledger", checker, out, "--log-key", str(log_key), *flags])
+        )
+
+    if out != STDIN:
+        output.result(summary, for_people)

@@ -1,0 +1,199 @@
+"""`kiledger upgrade`, `approve` and `rekey`.
+
+`kiledger submit`.
+"""
+
+import sys
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from cli import output
+from cli.inputs import envelopes_in
+from cli.options import (
+    DEFAULT_URL,
+    Target,
+    data_folder,
+    data_option,
+    database_option,
+    expiry,
+    key_option,
+    ledger_options,
+)
+from cli.signing import Signer, private_key, signing_options
+from keys.dsse import Envelope
+from kiledger.client.client import Submitted, submit_all
+from kiledger.saving import require_replaceable
+from ledger.errors import Forbidden, LedgerError, NotFound, Unreadable, errors_within
+from ledger.events import predicates as p
+from ledger.events.predicates import LedgerRekeyed
+from ledger.events.statement import PREDICATE_PREFIX, open_event
+from ledger.files.atomic import write_atomically
+from ledger.files.source import STDIN, InputFile
+from ledger.strict_json import parse_json
+from projections.explaining import describe_act, quoted
+from projections.wire import problem_of
+
+
+@click.command()
+@signing_options
+def upgrade(signer: Signer) -> None:
+    """Move the ledger to policy v2, for good: corrections, vouched keys, bans, a quorum and a new log key.
+
+    History keeps its meaning, and no level or rank changes. Needs the role admin.
+    """
+    output.note(
+        "warning: kiledger 1.0 stops at this event and asks to be upgraded. That stops 1.0 runners and monitors too, "
+        "and 1.0 nodes can append nothing after it."
+    )
+    signer.record(p.LedgerUpgraded(policy=p.KNOWN_POLICIES[-1]), signer.key.id, "The ledger is now under policy v2.")
+
+
+@click.command()
+@click.argument("act", metavar="FILE")
+@click.option("--expires", default="1d", show_default=True, metavar="WHEN", help="A span of up to 7d, or a time.")
+@click.option("--yes", is_flag=True, help="Do not ask first. Without a terminal, nothing is asked.")
+@signing_options
+def approve(signer: Signer, act: str, expires: str, yes: bool) -> None:
+    """Show another admin's act, as --sign-only wrote it, and approve it. Needs the role admin.
+
+    Once enough admins have, anyone can send that same file with `kiledger submit`.
+    """
+
+    def name_key(key_id: str) -> str:
+        with suppress(NotFound):
+            if signer.client and (key := signer.client.key(key_id)).role:
+                return f"{key_id} ({'revoked ' * key.revoked}{key.role} {quoted(key.name or 'the first admin')})"
+        return key_id + " (no granted key)" * bool(signer.client)
+
+    envelope, start = _only_envelope(act), signer.time()
+    with errors_within(act):
+        event = open_event(envelope.payload, signature=envelope.signature, origin=signer.origin)
+    words, expires_at = describe_act(event, name_key), expiry(expires, start)
+    if words is None:
+        raise Unreadable("NOT_GUARDED", act, f"is a {event.type}, which needs no approval")
+    if event.signer == signer.key.id:
+        raise Forbidden(
+            "OWN_ACT", act, "is signed by this same key, which counts already; another admin must approve it"
+        )
+    if datetime.fromisoformat(expires_at) <= start:
+        raise click.BadParameter("must be in the future", param_hint="--expires")
+    output.note(f"In {signer.origin}, the key {name_key(event.signer)} asks to")
+    output.note(f"    {words}")
+    if not yes and act != STDIN and sys.stdin.isatty():
+        click.confirm("Approve it?", abort=True, err=True)
+    then = (
+        "run `kiledger rekey` again" if event.type == p.LedgerRekeyed.TYPE else f"send it with `kiledger submit {act}`"
+    )
+    if submitted := signer.send(p.ActApproved(expires_at=expires_at), event.id):
+        headline = f"Approved until {expires_at}. Once it has its quorum, {then}."
+        signer.show(submitted, headline, act=event.id, description=words)
+
+
+@click.command()
+@click.argument("act", metavar="[FILE]", required=False)
+@data_option
+@database_option
+@click.option("--reason", type=click.Choice(get_args(p.RekeyReason)), help="Use retired for a key that is lost, too.")
+@key_option
+@click.option("--sign-only", is_flag=True, help="Make the new key and write the act, for other admins to approve.")
+@click.option(
+    "-o", "--output", "out", type=click.Path(dir_okay=False, path_type=Path), help="Save the receipt, or the act."
+)
+@output.json_option
+def rekey(
+    act: str | None,
+    data: Path | None,
+    database_url: str | None,
+    reason: p.RekeyReason | None,
+    key_name: str | None,
+    sign_only: bool,
+    out: Path | None,
+) -> None:
+    """Replace the log key with a new one in DIR. The old one is not needed. Needs the role admin, and policy v2.
+
+    If it is interrupted, or the act lacks approvals, run it again. FILE is an act that --sign-only wrote, and needs no
+    --key or --reason.
+    """
+    from projections.node.rekeying import rekeying  # the other commands here need no database
+
+    if (act is None and reason is None) or (act and sign_only):
+        raise click.UsageError("Give --reason, or else the FILE that --sign-only wrote.")
+    home = data_folder(data, database_url, needs_folder=True)
+    if out:
+        require_replaceable(out)
+    with rekeying(home) as change:
+        if act or not reason:
+            envelope = _only_envelope(act or "")
+        else:
+            envelope = change.sign(private_key(key_name, Target(DEFAULT_URL, home, None, 0)), reason)
+        if sign_only:
+            signed = msgspec.json.encode(envelope.to_json()) + b"\n"
+            write_atomically(out, signed) if out else output.write_bytes(signed)
+            output.note("Signed. Once other admins have run `kiledger approve` on it, run this without --sign-only.")
+            return
+        done = change.carry_out(envelope)
+
+    def for_people() -> None:
+        if done.resumed:
+            output.note("warning: this only finished an earlier rekey. If you want yet another key, run it again.")
+        output.note(f"Event {done.receipt.index} replaced the log key. The new verifier key, for readers to pin:")
+        output.say(done.log_key)
+        output.note(f"Back up {home.log_key_file}, and copy it to every other node that writes.")
+        output.note("Tell readers, auditors, runners and witnesses the new key by a channel that they trust.")
+
+    keys = {"logKey": done.log_key, "previousKey": done.previous_key, "resumed": done.resumed}
+    output.result({**msgspec.structs.asdict(done.receipt), **keys}, for_people)
+    if out:
+        write_atomically(out, msgspec.json.encode(done.receipt) + b"\n")
+
+
+def _only_envelope(name: str) -> Envelope:
+    envelope, *others = envelopes_in(InputFile(name))
+    if others:
+        raise Unreadable("MALFORMED_ENVELOPE", name, f"holds {len(others) + 1} envelopes; give one act at a time")
+    return envelope
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@ledger_options
+def submit(target: Target, files: tuple[str, ...]) -> None:
+    """Send events that were signed earlier, in order. Needs no key, and is safe to repeat.
+
+    Each file holds an envelope, an array of them, or one a line.
+    """
+    envelopes = [envelope for name in files for envelope in envelopes_in(InputFile(name))]
+    if target.home and len(envelopes) == 1 and _is_rekey(envelopes[0]):
+        rekey_here = {"data": target.home.folder, "database_url": target.home.database_url}
+        click.get_current_context().invoke(rekey, act=files[0], **rekey_here)
+        return
+    client = target.connect()
+    outcomes = [client.submit(envelopes[0])] if len(envelopes) == 1 else list(submit_all(client, envelopes))
+    items = [
+        {"problem": problem_of(each)}
+        if isinstance(each, LedgerError)
+        else {**msgspec.structs.asdict(each.receipt), "new": each.new}
+        for each in outcomes
+    ]
+
+    def for_people() -> None:
+        for place, each in enumerate(outcomes, 1):
+            if isinstance(each, Submitted):
+                verb = "Recorded" if each.new else "Already in the log"
+                output.say(f"{verb} at index {each.receipt.index}: {each.receipt.event}")
+            else:
+                output.note(f"error: envelope {place}: {each}")
+
+    output.result(items[0] if len(items) == 1 else {"items": items}, for_people)
+    if any(isinstance(each, LedgerError) for each in outcomes):
+        sys.exit(1)
+
+
+def _is_rekey(envelope: Envelope) -> bool:
+    statement = parse_json(envelope.payload, "payload")
+    return isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_PREFIX + LedgerRekeyed.TYPE

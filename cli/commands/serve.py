@@ -1,0 +1,128 @@
+"""`kiledger serve`."""
+
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Final
+
+import click
+
+from api import server
+from api.logs import configure_logging, log
+from api.settings import Settings
+from cli import output
+from cli.demo import audit_demo, fill_demo
+from cli.options import SECONDS_OR_NONE, data_folder, data_option, database_option
+from kiledger.arguments import load_auditors, load_witnesses
+from kiledger.client.trust import state_folder
+from ledger.errors import Unreadable
+from ledger.store.quotas import RateLimits
+from projections.node.node import Node
+from projections.node.rebuild import migrate
+from projections.node.setup import initialise_if_needed
+
+DEFAULT_ORIGIN: Final = "localhost/kiledger"
+
+
+@click.command()
+@data_option
+@database_option
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+@click.option(
+    "--workers", type=click.IntRange(1), default=1, show_default=True, envvar="KILEDGER_WORKERS", show_envvar=True
+)
+@click.option("--demo", is_flag=True, help="Fill a new ledger with four real runs and a fictional one.")
+@click.option("--read-only", is_flag=True, help="Take no events. Needs no log key, and runs on a replica.")
+@click.option(
+    "--trusted-proxy",
+    "proxies",
+    multiple=True,
+    metavar="CIDR",
+    envvar="KILEDGER_TRUSTED_PROXIES",
+    show_envvar=True,
+    help="Believe X-Forwarded-For from here.",
+)
+@click.option(
+    "--rate-limits",
+    type=click.Choice(["on", "off"], case_sensitive=False),
+    default="on",
+    envvar="KILEDGER_RATE_LIMITS",
+    show_envvar=True,
+)
+@click.option(
+    "--seal-every",
+    type=SECONDS_OR_NONE,
+    default=60,
+    metavar="SECONDS",
+    envvar="KILEDGER_SEAL_EVERY",
+    show_envvar=True,
+    help="The least time between two seals.  [default: 60]",
+)
+@click.option(
+    "--auditor",
+    "auditors",
+    multiple=True,
+    metavar="VKEY",
+    envvar="KILEDGER_AUDITORS",
+    show_envvar=True,
+    help="Keep this auditor's signatures on seals. May be repeated.",
+)
+@click.option(
+    "--witnesses",
+    metavar="FILE",
+    envvar="KILEDGER_WITNESSES",
+    show_envvar=True,
+    help="Send checkpoints to the witnesses of this C2SP tlog-policy file.",
+)
+def serve(
+    data: Path | None,
+    database_url: str | None,
+    host: str,
+    port: int,
+    workers: int,
+    demo: bool,
+    read_only: bool,
+    proxies: tuple[str, ...],
+    rate_limits: str,
+    seal_every: float,
+    auditors: tuple[str, ...],
+    witnesses: str | None,
+) -> None:
+    """Serve a ledger. An empty DIR is initialised first, as localhost/kiledger. admin.key is not needed."""
+    try:
+        trusted = tuple(ip_network(each, strict=False) for given in proxies for each in given.split(",") if each)
+    except ValueError as cause:
+        raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
+    auditor_keys = load_auditors(auditors, argument="--auditor")
+    policy = load_witnesses(witnesses) if witnesses else None
+    if policy and not read_only and not policy.is_met_by([name for name, each in policy.witnesses.items() if each.url]):
+        raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), "gives too few witnesses a URL to ever meet its quorum")
+    home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
+    address, port = server.claim_port(host, port)
+    if not read_only:
+        initialise_if_needed(home, DEFAULT_ORIGIN)
+    if demo and not read_only:
+        with home.database() as database:
+            migrate(database)
+    with Node(home, read_only=read_only) as node:  # a bad set-up fails here, once, and not in every worker
+        demo_runs = fill_demo(node) if demo else []
+        auditor_keys += [audit_demo(node)] if demo and not read_only else []
+    url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    output.say(f"Serving {node.origin} at {url}{' (read-only)' * read_only}")
+    output.say(f"Log key: {node.log_key}")
+    for auditor in auditor_keys:
+        output.say(f"Auditor: {auditor}")
+    for digest, title in demo_runs:
+        output.say(f"  kiledger show {output.short(digest)[:8]}   {title}")
+    configure_logging()
+    log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
+    settings = Settings(
+        home,
+        read_only,
+        RateLimits() if rate_limits == "on" else None,
+        trusted,
+        seal_every_s=seal_every,
+        auditors=tuple(auditor_keys),
+        witnesses=policy,
+    )
+    server.serve(settings, address=address, port=port, workers=workers)
