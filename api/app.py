@@ -1,4 +1,4 @@
-"""The application factory."""
+"""Builds the web application from its routes, its pages and one worker's `Service`."""
 
 from importlib.metadata import version
 

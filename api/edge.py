@@ -1,7 +1,4 @@
-"""What every request gets, routed or not: an id, safe headers, a log line, metrics, and HEAD.
-
-The `Allow` header. Litestar's omits HEAD, and on OPTIONS names only one of a path's handlers.
-"""
+"""Wraps the application, so that every request gets an id, safe headers, a log line, metrics and support for HEAD."""
 
 import random
 import re
@@ -18,24 +15,6 @@ from api.logs import log
 from api.shortcuts import answer_directly, shortcut_for
 
 _METHODS: Final = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-
-Headers = list[tuple[bytes, bytes]]
-
-
-def with_complete_allow(headers: Headers, app: Litestar, path: str) -> Headers:
-    """The same headers, where any `Allow` lists each method that the router would take."""
-    return [(name, _allowed(app, path) if name.lower() == b"allow" else value) for name, value in headers]
-
-
-def _allowed(app: Litestar, path: str) -> bytes:
-    allowed = []
-    for method in _METHODS:
-        with suppress(HTTPException):
-            app.asgi_router.handle_routing(path=normalize_path(path), method="GET" if method == "HEAD" else method)
-            allowed.append(method)
-    return ", ".join(allowed).encode()
-
-
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NO_SNIFF: Final = (b"x-content-type-options", b"nosniff")
 # An old answer from a cache would look like a rollback, or bring back erased text.
@@ -43,7 +22,7 @@ _ALWAYS_ASK: Final = (b"cache-control", b"no-cache")
 
 
 class Edge:
-    """An ASGI app around the Litestar one, whose own middleware does not see unrouted requests."""
+    """An ASGI app around the Litestar app. Middleware would not do, because it misses requests that match no route."""
 
     def __init__(self, app: Litestar, *, log_requests: bool) -> None:
         self.app: Final = app
@@ -54,7 +33,7 @@ class Edge:
             await self.app(scope, receive, send)
             return
         started, method, status = time.perf_counter(), scope["method"], 0
-        asked, is_shared = dict(scope["headers"]), http_caching.is_shared(scope["path"])
+        asked, is_cross_origin = dict(scope["headers"]), http_caching.CROSS_ORIGIN_PATH.match(scope["path"])
         given = asked.get(b"x-request-id", b"")
         request_id = scope["request_id"] = (
             given.decode() if _GIVEN_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
@@ -66,10 +45,13 @@ class Edge:
             nonlocal status
             if message["type"] == "http.response.start":
                 if message["status"] == 405 or method == "OPTIONS":
-                    message["headers"] = with_complete_allow(message["headers"], self.app, scope["path"])
+                    message["headers"] = [
+                        (name, self._allowed_methods(scope["path"]) if name.lower() == b"allow" else value)
+                        for name, value in message["headers"]
+                    ]
                 status = message["status"]
                 headers = message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode()), _NO_SNIFF]
-                headers += http_caching.CROSS_ORIGIN if is_shared else ()
+                headers += http_caching.CROSS_ORIGIN if is_cross_origin else ()
                 if not any(name.lower() == b"cache-control" for name, _ in headers):
                     headers.append(_ALWAYS_ASK)
             elif method == "HEAD":
@@ -79,12 +61,10 @@ class Edge:
             await send(message)
 
         try:
-            reply = (
-                http_caching.tagging(http_caching.compressing(answer, scope, asked), asked)
-                if scope["method"] == "GET"
-                else answer
-            )
-            if method == "OPTIONS" and is_shared and b"access-control-request-method" in asked:
+            reply: http_caching.Send = answer
+            if scope["method"] == "GET":
+                reply = http_caching.with_etag(http_caching.with_gzip(answer, scope, asked), asked)
+            if method == "OPTIONS" and is_cross_origin and b"access-control-request-method" in asked:
                 await http_caching.answer_preflight(reply)
             elif shortcut := shortcut_for(method, scope):
                 await answer_directly(shortcut, self._service, scope, receive, reply)
@@ -95,7 +75,14 @@ class Edge:
             metrics.observe_request(method, route, status, seconds)
             if self._log_requests:
                 fields = {"code": scope["problem_code"]} if "problem_code" in scope else {}
-                elapsed_ms = round(seconds * 1000, 1)
-                log.info(
-                    "request", request_id=request_id, method=method, route=route, status=status, ms=elapsed_ms, **fields
-                )
+                ms = round(seconds * 1000, 1)
+                log.info("request", request_id=request_id, method=method, route=route, status=status, ms=ms, **fields)
+
+    def _allowed_methods(self, path: str) -> bytes:
+        """Litestar's own `Allow` header omits HEAD, and on OPTIONS it names only one of a path's handlers."""
+        allowed = []
+        for method in _METHODS:
+            with suppress(HTTPException):
+                self.app.asgi_router.handle_routing(path=normalize_path(path), method=method.replace("HEAD", "GET"))
+                allowed.append(method)
+        return ", ".join(allowed).encode()

@@ -1,4 +1,4 @@
-"""What lets another site use the answers: any origin may read them, and they can be revalidated and compressed."""
+"""Cross-origin headers, ETags and gzip, as plain ASGI wrappers so that they also cover `api.shortcuts`."""
 
 import hashlib
 import re
@@ -20,16 +20,12 @@ _PREFLIGHT: Final = (
     (b"access-control-allow-headers", b"Cache-Control, Content-Type, If-None-Match, X-Request-Id"),
     (b"access-control-max-age", b"86400"),
 )
-_SHARED_PATH: Final = re.compile(r"/(?:v1|tile)(?:/|$)|/(?:checkpoint|changes\.atom|openapi\.json)$")
+CROSS_ORIGIN_PATH: Final = re.compile(r"/(?:v1|tile)(?:/|$)|/(?:checkpoint|changes\.atom|openapi\.json)$")
 # Hashes do not compress.
 _HASH_TILE: Final = re.compile(r"/tile/[0-9]")
 _TAKES_GZIP: Final = re.compile(rb"gzip(?! *; *q=0(?:\.0*)? *(?:,|$))")
-_ABOUT_A_BODY: Final = (b"content-length", b"content-type")
+_BODY_HEADERS: Final = (b"content-length", b"content-type")
 _GZIP: Final = CompressionMiddleware(None, CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1))  # type: ignore[arg-type]
-
-
-def is_shared(path: str) -> bool:
-    return bool(_SHARED_PATH.match(path))
 
 
 async def answer_preflight(send: Send) -> None:
@@ -38,17 +34,17 @@ async def answer_preflight(send: Send) -> None:
 
 
 def entity_tag(hashed: "hashlib._Hash") -> tuple[bytes, bytes]:
-    """Weak, since it stands for the compressed answer too."""
+    """The ETag header. It is weak because the compressed answer has the same tag."""
     return b"etag", b'W/"%b"' % hashed.hexdigest()[:32].encode()
 
 
-def compressing(send: Send, scope: Any, asked: dict[bytes, bytes]) -> Send:
+def with_gzip(send: Send, scope: Any, asked: dict[bytes, bytes]) -> Send:
     is_wanted = _TAKES_GZIP.search(asked.get(b"accept-encoding", b"")) and not _HASH_TILE.match(scope["path"])
     return _GZIP.create_compression_send_wrapper(send, "gzip", scope) if is_wanted else send
 
 
-def tagging(send: Send, asked: dict[bytes, bytes]) -> Send:
-    """Gives a read its ETag, unless it comes in pieces and brings its own, and answers 304 if the reader has it."""
+def with_etag(send: Send, asked: dict[bytes, bytes]) -> Send:
+    """Add an ETag to a 200 answer that lacks one, and answer 304 if the client already has that version."""
     held: Any = None
     is_unchanged = False
 
@@ -64,9 +60,8 @@ def tagging(send: Send, asked: dict[bytes, bytes]) -> Send:
             known = [tag.strip().removeprefix(b"W/") for tag in asked.get(b"if-none-match", b"").split(b",")]
             is_unchanged = b"*" in known or dict(headers)[b"etag"].removeprefix(b"W/") in known
             if is_unchanged:
-                await send(
-                    {**start, "status": 304, "headers": [each for each in headers if each[0] not in _ABOUT_A_BODY]}
-                )
+                headers = [each for each in headers if each[0] not in _BODY_HEADERS]
+                await send({**start, "status": 304, "headers": headers})
                 await send({"type": "http.response.body", "body": b""})
             else:
                 await send({**start, "headers": headers})

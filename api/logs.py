@@ -11,7 +11,7 @@ import structlog
 
 log = structlog.get_logger()
 
-# Granian's own messages, in the same form.
+# This turns Granian's own messages into JSON lines too.
 STDLIB_LOGGING: dict[str, Any] = {
     "handlers": {"json": {"()": "api.logs.Forwarder"}},
     "loggers": {"_granian": {"handlers": ["json"], "level": "WARNING", "propagate": False}},

@@ -1,6 +1,6 @@
 """Prometheus metrics. Each worker counts in its own memory, and shares a copy with the others through a folder.
 
-The library's own way of sharing maps files into memory, which kills a worker when their disk is full.
+The library's own multiprocess mode is not used: it maps files into memory, so a full disk would kill the worker.
 """
 
 import os
@@ -16,7 +16,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
 SHARE_EVERY_S: Final = 0.25
-# A copy this old is of a worker that has died or frozen. Its counts stay, but its gauges no longer hold.
+# A copy this old comes from a dead or frozen worker. Its counters still count, but its gauges are ignored.
 _STALE_S: Final = 2
 
 _registry = CollectorRegistry()
@@ -33,15 +33,15 @@ witness_answers = Counter(
 )
 _queued = Gauge("kiledger_queued_events", "Events waiting to commit", registry=_registry)
 
-# What the worker that answers has just seen, so not summed.
+# The worker that answers /metrics reads these values afresh, so they are not summed over workers.
 _seen = CollectorRegistry()
 database_up = Gauge("kiledger_database_up", "Whether the database answered just now", registry=_seen)
 log_size = Gauge("kiledger_log_size", "Events in the log", registry=_seen)
 time_ahead = Gauge("kiledger_time_ahead_seconds", "How far the log's time is ahead of the clock", registry=_seen)
 witnessed_size = Gauge("kiledger_witnessed_size", "Events under the witnessed checkpoint", registry=_seen)
-witnessed_age = Gauge("kiledger_witnessed_age_seconds", "Since a quorum of witnesses last cosigned", registry=_seen)
+witnessed_age = Gauge("kiledger_witnessed_age_seconds", "Time since a quorum of witnesses cosigned", registry=_seen)
 audited_size = Gauge("kiledger_audited_seal_size", "Events under the newest audited seal", registry=_seen)
-audited_age = Gauge("kiledger_audited_seal_age_seconds", "Since the last event under that seal", registry=_seen)
+audited_age = Gauge("kiledger_audited_seal_age_seconds", "Age of the newest audited seal's last event", registry=_seen)
 
 
 class _Family(msgspec.Struct):
@@ -69,7 +69,7 @@ def share(folder: Path, *, queued: int) -> None:
 
 
 def render(folder: Path | None, *, queued: int) -> bytes:
-    """Summed over the workers that share `folder`."""
+    """The text for /metrics, summed over the workers that share `folder`."""
     return generate_latest(_Sum([*_own(queued), *(_of_others(folder) if folder else ())])) + generate_latest(_seen)
 
 
@@ -87,27 +87,23 @@ def _own(queued: int) -> list[_Family]:
 
 
 def _of_others(folder: Path) -> Iterator[_Family]:
-    for file in folder.glob("*.json"):
+    for file in set(folder.glob("*.json")) - {folder / f"{os.getpid()}.json"}:
         with suppress(OSError, msgspec.DecodeError):
             is_live = time.time() - file.stat().st_mtime < _STALE_S
-            families = (
-                [] if file.stem == str(os.getpid()) else msgspec.json.decode(file.read_bytes(), type=list[_Family])
-            )
+            families = msgspec.json.decode(file.read_bytes(), type=list[_Family])
             yield from (family for family in families if is_live or family.type != "gauge")
 
 
-class _Sum:
-    """A collector, as the library's `generate_latest` takes one."""
+class _Sum(msgspec.Struct):
+    """A Prometheus collector that adds up the samples with the same name and labels."""
 
-    def __init__(self, families: list[_Family]) -> None:
-        self._families = families
+    families: list[_Family]
 
     def collect(self) -> Iterator[Metric]:
-        for name, family in {family.name: family for family in self._families}.items():
+        for name, family in {family.name: family for family in self.families}.items():
             totals: dict[tuple[str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
-            for sample, labels, value in (
-                sample for each in self._families if each.name == name for sample in each.samples
-            ):
+            samples = (sample for each in self.families if each.name == name for sample in each.samples)
+            for sample, labels, value in samples:
                 totals[sample, tuple(labels.items())] += value
             metric = Metric(name, family.documentation, family.type)
             for (sample, pairs), value in totals.items():

@@ -1,7 +1,4 @@
-"""The OpenAPI document. Litestar describes the routes; this adds the bodies that handlers read or send raw.
-
-Python's regular expressions, respelt for JSON Schema, whose dialect is JavaScript's.
-"""
+"""The OpenAPI document. Litestar describes the routes; this adds the bodies that handlers read or send raw."""
 
 import json
 import re
@@ -19,40 +16,40 @@ from ledger.manifests.manifest import API_VERSION, SPECS
 from projections.verify.dossier_format import Dossier
 from projections.wire import PROBLEM_TYPE, ManifestQuery, Problem, SealSignature
 
-# What Python's \s matches. JavaScript's adds U+FEFF, and lacks U+001C to U+001F and U+0085.
+# These are the characters that Python's \s matches. JavaScript's adds U+FEFF, and lacks U+001C to U+001F and U+0085.
 _SPACES: Final = r"\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 _ESCAPE: Final = re.compile(r"\\.")
 _CLASS_OR_ESCAPE: Final = re.compile(r"\[(?:\\.|[^\]\\])*\]|\\.")
 _OUTSIDE_A_CLASS: Final = {r"\A": "^", r"\Z": "$", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
 
+_READ_PROBLEMS: Final = {
+    "404": "The ledger does not hold it",
+    "409": "The prefix matches more than one id",
+    "422": "A parameter is invalid",
+    "503": "The server cannot answer now; try again",
+}
+_WRITE_PROBLEMS: Final = {
+    "400": "The request is malformed or badly signed",
+    "403": "The signer is not allowed to do this",
+    "404": "The request names an unknown run or event",
+    "409": "The request conflicts with the log",
+    "413": "The request is too large",
+    "422": "The request breaks a rule",
+    "429": "A rate limit was reached; see Retry-After",
+    "503": "The server cannot answer now; sending the same event again is safe",
+}
+_BASE64: Final = {"type": "string", "contentEncoding": "base64"}
+
 
 def portable_pattern(pattern: str) -> str:
-    return _CLASS_OR_ESCAPE.sub(_respelt, pattern)
+    """Translate a Python regular expression into JavaScript's dialect, which JSON Schema uses."""
+    return _CLASS_OR_ESCAPE.sub(_translate_piece, pattern)
 
 
-def _respelt(piece: re.Match[str]) -> str:
+def _translate_piece(piece: re.Match[str]) -> str:
     if piece[0].startswith("["):
         return _ESCAPE.sub(lambda escape: _SPACES if escape[0] == r"\s" else escape[0], piece[0])
     return _OUTSIDE_A_CLASS.get(piece[0], piece[0])
-
-
-_READ_PROBLEMS: Final = {
-    "404": "Unknown",
-    "409": "A prefix fits more than one",
-    "422": "A parameter is invalid",
-    "503": "Try again",
-}
-_WRITE_PROBLEMS: Final = {
-    "400": "Malformed, or badly signed",
-    "403": "The signer lacks the authority",
-    "404": "Names an unknown run or event",
-    "409": "Conflicts with the log",
-    "413": "Too large",
-    "422": "Breaks a rule",
-    "429": "Rate limited; see Retry-After",
-    "503": "Try again: sending the same event twice is safe",
-}
-_BASE64: Final = {"type": "string", "contentEncoding": "base64"}
 
 
 @get("/openapi.json", include_in_schema=False)
@@ -68,7 +65,7 @@ def document(app: Litestar) -> dict[str, Any]:
 
 
 def _complete(generated: dict[str, Any]) -> dict[str, Any]:
-    # Litestar writes `int | float` as oneOf, which no whole number satisfies, being both.
+    # Litestar writes `int | float` as oneOf, which would reject every whole number because it matches both.
     described: dict[str, Any] = json.loads(json.dumps(generated).replace('"oneOf":', '"anyOf":'))
     operations = {
         operation["operationId"]: operation for path in described["paths"].values() for operation in path.values()
@@ -78,10 +75,7 @@ def _complete(generated: dict[str, Any]) -> dict[str, Any]:
         operation["responses"].pop("400", None)
         problems = _WRITE_PROBLEMS if operation["operationId"].startswith(("submit", "lookUp")) else _READ_PROBLEMS
         for status, meaning in problems.items():
-            operation["responses"][status] = {
-                "description": meaning,
-                "content": {PROBLEM_TYPE: {"schema": _ref("Problem")}},
-            }
+            operation["responses"][status] = {"description": meaning, **_json(_ref("Problem"), PROBLEM_TYPE)}
     batch = {"type": "array", "items": _ref("Envelope"), "maxItems": BATCH_EVENTS}
     for name, schema in (
         ("submitEvent", _ref("Envelope")),
@@ -91,8 +85,8 @@ def _complete(generated: dict[str, Any]) -> dict[str, Any]:
     ):
         operations[name]["requestBody"] = {"required": True, **_json(schema)}
     submitted = operations["submitEvent"]["responses"]
-    submitted["201"]["description"] = "Appended"
-    submitted["200"] = {**submitted["201"], "description": "In the log already"}
+    submitted["201"]["description"] = "The event was appended"
+    submitted["200"] = {**submitted["201"], "description": "The event was already in the log"}
     operations["getManifest"]["responses"]["200"] = {"description": "The manifest", **_json(_ref("Manifest"))}
     operations["getDossier"]["responses"]["200"] = {"description": "The dossier", **_json(_ref("Dossier"))}
     operations["getExport"]["responses"]["200"] = {
@@ -120,7 +114,7 @@ def _signed_schemas() -> dict[str, Any]:
     schemas["RerunCompleted"]["properties"] |= {"run": _ref("Manifest"), "environment": _ref("Manifest")}
     subject = _object(digest=_object(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}))
     subject["properties"]["name"] = {
-        "description": "Ignored; by custom sha256:<hex>. A withdrawal or a self-revocation must leave it out."
+        "description": "Usually sha256:<hex>. The ledger ignores it. A withdrawal or self-revocation must omit it."
     }
     statements = [
         _object(
@@ -161,5 +155,5 @@ def _ref(name: str) -> dict[str, str]:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def _json(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"content": {"application/json": {"schema": schema}}}
+def _json(schema: dict[str, Any], media_type: str = "application/json") -> dict[str, Any]:
+    return {"content": {media_type: {"schema": schema}}}

@@ -1,4 +1,4 @@
-"""Every failure leaves as a problem document, or as a page that says the same to a person."""
+"""Turns every failure into an RFC 9457 problem document, or into an error page for a browser."""
 
 from http import HTTPStatus
 from typing import Any, Final
@@ -13,29 +13,29 @@ from projections.wire import PROBLEM_TYPE, Problem, problem, problem_of
 
 AnyRequest = Request[Any, Any, Any]
 
-# Set in the `opt` of routes that people read.
+# Routes that serve pages set this in their `opt`.
 PAGE_OPTION: Final = "page"
 
 
 def diagnose(request: AnyRequest, error: Exception) -> Problem:
-    """The problem to tell the caller of. What is not the caller's fault is also logged."""
+    """Describe an error for the caller. An error that is not the caller's fault is also logged."""
     scope: Any = request.scope
     if isinstance(error, LedgerError):
         found = problem_of(error)
         if not isinstance(error, Refusal):
             log.warning("unavailable", request_id=scope["request_id"], code=error.code, detail=found.detail)
-        if error.code == "DATABASE_UNAVAILABLE":  # its host and user are for the log alone
+        if error.code == "DATABASE_UNAVAILABLE":  # the database's host and user go only to the server's log
             found = problem(503, error.code, "database", "cannot answer now; it is safe to try again", 1)
     elif isinstance(error, ValidationException):
         first = error.extra[0] if isinstance(error.extra, list) and error.extra else {}
-        found = problem(
-            422, "INVALID_PARAMETER", str(first.get("key", "query")), str(first.get("message", error.detail))
-        )
+        where, why = str(first.get("key", "query")), str(first.get("message", error.detail))
+        found = problem(422, "INVALID_PARAMETER", where, why)
     elif isinstance(error, HTTPException) and error.status_code < 500:
         found = problem(error.status_code, HTTPStatus(error.status_code).name, scope["path"], error.detail)
     else:
         log.error("failed", request_id=scope["request_id"], **describe(error))
-        found = problem(500, "INTERNAL_ERROR", "server", f"failed; quote the request id {scope['request_id']}")
+        why = f"hit an internal error; report it to the operator and quote the request id {scope['request_id']}"
+        found = problem(500, "INTERNAL_ERROR", "server", why)
     scope["problem_code"] = found.code
     return found
 
@@ -56,7 +56,7 @@ def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem] |
 
 
 def _wants_page(request: AnyRequest) -> bool:
-    """A route decides for itself. Where there is none, a browser gets a page unless it asked under /v1."""
+    """Use the route's own option. If no route matched, a browser gets a page for any path outside /v1."""
     if handler := request.scope.get("route_handler"):
         return bool(handler.opt.get(PAGE_OPTION))
     return request.scope["path"].split("/")[1:2] != ["v1"] and "text/html" in request.headers.get("accept", "")

@@ -28,7 +28,7 @@ _CONNECTIONS: Final = 8192  # for each worker
 
 
 def claim_port(host: str, port: int) -> tuple[str, int]:
-    """The address to bind, with a free port for 0. Granian would silently share a port with another Granian."""
+    """Check that the port is free, since Granian would silently share it with another Granian. Port 0 picks one."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.create_server(address[:2], family=family) as probe:
@@ -39,7 +39,7 @@ def claim_port(host: str, port: int) -> tuple[str, int]:
 
 
 def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish the requests in hand."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests in progress."""
     configure_logging()
     _allow_many_connections()
     with TemporaryDirectory(prefix="kiledger-metrics-") if workers > 1 else nullcontext() as shared:
@@ -48,7 +48,7 @@ def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
 
 
 def _allow_many_connections() -> None:
-    """The usual limit of 1,024 open files would let that many idle sockets shut everybody out."""
+    """Raise the limit on open files, or 1,024 idle connections would be enough to shut everybody out."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * _CONNECTIONS
     with suppress(ValueError, OSError):
@@ -80,15 +80,15 @@ def _load_worker(settings: Settings) -> Any:
     from api.app import create_app
 
     exit_with_parent()
-    # The writer holds the head lock. By default it could wait 5 ms for the GIL after every statement.
+    # With the default interval, the writer could wait 5 ms for the GIL after each statement while it holds the lock.
     sys.setswitchinterval(0.0002)
-    # A woken thread then leaves the core to the one that woke it, which still holds the GIL.
+    # Under SCHED_BATCH, a thread that wakes up does not preempt the one that woke it, which still holds the GIL.
     with suppress(OSError):
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     configure_logging()
     app = create_app(settings)
-    # Collections then skip what was made at start-up, and do not walk each batch's parsed JSON again and again.
+    # The garbage collector then skips objects made at start-up, and walks each batch's parsed JSON less often.
     gc.freeze()
     gc.set_threshold(50_000)
     return app

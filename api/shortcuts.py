@@ -1,6 +1,6 @@
 """The two busiest requests, answered as plain ASGI. Litestar's routing and request objects would double their cost.
 
-Each has a routed handler too, which describes it in OpenAPI and takes every other spelling of its address.
+Each also has an ordinary handler, which describes it in OpenAPI and serves the other forms of its URL.
 """
 
 import re
@@ -15,16 +15,16 @@ from api.routes.events import SUBMIT_PATH, append_one
 from api.worker.service import Service
 from projections.wire import PROBLEM_TYPE
 
-# Takes the service, the scope and `receive`. Gives a status and a body.
+# A shortcut takes the service, the scope and `receive`, and returns a status and a body.
 Shortcut = Callable[[Service, Any, Any], Awaitable[tuple[int, object]]]
 
 _RUN_PATH: Final = re.compile(r"/v1/runs/sha256:[0-9a-f]{64}")
-_NO_PARAMETER: Final = re.compile(rb"(?:fresh=\w+)?")  # the client's way past caches
+_NO_PARAMETER: Final = re.compile(rb"(?:fresh=\w+)?")  # the client adds `fresh` to bypass caches
 _JSON: Final = [(b"content-type", b"application/json")]
 
 
 def shortcut_for(method: str, scope: Any) -> Shortcut | None:
-    """Names the route in the scope, as the router would."""
+    """Find the request's shortcut, if it has one, and record the route in the scope as the router would."""
     if method == "POST" and scope["path"] == SUBMIT_PATH:
         scope["path_template"] = SUBMIT_PATH
         return append_one

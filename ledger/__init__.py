@@ -7,10 +7,10 @@ _HAS_OLD_NAMES = True
 
 
 class _OldNameFinder:
-    """Python asks it last, so the table of old names is loaded only for a module that does not exist."""
+    """Python asks this finder last, so the table of old names is loaded only for a module that does not exist."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
-        # By a mark and not by its name, since a user's project may have an `api` of its own.
+        # Our packages are recognised by this attribute, because a user's project may have its own `api` package.
         if not hasattr(sys.modules.get(name.partition(".")[0]), "_HAS_OLD_NAMES"):
             return None
         from ledger.old_names import spec_for

@@ -1,4 +1,4 @@
-"""RFC 8785 canonical JSON. The `rfc8785` package defines it; msgspec stands in where they provably agree."""
+"""RFC 8785 canonical JSON. The `rfc8785` package defines it; msgspec is used where it gives the same bytes."""
 
 from decimal import Decimal
 from typing import Any
@@ -13,7 +13,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def canonical_json(value: Any) -> bytes:
-    return _encode_sorted(value) if _spelt_alike((value,)) else _encode(_spelt_out(value))
+    return _encode_sorted(value) if _msgspec_agrees((value,)) else _encode(_preformatted(value))
 
 
 def digest_of(value: Any) -> str:
@@ -30,7 +30,7 @@ def exact(number: float) -> Decimal:
     return Decimal(repr(number))
 
 
-def _spelt_alike(values: Any) -> bool:
+def _msgspec_agrees(values: Any) -> bool:
     """msgspec differs on exponents, on `1.0`, and on the order of keys outside ASCII."""
     for value in values:
         kind = type(value)
@@ -39,23 +39,23 @@ def _spelt_alike(values: Any) -> bool:
         if kind is int:
             alike = -SAFE_INTEGER <= value <= SAFE_INTEGER
         elif kind is dict:
-            alike = "".join(value).isascii() and _spelt_alike(value.values())
+            alike = "".join(value).isascii() and _msgspec_agrees(value.values())
         elif kind is float:
             alike = 1e-5 <= abs(value) < 1e15 and not value.is_integer()
         else:
-            alike = (kind is list or kind is tuple) and _spelt_alike(value)
+            alike = (kind is list or kind is tuple) and _msgspec_agrees(value)
         if not alike:
             return False
     return True
 
 
-def _spelt_out(value: Any) -> Any:
-    """A copy with its keys in order and its numbers already spelt."""
+def _preformatted(value: Any) -> Any:
+    """A copy with its keys in order and its numbers already formatted."""
     if isinstance(value, dict):
-        return {key: _spelt_out(value[key]) for key in sorted(value, key=lambda key: key.encode("utf-16-be"))}
+        return {key: _preformatted(value[key]) for key in sorted(value, key=lambda key: key.encode("utf-16-be"))}
     if isinstance(value, list | tuple):
-        return [_spelt_out(member) for member in value]
-    if type(value) not in (int, float) or _spelt_alike((value,)):
+        return [_preformatted(member) for member in value]
+    if type(value) not in (int, float) or _msgspec_agrees((value,)):
         return value
     import rfc8785  # few values get here, and `kiledger digest` counts its imports
 

@@ -1,6 +1,7 @@
-"""Durations: exact conversion to nanoseconds, and the way they are shown to people.
+"""Parses and formats durations.
 
-A duration as a person types or reads it. Manifests never come through here: a digest needs the exact `durations`.
+`parse_duration_ns` is exact and is for manifests, whose digests depend on it. `parse_typed_duration_ns` is lenient and
+is for what a person types.
 """
 
 import re
@@ -15,6 +16,20 @@ from ledger.limits import SAFE_INTEGER
 
 NS_PER_UNIT: Final = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 DURATION_PATTERN: Final = r"([0-9]+(?:\.[0-9]+)?)\s?(ns|us|µs|μs|ms|s)"
+# A value this many times off probably has the wrong unit: units are 1,000 apart, and real reruns are much closer.
+UNIT_SLIP: Final = 100
+
+_LONGEST: Final = 100
+_PREFIXES: Final = {"ns": ("n", "nano"), "us": ("u", "μ", "micro"), "ms": ("m", "milli"), "s": ("",)}
+_NS_PER_SPELLING: Final = {
+    prefix + second: NS_PER_UNIT[unit]
+    for unit, prefixes in _PREFIXES.items()
+    for prefix in prefixes
+    for second in ("s", "sec", "secs", "second", "seconds")
+}
+_TYPED: Final = re.compile(r"\+?(?P<digits>[0-9.,]+)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)")
+_DECIMAL: Final = re.compile(r"[0-9]+\.?|[0-9]*[.,][0-9]+")
+_THOUSANDS: Final = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 
 
 def parse_duration_ns(text: str, where: str) -> int:
@@ -22,9 +37,9 @@ def parse_duration_ns(text: str, where: str) -> int:
     if parts is None:
         why = f"{text!r} is not a duration; give a unit, and a decimal point if any, as in 198us or 0.198 ms"
         raise Invalid("INVALID_DURATION", where, why)
-    if len(text) > 100:
+    if len(text) > _LONGEST:
         raise Invalid("INVALID_DURATION", where, "has too many digits for a duration")
-    nanoseconds = Fraction(parts[1]) * NS_PER_UNIT.get(parts[2], NS_PER_UNIT["us"])  # either mu
+    nanoseconds = Fraction(parts[1]) * NS_PER_UNIT.get(parts[2], NS_PER_UNIT["us"])  # the default covers µs and μs
     if nanoseconds.denominator != 1:
         raise Invalid("INVALID_DURATION", where, f"{text} is not a whole number of nanoseconds; round it")
     if nanoseconds > SAFE_INTEGER:
@@ -45,27 +60,12 @@ def format_quantity(value: float, unit: str) -> str:
     return f"{(rounded / NS_PER_UNIT[name]).normalize():f} {name.replace('u', 'µ')}"
 
 
-# Units are 1,000 apart, and honest reruns are nowhere near this far off.
-UNIT_SLIP: Final = 100
-_LONGEST: Final = 100
-_PREFIXES: Final = {"ns": ("n", "nano"), "us": ("u", "μ", "micro"), "ms": ("m", "milli"), "s": ("",)}
-_NS_PER_SPELLING: Final = {
-    prefix + second: NS_PER_UNIT[unit]
-    for unit, prefixes in _PREFIXES.items()
-    for prefix in prefixes
-    for second in ("s", "sec", "secs", "second", "seconds")
-}
-_TYPED: Final = re.compile(r"\+?(?P<digits>[0-9.,]+)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)")
-_DECIMAL: Final = re.compile(r"[0-9]+\.?|[0-9]*[.,][0-9]+")
-_THOUSANDS: Final = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
-
-
 def parse_typed_duration_ns(text: str, where: str) -> int:
     """`.198 ms`, `198 usec`, `1.98e-4 s` and `0,198 ms` are all 198,000. Half a nanosecond rounds up."""
     text = text.strip()
     if len(text) > _LONGEST:
         raise Invalid("INVALID_DURATION", where, "has too many digits for a duration")
-    parts = _TYPED.fullmatch(text.casefold().replace("−", "-"))  # casefold also makes the two mus one
+    parts = _TYPED.fullmatch(text.casefold().replace("−", "-"))  # casefold also turns µ into μ
     if parts is None or parts["unit"] not in _NS_PER_SPELLING:
         why = f"{text!r} is not a duration; give one number and a unit (ns, us, ms or s), as in 198us or 0.198 ms"
         raise Invalid("INVALID_DURATION", where, why)
@@ -94,7 +94,7 @@ def _with_decimal_point(digits: str, where: str) -> str:
 
 
 def show_quantity(value: float, unit: str) -> str:
-    """For pages and commands alike, as KernelIndex prints it: a duration keeps its trailing zeros (751.0 µs)."""
+    """Format a quantity as KernelIndex prints it, where a duration keeps its trailing zeros (751.0 µs)."""
     if unit not in NS_PER_UNIT:
         return format_quantity(value, re.sub(r"_s$", "/s", unit))
     number, name = format_quantity(value, unit).split(" ")

@@ -25,11 +25,11 @@ class LedgerError(Exception):
 
 
 class Refusal(LedgerError):
-    """The ledger understood, said no, and changed nothing."""
+    """The ledger rejected the request and changed nothing."""
 
 
 class Malformed(Refusal):
-    """Not parseable, or badly signed."""
+    """The input cannot be parsed, or its signature is wrong."""
 
 
 class Forbidden(Refusal):
@@ -37,19 +37,19 @@ class Forbidden(Refusal):
 
 
 class NotFound(Refusal):
-    """Names something that the ledger does not hold."""
+    """The request names something that the ledger does not hold."""
 
 
 class Conflict(Refusal):
-    """Clashes with what the log already says."""
+    """The request conflicts with what the log already says."""
 
 
 class TooLarge(Refusal):
-    """Passes one of the bounds in `ledger.limits`."""
+    """The input exceeds one of the bounds in `ledger.limits`."""
 
 
 class Invalid(Refusal):
-    """Parseable, but breaks a rule."""
+    """The input can be parsed, but it breaks a rule."""
 
 
 class RateLimited(Refusal):
@@ -63,7 +63,7 @@ class Unreadable(LedgerError):
 
 
 class NeedsUpgrade(LedgerError):
-    """The data is newer than this program. That is no evidence against it."""
+    """The data is newer than this program. That does not mean that the data is wrong."""
 
 
 class Unavailable(LedgerError):
@@ -80,7 +80,7 @@ class Tampering(LedgerError):
 
 @contextmanager
 def errors_within(file: str) -> Iterator[None]:
-    """Place each error in a file, unless it is about that file itself."""
+    """Put the file's name in front of each error's location, unless the error is about the file itself."""
     try:
         yield
     except LedgerError as error:

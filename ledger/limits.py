@@ -9,7 +9,7 @@ MANIFEST_BYTES: Final = 1 * MIB
 COMMUNITY_PAYLOAD_BYTES: Final = 32 * KIB
 PERMANENT_PAYLOAD_BYTES: Final = 2 * KIB
 ENVELOPE_BYTES: Final = 2 * MIB
-# Its commas and opening brackets. An honest envelope has about ten.
+# This counts an envelope's commas and opening brackets. A normal envelope has about ten.
 ENVELOPE_VALUES: Final = 5000
 BATCH_BYTES: Final = 32 * MIB
 BATCH_EVENTS: Final = 1000
@@ -18,7 +18,7 @@ SAFE_INTEGER: Final = 2**53 - 1
 PAGE_ITEMS: Final = 1000
 PROOF_HASHES: Final = 64
 
-# A file that is parsed whole. Catalogues and exports are read line by line instead.
+# This limit is for a file that is parsed whole. Catalogues and exports are read line by line instead.
 DOCUMENT_BYTES: Final = 32 * MIB
 YAML_BYTES: Final = 4 * MIB
 YAML_VALUES: Final = 500_000

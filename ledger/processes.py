@@ -1,7 +1,4 @@
-"""For worker processes.
-
-Work on several cores, handed back in order with bounded memory. Threads would each queue for the GIL.
-"""
+"""Runs work in child processes, because threads would all wait for the GIL."""
 
 import gc
 import os
@@ -14,9 +11,12 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context, parent_process
 from typing import Any, TypeVar
 
+A = TypeVar("A", bound=tuple[Any, ...])
+R = TypeVar("R")
+
 
 def exit_with_parent() -> None:
-    """Do not outlive a parent that is killed outright, holding its port or its memory."""
+    """End this process when its parent dies, so that it does not keep holding a port or memory."""
 
     def watch() -> None:
         if parent := parent_process():
@@ -26,12 +26,8 @@ def exit_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-A = TypeVar("A", bound=tuple[Any, ...])
-R = TypeVar("R")
-
-
 def map_in_order(work: Callable[..., R], jobs: Iterable[A], workers: int) -> Iterator[tuple[A, R]]:
-    """Each job's arguments with its result."""
+    """Yield each job's arguments with its result, in order. Only a few jobs are held in memory at once."""
     pending: deque[tuple[A, Future[R]]] = deque()
     # Forking spares each worker its imports, but is safe only with no other thread running.
     method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"

@@ -1,11 +1,7 @@
-"""Strict structs from parsed JSON.
-
-Turns msgspec's complaint about a document into an error that names the field and suggests the fix.
-"""
+"""Converts parsed JSON into strict structs, with errors that name the field at fault and suggest a fix."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -14,12 +10,33 @@ from msgspec import inspect
 
 from ledger.errors import Invalid
 
+T = TypeVar("T")
+
+_PATTERN_MEANINGS: dict[str, str] = {}
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _LOCATION = re.compile(r"(.*) - at `(key` in `)?\$([\w.\[\]]{0,500})`", re.DOTALL)
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
 
 
-def explain(message: str, document: Any, shape: Any, where: str, pattern_meanings: Mapping[str, str]) -> Invalid:
+class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """Base of every struct read from outside. Unknown fields are refused at each level that inherits it."""
+
+
+def pattern(regex: str, meaning: str, *, max_length: int | None = None) -> msgspec.Meta:
+    """Require the whole string to match. If it does not, the error says that it must be `meaning`."""
+    anchored = rf"^{regex}\Z"  # `$` would let a final newline through
+    _PATTERN_MEANINGS[repr(anchored)] = meaning
+    return msgspec.Meta(pattern=anchored, max_length=max_length)
+
+
+def convert(document: Any, shape: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as cause:
+        raise _explain(str(cause), document, shape, where) from None
+
+
+def _explain(message: str, document: Any, shape: Any, where: str) -> Invalid:
     located = _LOCATION.fullmatch(message)
     why, in_key, path = located.groups() if located else (message, None, "")
     named_path = _with_keys(path, message, document, shape)
@@ -28,7 +45,7 @@ def explain(message: str, document: Any, shape: Any, where: str, pattern_meaning
         name = unknown[1][:80]
         return Invalid("UNKNOWN_FIELD", f"{where}{named_path}.{name}".lstrip("."), _suggest_field(name, shape, path))
     value = _value_at(document, named_path)
-    if meaning := pattern_meanings.get(why.partition("matching regex ")[2]):
+    if meaning := _PATTERN_MEANINGS.get(why.partition("matching regex ")[2]):
         why = f"{'every key ' if in_key else ''}must be {meaning}"
     elif why.startswith("Invalid enum value") and (choices := getattr(_type_at(shape, path), "values", None)):
         why = f"must be one of {', '.join(choices)}"
@@ -46,7 +63,7 @@ def explain(message: str, document: Any, shape: Any, where: str, pattern_meaning
 
 
 def _with_keys(path: str, message: str, document: Any, shape: Any) -> str:
-    """msgspec writes `[...]` for a map's key. Find it as the shortest start of the map that fails alike."""
+    """msgspec writes `[...]` for a map's key. Find the key by bisecting the map until the same error appears."""
     before, unnamed, after = path.partition("[...]")
     mapping = _value_at(document, before)
     if not unnamed or not isinstance(mapping, dict) or not mapping:
@@ -98,26 +115,3 @@ def _type_at(shape: Any, path: str) -> Any:
             info = getattr(info, "item_type", None) or getattr(info, "value_type", None)
         info = bare(info)
     return info
-
-
-T = TypeVar("T")
-
-_PATTERN_MEANINGS: dict[str, str] = {}
-
-
-class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """Base of every struct read from outside. Unknown fields are refused at each level that inherits it."""
-
-
-def pattern(regex: str, meaning: str, *, max_length: int | None = None) -> msgspec.Meta:
-    """A whole-string pattern, and the words in which an error explains it."""
-    anchored = rf"^{regex}\Z"  # `$` would let a final newline through
-    _PATTERN_MEANINGS[repr(anchored)] = meaning
-    return msgspec.Meta(pattern=anchored, max_length=max_length)
-
-
-def convert(document: Any, shape: type[T], where: str) -> T:
-    try:
-        return msgspec.convert(document, shape)
-    except msgspec.ValidationError as cause:
-        raise explain(str(cause), document, shape, where, _PATTERN_MEANINGS) from None

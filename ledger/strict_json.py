@@ -29,13 +29,13 @@ def too_deep(where: str) -> TooLarge:
 
 def check_values(container: Any, where: str, *, allow_null: bool = False, depth: int = 1) -> None:
     """Enforce the bounds on numbers and nesting in a dict or list, and turn `100.0` into `100` in place."""
-    if misfit := _first_misfit(container, allow_null, depth):
-        error, steps = misfit
+    if found := _first_error(container, allow_null, depth):
+        error, steps = found
         raise error.within(reduce(child_path, reversed(steps), where))
 
 
-def _first_misfit(container: Any, allow_null: bool, depth: int) -> tuple[Refusal, list[str | int]] | None:
-    """The fault, and the steps from it up to `container`. Paths are built only when there is one."""
+def _first_error(container: Any, allow_null: bool, depth: int) -> tuple[Refusal, list[str | int]] | None:
+    """Return the first error, and the keys from it up to `container`. Valid input never pays for building a path."""
     if depth > NESTING:
         return too_deep(""), []
     for key, value in container.items() if type(container) is dict else enumerate(container):
@@ -43,8 +43,8 @@ def _first_misfit(container: Any, allow_null: bool, depth: int) -> tuple[Refusal
         if kind is str:
             continue
         if kind is dict or kind is list:
-            if misfit := _first_misfit(value, allow_null, depth + 1):
-                return misfit[0], [*misfit[1], key]
+            if found := _first_error(value, allow_null, depth + 1):
+                return found[0], [*found[1], key]
         elif kind is int:
             if not -SAFE_INTEGER <= value <= SAFE_INTEGER:
                 why = "is an integer beyond ±(2^53 − 1), which JSON cannot carry exactly"

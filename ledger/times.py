@@ -1,6 +1,6 @@
-"""Instants as the ledger writes them: UTC, ending in Z.
+"""Formats times in UTC, and decides whether the machine's clock can be trusted.
 
-Whether the machine's clock can be believed. The log's time never goes back, so one wrong reading stays for good.
+The log's time never goes back, so a single event recorded under a fast clock would move it forward permanently.
 """
 
 from collections.abc import Iterable
@@ -8,6 +8,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 import msgspec
+
+# Correct clocks differ by less than this.
+TOLERANCE: Final = timedelta(minutes=10)
+# An envelope may be this old when it is sent, without casting doubt on the clock.
+SHELF_LIFE: Final = timedelta(days=30)
+# `kiledger confirm-time` is valid for this long.
+CONFIRMATION_LIFE: Final = timedelta(days=1)
 
 
 def now() -> datetime:
@@ -26,19 +33,11 @@ def sortable_instant(timestamp: str) -> str:
     return f"{clock}{seconds}.{fraction.rstrip('0')}"
 
 
-# Honest clocks differ by less than this.
-TOLERANCE: Final = timedelta(minutes=10)
-# An envelope may wait this long before it is sent, and its age says nothing against the clock.
-SHELF_LIFE: Final = timedelta(days=30)
-# An operator's confirmation holds for this long.
-CONFIRMATION_LIFE: Final = timedelta(days=1)
-
-
 class Clocks(msgspec.Struct, frozen=True, kw_only=True):
-    """What each clock at hand says, as an append begins."""
+    """The reading of each available clock when an append begins."""
 
     wall: datetime
-    # Where the wall clock would be if it had never been set since `steady_since`, when it was last believed.
+    # What the wall clock would show if nobody had set it since `steady_since`, when it was last trusted.
     steady: datetime
     steady_since: datetime
     # None for SQLite, which has no clock of its own.
@@ -47,7 +46,7 @@ class Clocks(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def objection(last: datetime, clocks: Clocks, issued: Iterable[datetime]) -> str | None:
-    """Why the wall clock's time must not follow an event recorded at `last`. `issued` are the new events' own times."""
+    """Say why the wall clock looks wrong, if it does. `last` is the log's time; `issued` are the new events' times."""
     wall = clocks.wall
     if wall - last <= TOLERANCE or (clocks.confirmed and -TOLERANCE <= wall - clocks.confirmed <= CONFIRMATION_LIFE):
         return None
@@ -55,7 +54,7 @@ def objection(last: datetime, clocks: Clocks, issued: Iterable[datetime]) -> str
         return f"it was set forward by {describe_span(wall - clocks.steady)} while this node ran"
     if clocks.database and wall - clocks.database > TOLERANCE:
         return f"it is {describe_span(wall - clocks.database)} ahead of the database's clock"
-    # The steady clock vouches for the time since `steady_since`. Only the signers can speak to the time before it.
+    # The steady clock covers only the time since `steady_since`. For earlier time, compare with the signers' clocks.
     newest = max((moment for moment in issued if moment - wall <= TOLERANCE), default=None)
     if newest and min(clocks.steady_since, wall) - max(last, newest) > SHELF_LIFE:
         return f"the events at hand were signed {describe_span(wall - newest)} earlier"

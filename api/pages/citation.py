@@ -1,7 +1,4 @@
-"""A citation that pins a run's digest, and the size and root of the log at which it was read.
-
-Credit for the sources of results, and their own figures in their own notation.
-"""
+"""Credits the sources of results, and writes a run's citation as text and as BibTeX."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
@@ -19,6 +16,14 @@ from projections.views import RunView
 CATALOGUE: Final = "kernelindex"
 KERNELBENCH: Final = "kernelbench"
 SOL_EXECBENCH: Final = "sol-execbench"
+# BibTeX counts braces even after a backslash, so they become commands too.
+_LATEX: Final = str.maketrans(
+    {special: "\\" + special for special in "#$%&_"}
+    | {"\\": r"\textbackslash{}", "{": r"\textbraceleft{}", "}": r"\textbraceright{}", "@": "{@}"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}", '"': r"\textquotedbl{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}"}
+    | {"·": r"\textperiodcentered{}", "µ": r"\textmu{}", "™": r"\texttrademark{}"}
+)
 
 
 class Credit(NamedTuple):
@@ -45,7 +50,7 @@ _KNOWN: Final = {
     ),
     CATALOGUE: Credit("KernelIndex", "https://kernelindex.com"),
 }
-# The catalogue does not say which of these a manifest other than a run came from.
+# The catalogue names a source only for runs, so the page of any other manifest credits all of these.
 IN_CATALOGUE: Final = [credit for slug, credit in _KNOWN.items() if slug != CATALOGUE]
 
 
@@ -54,7 +59,7 @@ def credit_for(slug: str) -> Credit:
 
 
 def credits_of(reader: LedgerReader, runs: Mapping[str, RunView | Card]) -> list[Credit]:
-    """The runs are by digest. One that was ingested without a source may still name its own."""
+    """`runs` is keyed by digest. A run that was ingested without a source may name one in `sourceNative`."""
     slugs = {run.source.slug for run in runs.values() if run.source}
     if unsourced := [digest for digest, run in runs.items() if not run.source]:
         slugs.update(_native_sources(reader, unsourced))
@@ -69,7 +74,7 @@ def _native_sources(reader: LedgerReader, runs: Sequence[str]) -> Iterator[str]:
 
 
 def headline_figures(metrics: Mapping[str, Any]) -> list[str]:
-    """The figures that a leaderboard itself leads with."""
+    """A leaderboard's own main figures, in its own notation."""
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     figures = []
     if "sol_score" in numbers:
@@ -81,27 +86,6 @@ def headline_figures(metrics: Mapping[str, Any]) -> list[str]:
     return figures
 
 
-# BibTeX counts braces even after a backslash, so those become commands.
-_LATEX: Final = str.maketrans(
-    {
-        **{special: "\\" + special for special in "#$%&_"},
-        "\\": r"\textbackslash{}",
-        "{": r"\textbraceleft{}",
-        "}": r"\textbraceright{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "|": r"\textbar{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        '"': r"\textquotedbl{}",
-        "@": "{@}",
-        "·": r"\textperiodcentered{}",
-        "µ": r"\textmu{}",
-        "™": r"\texttrademark{}",
-    }
-)
-
-
 class Citation(NamedTuple):
     permalink: str
     text: str
@@ -109,6 +93,7 @@ class Citation(NamedTuple):
 
 
 def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, url: str, accessed: date) -> Citation:
+    """The citation names the run's digest, and the size and root of the log at which it was read."""
     permalink = f"{url}/runs/{formats.bare(run.digest)}?at={run.at}"
     title = " ".join((run.identity.title or run.identity.name).split())
     sources = [credit.name for credit in credits]
@@ -130,7 +115,7 @@ def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, u
 
 
 def verdict_words(run: RunView) -> str:
-    """The level, never without what speaks against the run."""
+    """The evidence level, followed by any of failed, contested, retracted and superseded."""
     flags = {
         formats.failure(run.identity.status): run.has_failed,
         "contested": run.evidence.contested,

@@ -1,4 +1,4 @@
-"""A run's manifests as the labelled facts that its page lists."""
+"""Turns a run's manifests into the labelled facts that its page lists."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
@@ -14,9 +14,9 @@ from projections.views import RunView
 
 _SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
 _KERNELBENCH_TITLE: Final = ("workload", "implementation", "host")
-_FROM_RUN: Final = "going by the run's own manifest"
+_FROM_RUN: Final = "according to the run's own manifest"
 _GEOMETRIC: Final = "over a suite, this source's mean is geometric"
-# A run may name any digest. Only a manifest of a fitting kind is read as the thing that it is named for.
+# A run may name any digest, so a manifest is used only if its kind fits its role.
 _KINDS: Final = {
     "implementation": ("ImplementationRevision",),
     "workload": (*WORKLOAD_KINDS, "ServingWorkload"),
@@ -99,10 +99,8 @@ class RunFacts:
     def workload(self) -> list[Fact]:
         spec = self._spec_of("workload")
         if self._serving:
-            limits = [
-                Fact("slo", "{metric} {statistic} {operator} {value} {unit}".format(**each))
-                for each in spec.get("slo", ())
-            ]
+            wording = "{metric} {statistic} {operator} {value} {unit}"
+            limits = [Fact("slo", wording.format(**each)) for each in spec.get("slo", ())]
             return [*flattened({name: value for name, value in spec.items() if name != "slo"}), *limits]
         if "correctness" not in spec:
             comparator = self._spec_of("protocol").get("correctness", {}).get("comparator", "")
@@ -115,7 +113,7 @@ class RunFacts:
 
     @property
     def cases(self) -> list[Fact]:
-        """A suite's cases, each by the axes in which they differ."""
+        """A suite's cases, each described by the axes in which it differs from the others."""
         cases = self._spec_of("workload").get("cases", [])
         shared = set.intersection(*(set(case["axes"].items()) for case in cases)) if len(cases) > 1 else set()
         differing = [Fact(case["externalId"], describe_axes(set(case["axes"].items()) - shared)) for case in cases]
@@ -201,7 +199,7 @@ class RunFacts:
             submitter = self._title_parts(self.manifest)[0]
             revision = f"submission-{self._native['externalId']}"
             return [Fact("implementation", submitter), Fact("project", submitter), Fact("revision", revision)]
-        return [self._unheld("implementation")]
+        return [self._not_in_ledger("implementation")]
 
     def _workload_summary(self) -> list[Fact]:
         manifest, primary = self.held.get("workload"), self._run.primary
@@ -212,9 +210,9 @@ class RunFacts:
             return [Fact("workload", manifest.metadata.title or manifest.metadata.name)]
         if primary and isinstance(cases := self._metrics.get("fast_1_total"), int):
             return [Fact("workload", _suite(cases, primary.metric, primary.statistic), remark=_FROM_RUN)]
-        return [self._unheld("workload")]
+        return [self._not_in_ledger("workload")]
 
-    def _unheld(self, role: str) -> Fact:
+    def _not_in_ledger(self, role: str) -> Fact:
         parts = self._title_parts(self.manifest)
         if self._native.get("source") == KERNELBENCH and len(parts) == len(_KERNELBENCH_TITLE):
             return Fact(role, parts[_KERNELBENCH_TITLE.index(role)], remark=_FROM_RUN)
@@ -239,9 +237,7 @@ def flattened(members: Mapping[str, Any], prefix: str = "") -> Iterator[Fact]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return str(value)
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
 def _listed(value: Any) -> list[Any]:

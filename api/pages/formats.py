@@ -31,7 +31,7 @@ def shortened(digest: str, digits: int = 16) -> str:
 
 
 def fingerprint(key_id: str) -> str:
-    """Long enough that making a key to look like another one is out of reach."""
+    """The start of a key id. It is long enough that nobody can generate a key that looks like another."""
     return bare(key_id)[:20]
 
 
@@ -49,8 +49,8 @@ def pretty_json(document: Any) -> str:
     return _DECEPTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def defused(text: str) -> str:
-    """`<bdi>` alone is not enough: text can close the isolate that it is in, and reverse what follows."""
+def without_deceptive(text: str) -> str:
+    """Replace deceptive characters. `<bdi>` is not enough, since text can end its isolate and reverse what follows."""
     return _DECEPTIVE.sub("\ufffd", text)
 
 
@@ -59,7 +59,7 @@ def failure(status: str) -> str:
 
 
 def measure(primary: Primary) -> str:
-    """What a headline's figure is of, leaving out what says nothing."""
+    """Name what the main figure measures, such as "median", without words that add nothing."""
     parts = (primary.statistic, primary.metric)
     said = " ".join(words(part) for part in parts if part not in ("unspecified", "reported", "latency"))
-    return said.removesuffix(" tps")  # the unit stands beside it
+    return said.removesuffix(" tps")  # the unit is shown next to it

@@ -17,16 +17,16 @@ class Field(NamedTuple):
     flag: str
     label: str
     control: Literal["select", "textarea", "text", "url"]
-    # An optional field has one.
+    # A field is optional if it has a hint.
     hint: str = ""
     options: tuple[str, ...] = ()
 
 
 class Checked(msgspec.Struct, rename="camel", frozen=True):
-    # By the name of the field.
+    # The keys are field names.
     errors: dict[str, str]
     observed_ns: int | None
-    # What deserves a second look, and is no error.
+    # A warning about a value that is valid but looks like a mistake.
     doubt: str | None
 
 
@@ -64,14 +64,13 @@ def check_form(verb: str, values: Mapping[str, str], primary: Primary | None) ->
     observed = parse_typed_duration_ns(values["observed"], "")
     if primary and primary.unit in NS_PER_UNIT and suggests_wrong_unit(observed, to_ns(primary.value, primary.unit)):
         measured, reported = show_quantity(observed, "ns"), show_quantity(primary.value, primary.unit)
-        return Checked(
-            errors, observed, f"{measured} is over {UNIT_SLIP} times off the reported {reported}. Is the unit right?"
-        )
+        doubt = f"{measured} is over {UNIT_SLIP} times off the reported {reported}. Is the unit right?"
+        return Checked(errors, observed, doubt)
     return Checked(errors, observed, None)
 
 
 def command_for(verb: str, run: str, values: Mapping[str, str], *, url: str, log_key: str) -> str:
-    """For a POSIX shell. `--flag=value`, so that a value may start with a dash."""
+    """Write the command for a POSIX shell. It uses `--flag=value`, so that a value may start with a dash."""
     given = {field.flag: values[field.name] for field in FORMS[verb]}
     options = {**given, "--url": url, "--log-key": log_key, "--key": "my.key"}
     lines = [f"{flag}={shlex.quote(value)}" for flag, value in options.items() if value]

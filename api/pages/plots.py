@@ -1,4 +1,4 @@
-"""Where the marks of the two charts go. Horizontal places are percentages, so text keeps its size on a phone."""
+"""Places the marks of the two charts. Horizontal positions are percentages, so text keeps its size on a phone."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from projections.explaining import deviation
 from projections.views import AttestationView, RecordRun, RerunView
 
 _MAX_RERUNS: Final = 12
-# The narrowest that reaches far enough is used.
+# The axis uses the narrowest of these spans that holds the values.
 _SPANS: Final = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
-# Room for an arrow beyond the end of the axis, even on a phone.
+# This leaves room for an arrow beyond the end of the axis, even on a phone.
 _MARGIN: Final = 6
 # A manifest may name the year 0, which `datetime` cannot hold.
 _EARLIEST: Final = "0001-01-01T00:00Z"
@@ -37,7 +37,7 @@ class RerunMark(NamedTuple):
 
     @property
     def void(self) -> str | None:
-        """Words for a result that has no effect on the evidence."""
+        """The label of a result that has no effect on the evidence level."""
         if self.rerun.voided:
             return "voided"
         if self.rerun.verdict == "inconclusive":
@@ -72,7 +72,7 @@ class Progress(NamedTuple):
 
 
 def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence[AttestationView]) -> Spread | None:
-    """Both lists are newest first. None unless the run reports a duration."""
+    """Both lists are newest first. There is no chart unless the run reports a duration."""
     if primary is None or primary.unit not in NS_PER_UNIT or primary.value <= 0:
         return None
     reruns, reported_ns = reruns[:_MAX_RERUNS], to_ns(primary.value, primary.unit)
@@ -81,7 +81,7 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
         for note in notes
         if not note.withdrawn and (off := deviation(note.observed_ns, reported_ns)) is not None
     ]
-    # A stranger's wild figure must not squeeze the reruns into a line.
+    # The reruns set the scale, so that one absurd community figure cannot squeeze them together.
     controlled = [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
     reach = max(map(abs, controlled or [off for _, off in measured]), default=_SPANS[1])
     span = next((span for span in _SPANS if span > reach), _SPANS[-1])
@@ -96,20 +96,12 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
         label = f"{off:+.0%}".replace("-", "−") if off else "reported"
         return Tick(place(off), label, show_quantity(min(primary.value * (1 + off), 1e308), primary.unit))
 
-    return Spread(
-        [tick(-span), tick(0), tick(span)],
-        [
-            RerunMark(
-                each,
-                band_from=place(-each.tolerance),
-                band_width=round(place(each.tolerance) - place(-each.tolerance), 2),
-                x=None if each.deviation is None else place(each.deviation),
-                beyond=beyond(each.deviation or 0),
-            )
-            for each in reruns
-        ],
-        [NoteMark(note, place(off), beyond(off)) for note, off in measured],
-    )
+    def mark(rerun: RerunView) -> RerunMark:
+        left, right, off = place(-rerun.tolerance), place(rerun.tolerance), rerun.deviation
+        return RerunMark(rerun, left, round(right - left, 2), None if off is None else place(off), beyond(off or 0))
+
+    note_marks = [NoteMark(note, place(off), beyond(off)) for note, off in measured]
+    return Spread([tick(-span), tick(0), tick(span)], [mark(each) for each in reruns], note_marks)
 
 
 def progress(records: Sequence[RecordRun], unit: str) -> Progress | None:

@@ -1,6 +1,5 @@
 """The OpenAPI document, arranged for reading."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
@@ -32,19 +31,9 @@ class Member(NamedTuple):
     notes: str
 
 
-class Operation(NamedTuple):
-    id: str
-    method: str
-    path: str
-    summary: str
-    description: str
-    parameters: list[Member]
-    body: list[Word]
-    responses: list[Member]
-
-
-def operations_by_tag(document: Schema) -> dict[str, list[Operation]]:
-    sections = defaultdict(list)
+def operations_by_tag(document: Schema) -> dict[str, list[Schema]]:
+    """Each operation as OpenAPI describes it, with its parameters, body and responses made ready to show."""
+    sections: dict[str, list[Schema]] = {}
     for path, methods in document["paths"].items():
         for method, described in methods.items():
             parameters = [
@@ -55,19 +44,10 @@ def operations_by_tag(document: Schema) -> dict[str, list[Operation]]:
                 Member(status, True, _content(response), _meaning(response))
                 for status, response in sorted(described["responses"].items())
             ]
-            sections[described["tags"][0]].append(
-                Operation(
-                    id=described["operationId"],
-                    method=method.upper(),
-                    path=path,
-                    summary=described.get("summary", ""),
-                    description=described.get("description", ""),
-                    parameters=parameters,
-                    body=_content(described.get("requestBody", {})),
-                    responses=responses,
-                )
-            )
-    return dict(sections)
+            body = _content(described.get("requestBody", {}))
+            shown = {"method": method, "path": path, "parameters": parameters, "body": body, "responses": responses}
+            sections.setdefault(described["tags"][0], []).append({"summary": "", "description": ""} | described | shown)
+    return sections
 
 
 def schemas(document: Schema) -> dict[str, list[Member]]:
@@ -89,7 +69,7 @@ def _member(name: str, schema: Schema, required: bool, description: str | None =
 
 
 def _meaning(response: Schema) -> str:
-    """Litestar's stock description of a success says nothing."""
+    """Leave out Litestar's default description of a success, which adds nothing."""
     return "" if response["description"].startswith("Request fulfilled") else str(response["description"])
 
 
@@ -106,9 +86,8 @@ def _type(schema: Schema) -> list[Word]:
     if options := schema.get("oneOf") or schema.get("anyOf"):
         return _joined([_type(option) for option in options], " or ")
     if "const" in schema or "enum" in schema:
-        return [
-            Word(" | ".join("null" if each is None else str(each) for each in schema.get("enum") or [schema["const"]]))
-        ]
+        values = schema.get("enum") or [schema["const"]]
+        return [Word(" | ".join("null" if each is None else str(each) for each in values))]
     if "contentSchema" in schema:
         return [Word("encoded "), *_type(schema["contentSchema"])]
     if isinstance(schema.get("items"), Mapping):

@@ -1,4 +1,4 @@
-"""Templates, and the headers that keep users' text from becoming anything else."""
+"""Renders the templates, and defines the headers that stop users' text from running as code."""
 
 import shlex
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ PAGE_HEADERS: Final = {
     "connect-src 'self'; form-action 'self'; require-trusted-types-for 'script'",
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Opener-Policy": "same-origin",
-    # Even a page of the past can change, by a redaction.
+    # A redaction can change even a page that shows the past.
     "Cache-Control": "no-cache",
 }
 ASSET_HEADERS: Final = {"Content-Security-Policy": f"{_NOTHING_ELSE}; form-action 'none'"}
@@ -62,10 +62,10 @@ _templates.filters.update(
 
 
 def render(template: str, context: Mapping[str, Any]) -> str:
-    return formats.defused(_templates.get_template(template).render(context))
+    return formats.without_deceptive(_templates.get_template(template).render(context))
 
 
 def error_page(found: Problem, headers: Mapping[str, str]) -> Response[str]:
-    """Needs no database, which may be what failed."""
+    """This page reads nothing from the database, which may be what failed."""
     html = render("error.html", {"problem": found, "site": None})
     return Response(html, status_code=found.status, media_type="text/html", headers={**PAGE_HEADERS, **headers})

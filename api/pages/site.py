@@ -1,7 +1,4 @@
-"""What every page knows: which ledger it shows, at what size, and how to link within that.
-
-Parameters that only pages take.
-"""
+"""Serves a page from one snapshot of the ledger, and builds links that stay at that log size."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -20,20 +17,11 @@ from ledger.errors import Invalid
 from ledger.limits import SAFE_INTEGER
 from projections.queries.reader import LedgerReader
 
-# Lists that run from the newest event backwards go on below this log index.
-Before = Annotated[int | None, QueryParameter(ge=1, le=SAFE_INTEGER)]
-
-
-def choice(name: str, value: str | None, allowed: Collection[str]) -> str | None:
-    """A form sends "any" as an empty value, which a typed parameter would refuse."""
-    if value and value not in allowed:
-        raise Invalid("INVALID_PARAMETER", name, f"must be one of {', '.join(allowed)}")
-    return value or None
-
-
 PAGE_ITEMS: Final = 25
 Context = dict[str, Any]
 Html = Response[str]
+# A list that shows the newest event first continues below this log index.
+Before = Annotated[int | None, QueryParameter(ge=1, le=SAFE_INTEGER)]
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
 
@@ -42,7 +30,7 @@ class Site(msgspec.Struct, frozen=True):
     origin: str
     log_key: str
     read_only: bool
-    # Where the reader found this server, for text that is copied elsewhere.
+    # The address at which the reader reached this server. Citations and commands use it.
     url: str
     path: str
     query: Mapping[str, str]
@@ -52,17 +40,26 @@ class Site(msgspec.Struct, frozen=True):
     at: int | None
 
     def link(self, path: str, **query: object) -> str:
-        given = {name: value for name, value in {"at": self.at, **query}.items() if value not in (None, "")}
-        return f"{path}?{urlencode(given)}" if given else path
+        return _url(path, {"at": self.at, **query})
 
     def here(self, **changes: object) -> str:
         """This page with some parameters changed. None removes one."""
-        query = {**self.query, **changes}
-        given = {name: value for name, value in query.items() if value not in (None, "")}
-        return f"{self.path}?{urlencode(given)}" if given else self.path
+        return _url(self.path, {**self.query, **changes})
 
     def run(self, digest: str) -> str:
         return self.link(f"/runs/{bare(digest)}")
+
+
+def _url(path: str, query: Mapping[str, object]) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def choice(name: str, value: str | None, allowed: Collection[str]) -> str | None:
+    """Check a parameter from a drop-down list. A form sends "any" as "", which a typed parameter would refuse."""
+    if value and value not in allowed:
+        raise Invalid("INVALID_PARAMETER", name, f"must be one of {', '.join(allowed)}")
+    return value or None
 
 
 async def show(
@@ -75,14 +72,14 @@ async def show(
 ) -> Html:
     """Read and render off the event loop. Everything on the page is as of one log size.
 
-    A cursor may fix that size, but only `at` makes this a page of the past. `gather` may give an HTTP `status`.
+    A cursor may fix that size, but only `at` marks the page as showing the past. `gather` may set the HTTP `status`.
     """
     service = service_of(request)
     node, url, query = service.node, public_url(request), dict(request.query_params.items())
     path = "/" + request.scope["path"].lstrip("/")
 
     def read(reader: LedgerReader) -> Html:
-        # A permalink may have been copied at any time while the log had this size, so a request may have expired.
+        # A permalink stands for the whole time that the log had this size, so expiry is judged at the end of it.
         reader.moment = reader.last_moment
         site = Site(
             origin=node.origin,

@@ -1,4 +1,4 @@
-"""What runs are results for, and on which shapes: the words that tell rows of a list apart."""
+"""Describes a run's problem, input shapes and harness, so that the rows of a list can be told apart."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -33,7 +33,7 @@ def topic_of(run: Identity) -> Topic | None:
 
 
 def shapes_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str]:
-    """By the digest of each workload. One that the ledger lacks is told apart by that digest."""
+    """Map each workload's digest to its shape. A workload that the ledger lacks is shown by its digest."""
     digests = {run.digests["workload"] for run in runs}
     held = (each for each in lookups.manifest_statuses(reader, list(digests)) if each.kind in WORKLOAD_KINDS)
     shapes = {each.digest: _shape(lookups.manifests_at(reader, each.index)[0]) for each in held}
@@ -41,7 +41,7 @@ def shapes_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str
 
 
 def harnesses_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, str]:
-    """By the digest of each protocol."""
+    """Map each protocol's digest to the name and version of its harness."""
     digests = {run.digests["protocol"] for run in runs}
     found = {digest: lookups.manifest(reader, digest).document["spec"]["harness"] for digest in digests}
     return {digest: f"{each['name']} {each.get('version', '')}".strip() for digest, each in found.items()}

@@ -1,1 +1,1 @@
-"""What one server process runs behind its routes: bodies coming in, the writer, and reader threads."""
+"""The parts of one server process: request bodies, the writer, reader threads and background tasks."""

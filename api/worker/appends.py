@@ -1,7 +1,7 @@
-"""From a request's body to a committed event: the checks that need no state, then a place in the writer's queue.
+"""Checks the envelopes in a request's body, and queues their events for the writer.
 
-New events of granted keys have threads and a queue of their own. They share with strangers only the room for bodies and
-the screening, of which one address can take no more than a part.
+New events from granted keys have their own threads and queue, so community traffic cannot delay them. The two share
+only the memory for bodies and the first signature check, and one address can use only a part of either.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import msgspec
 
 from api.settings import Settings
 from api.worker.bodies import client_address
-from api.worker.envelopes import SMALL_BYTES, Claim, claim_of, each_apart, refusal_for_a_stranger, split_batch
+from api.worker.envelopes import SMALL_BYTES, Claim, check_each, claim_of, refusal_without_grant, split_batch
 from api.worker.readers import read_now
 from api.worker.threads import Threads, in_time
 from api.worker.writer import Outcome, Writer
@@ -30,11 +30,11 @@ T = TypeVar("T")
 _PART_EVENTS: Final = 250
 
 
-class _Standing(msgspec.Struct, frozen=True):
+class _Signers(msgspec.Struct, frozen=True):
     """What the ledger knows of some events' signers. Authority is still decided under the head lock."""
 
     granted: set[str]
-    # All are new events of granted keys that are not revoked. Anyone can replay old ones.
+    # True if every event is new and has a granted, unrevoked signer. Old events do not count: anyone can resend them.
     deserves_priority: bool
 
 
@@ -60,10 +60,10 @@ class Appends:
             return (await self._append([self._open(body)], scope))[0]
         async with in_time():
             claim = await self._screeners["single"].run(partial(claim_of, body))
-            standing = await self._standing([claim])
-            if claim.signer not in standing.granted and (refusal := refusal_for_a_stranger(claim)):
+            known = await self._look_up_signers([claim])
+            if claim.signer not in known.granted and (refusal := refusal_without_grant(claim)):
                 return refusal
-            event = await self._checkers[standing.deserves_priority].run(partial(self._open, body))
+            event = await self._checkers[known.deserves_priority].run(partial(self._open, body))
             return (await self._append([event], scope))[0]
 
     async def append_batch(self, body: bytes, scope: Any) -> list[Outcome]:
@@ -80,34 +80,35 @@ class Appends:
             threads.close()
 
     async def _open_batch(self, body: bytes) -> list[Event | Refusal]:
-        """The first envelope chooses the threads. Large ones wait for the small, which may grant their keys."""
+        """The first envelope decides the batch's priority. Small envelopes go first, as one may grant a signer."""
         in_order, first = await self._screeners["batch"].run(partial(_split_and_screen, body))
         envelopes = dict(enumerate(in_order))
         large = {place: envelopes.pop(place) for place in list(envelopes) if len(envelopes[place]) >= SMALL_BYTES}
         checkers = self._checkers[await self._deserves_priority(first)]
-        opened: dict[int, Event | Refusal] = await _apart(checkers, self._open, envelopes)
+        opened: dict[int, Event | Refusal] = await _check_in_parts(checkers, self._open, envelopes)
         if large:
-            claims = await _apart(checkers, claim_of, large)
-            opened |= await self._refused_unread(claims, opened.values())
-            opened |= await _apart(
-                checkers, self._open, {place: large[place] for place in large.keys() - opened.keys()}
-            )
+            claims = await _check_in_parts(checkers, claim_of, large)
+            opened |= await self._refuse_ungranted(claims, opened.values())
+            admitted = {place: large[place] for place in large.keys() - opened.keys()}
+            opened |= await _check_in_parts(checkers, self._open, admitted)
         return [opened[place] for place in sorted(opened)]
 
-    async def _refused_unread(
+    async def _refuse_ungranted(
         self, claims: dict[int, Claim | Refusal], others: Collection[Event | Refusal]
     ) -> dict[int, Refusal]:
+        """Refuse the large envelopes whose signer has no grant, either in the log or among `others`."""
         grants = [each for each in others if isinstance(each, Event) and each.type == KeyGranted.TYPE]
+        signed = [each for each in claims.values() if isinstance(each, Claim)]
         async with in_time():
-            standing = await self._standing([*grants, *(each for each in claims.values() if isinstance(each, Claim))])
-        granted = set(standing.granted)
+            known = await self._look_up_signers([*grants, *signed])
+        granted = set(known.granted)
         for grant in grants:
             granted |= {grant.subject} if grant.signer in granted else set()
         refusals: dict[int, Refusal] = {}
         for place, claim in claims.items():
             if isinstance(claim, Refusal):
                 refusals[place] = claim
-            elif claim.signer not in granted and (refusal := refusal_for_a_stranger(claim)):
+            elif claim.signer not in granted and (refusal := refusal_without_grant(claim)):
                 refusals[place] = refusal
         return refusals
 
@@ -119,20 +120,20 @@ class Appends:
         return await self._writer.submit([Submission(event, address) for event in events], granted=granted)
 
     async def _deserves_priority(self, events: Sequence[Event | Claim]) -> bool:
-        """Notes never do, which spares most requests the look-up."""
+        """Community events never get priority, so most requests need no look-up."""
         if not events or any(each.open_to_anyone for each in events):
             return False
         async with in_time():
-            return (await self._standing(events)).deserves_priority
+            return (await self._look_up_signers(events)).deserves_priority
 
-    def _standing(self, events: Sequence[Event | Claim]) -> Awaitable[_Standing]:
+    def _look_up_signers(self, events: Sequence[Event | Claim]) -> Awaitable[_Signers]:
         signers = {event.signer for event in events}
 
-        def look_up(reader: LedgerReader) -> _Standing:
+        def look_up(reader: LedgerReader) -> _Signers:
             reader.state.keys.prefetch(signers)
             keys = [key for signer in signers if (key := reader.state.keys[signer]) and key.role]
             live = sum(key.revoked_at is None for key in keys) == len(signers)
-            return _Standing(
+            return _Signers(
                 {key.id for key in keys}, live and not reader.log.leaves_by_id([each.id for each in events])
             )
 
@@ -140,16 +141,16 @@ class Appends:
 
 
 def _split_and_screen(body: bytes) -> tuple[list[msgspec.Raw], list[Claim]]:
-    """The envelopes, and the claim of the first if it is sound."""
+    """The envelopes, and the claim of the first if its signature is valid."""
     envelopes = split_batch(body)
-    return envelopes, [each for each in each_apart(claim_of, envelopes[:1]) if isinstance(each, Claim)]
+    return envelopes, [each for each in check_each(claim_of, envelopes[:1]) if isinstance(each, Claim)]
 
 
-async def _apart(
+async def _check_in_parts(
     threads: Threads, check: Callable[[bytes], T], envelopes: dict[int, msgspec.Raw]
 ) -> dict[int, T | Refusal]:
-    """Checking a signature frees the GIL, so the parts of a large batch overlap."""
+    """Checking a signature releases the GIL, so the parts of a large batch are checked in parallel."""
     raw = list(envelopes.values())
     parts = (raw[start : start + _PART_EVENTS] for start in range(0, len(raw), _PART_EVENTS))
-    checked = await asyncio.gather(*(threads.run(partial(each_apart, check, part)) for part in parts))
+    checked = await asyncio.gather(*(threads.run(partial(check_each, check, part)) for part in parts))
     return dict(zip(envelopes, (each for part in checked for each in part), strict=True))

@@ -1,7 +1,4 @@
-"""Taking bodies from strangers: bounded in size, in time, and in how many are held at once.
-
-Whom a request counts against.
-"""
+"""Reads request bodies within limits on their size, their time, and the memory that each address may use."""
 
 import asyncio
 from collections import Counter
@@ -15,9 +12,14 @@ from api.worker.threads import overloaded
 from ledger import limits
 from ledger.errors import Malformed, TooLarge
 
+# Bodies this small are never turned away for lack of room, so that large ones cannot crowd them out.
+_ALWAYS_ROOM_BYTES = 64 * limits.KIB
+# Each unfinished body holds a connection, and some connections must be left for other clients.
+_MAX_UNFINISHED = 400
+
 
 def client_address(scope: Any, proxies: Sequence[IPv4Network | IPv6Network]) -> str:
-    """The nearest address that is not a trusted proxy's. IPv6 counts by /64, which one host often has whole."""
+    """The nearest address that is not a trusted proxy. An IPv6 address stands for its /64, which one host may own."""
     peer = (scope.get("client") or ("unknown",))[0]
     if not proxies and ":" not in peer:
         return str(peer)
@@ -36,22 +38,17 @@ def client_address(scope: Any, proxies: Sequence[IPv4Network | IPv6Network]) -> 
     return found
 
 
-# Bodies this small are never turned away for lack of room, so that large ones cannot crowd them out.
-_ALWAYS_ROOM_BYTES = 64 * limits.KIB
-# Each holds a connection, and there must be some left for everybody else.
-_MAX_UNFINISHED = 400
-
-
 class Allowance:
-    """The bodies of one kind that a worker may hold. When it is full, the slowest sender loses its place."""
+    """The memory that a worker allows for one kind of body. When it is full, the oldest unfinished body is dropped."""
 
     def __init__(self, settings: Settings, *, bytes_per_address: float = inf) -> None:
         self.settings = settings
         self.held = 0
         self.held_by: Counter[str] = Counter()
         self.bytes_per_address = bytes_per_address
-        self.large: dict[Body, str] = {}  # large and unfinished, with its sender's address, oldest first
-        self.unfinished: dict[Body, str] = {}  # with its sender's address, oldest first
+        # Both map an unfinished body to its sender's address, oldest first.
+        self.large: dict[Body, str] = {}
+        self.unfinished: dict[Body, str] = {}
 
     def count(self, address: str, size: int) -> None:
         self.held += size
@@ -90,7 +87,7 @@ class Body:
         self._leave_queues()
         self._size, self._dropped, self._chunks = 0, True, []
         if self._waiting and not self._waiting.expired():
-            self._waiting.reschedule(0)  # wakes `read`, so that the connection is let go at once
+            self._waiting.reschedule(0)  # wakes `read`, so that the connection is released at once
 
     async def read(self, scope: Any, receive: Any, *, limit: int, code: str) -> bytes:
         allowance, settings, loop = self._allowance, self._allowance.settings, asyncio.get_running_loop()
@@ -120,18 +117,18 @@ class Body:
         return whole
 
     async def _next(self, receive: Any, deadline: float) -> Any:
-        """An empty message if the body was dropped meanwhile."""
+        """Wait for the next piece. The message is empty if the body was dropped in the meantime."""
         try:
             async with asyncio.timeout_at(deadline) as self._waiting:
                 message = await receive()
         except TimeoutError:
             if self._dropped:
                 return {}
-            raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time") from None
+            raise Malformed("BODY_TOO_SLOW", "body", "did not arrive in time; send the request again") from None
         finally:
             self._waiting = None
         if message["type"] != "http.request":
-            raise Malformed("BODY_INCOMPLETE", "body", "ended early")
+            raise Malformed("BODY_INCOMPLETE", "body", "ended before it was complete; send the request again")
         return message
 
     def _leave_queues(self) -> None:

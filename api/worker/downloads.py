@@ -1,4 +1,4 @@
-"""Exports and dossiers. Each is spooled from one snapshot first, so that a slow client holds no transaction.
+"""Sends exports and dossiers. Each is written to a temporary file first, so a slow client holds no transaction.
 
 Each kind has its own `Downloads`, so that exports cannot crowd out the dossiers that runners need.
 """
@@ -32,9 +32,9 @@ class DownloadLimits(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     at_once: int
     per_address: int
-    # No new one is begun while those in hand hold this much. One alone may be any size.
+    # No download starts while those in progress hold this many bytes. A single download may be any size.
     held_bytes: int
-    # The share of the temporary folder's disk that is left free, or this many bytes if that is less.
+    # The disk of the temporary folder keeps this share free, or `spare_bytes` if that is less.
     spare_share: float
     spare_bytes: int
 
@@ -69,7 +69,7 @@ class Downloads:
         filling = self._threads.run(fill)
         filling.add_done_callback(lambda _: begun.set())
         try:
-            async with in_time():  # a long log may take its time, but not its first piece
+            async with in_time():  # only the first piece has a deadline, because a long log takes long to write
                 await begun.wait()
             await filling
         except BaseException as error:
@@ -126,9 +126,9 @@ class _Spool(ASGIResponse):
 
     def close(self) -> None:
         self._release(self)
-        with suppress(OSError):  # flushing to a full disk what nobody will read
+        with suppress(OSError):  # closing flushes the file, which fails on a full disk
             self.file.close()
 
 
 def _no_space() -> Unavailable:
-    return Unavailable("NO_SPACE", "server", "has no room to prepare this answer")
+    return Unavailable("NO_SPACE", "server", "has too little disk space to prepare this answer; try again later")

@@ -1,6 +1,7 @@
-"""Splitting a batch into its envelopes, so that a bad one spoils no neighbour.
+"""Cheap first steps on untrusted envelopes: splitting a batch, and finding who signed a large payload.
 
-Who sent an envelope, found cheaply. Checking a large payload in full can cost a hundred times as much.
+A bad envelope is refused without failing the rest of its batch. A large payload is checked in full only if its signer
+may send one, because that can cost a hundred times as much as checking its signature.
 """
 
 import re
@@ -19,6 +20,9 @@ from ledger.strict_json import too_deep
 
 T = TypeVar("T")
 
+# Below this size, checking an envelope in full is quicker than handing it to another thread.
+SMALL_BYTES: Final = 64 * limits.KIB
+
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F]"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 _ONE_TOO_MANY = msgspec.defstruct(
@@ -28,7 +32,7 @@ _ONE_TOO_MANY = msgspec.defstruct(
 )
 
 
-def each_apart(check: Callable[[bytes], T], envelopes: Sequence[msgspec.Raw]) -> list[T | Refusal]:
+def check_each(check: Callable[[bytes], T], envelopes: Sequence[msgspec.Raw]) -> list[T | Refusal]:
     checked: list[T | Refusal] = []
     for envelope in envelopes:
         try:
@@ -52,7 +56,7 @@ def split_batch(body: bytes) -> list[msgspec.Raw]:
 
 
 def _with_surrogates_marked(body: bytes) -> bytes | bytearray:
-    """Half a surrogate pair would fail the whole array. As a stray byte it fails only its own envelope."""
+    """Replace each lone surrogate with an invalid byte, so that it fails its own envelope and not the whole array."""
     if b"\\u" not in body:
         return body
     marked = bytearray(body)
@@ -61,23 +65,19 @@ def _with_surrogates_marked(body: bytes) -> bytes | bytearray:
     return marked
 
 
-# Below this size an envelope is checked sooner than it could be screened, or a thread be woken for it.
-SMALL_BYTES: Final = 64 * limits.KIB
-
-
 class _Predicate(msgspec.Struct, rename="camel"):
     public_key: str | None = None
 
 
 class _Statement(msgspec.Struct, rename="camel"):
-    """Decoding into this passes over all other members without building them."""
+    """The only members that `claim_of` needs. The decoder skips the others without building them."""
 
     predicate: _Predicate
     predicate_type: str = ""
 
 
 class Claim(msgspec.Struct, frozen=True):
-    """An event whose signature holds, and of which nothing else is checked."""
+    """An event whose signature is valid. Nothing else about it has been checked."""
 
     id: str
     type: str
@@ -86,7 +86,7 @@ class Claim(msgspec.Struct, frozen=True):
 
     @property
     def open_to_anyone(self) -> bool:
-        """Its subject is unread, so a revocation is taken to be its signer's own."""
+        """The subject has not been read, so a revocation is treated as a key revoking itself."""
         return is_open_to_anyone(self.type, signer=self.signer, subject=self.signer)
 
 
@@ -103,13 +103,12 @@ def claim_of(body: bytes) -> Claim:
     return Claim(sha256_name(envelope.payload), event_type, signer, len(envelope.payload))
 
 
-def refusal_for_a_stranger(claim: Claim) -> Refusal | None:
-    """No event of a key that was never granted can be this large, so its content need not be read."""
+def refusal_without_grant(claim: Claim) -> Refusal | None:
+    """Refuse a payload that is too large for any community event, without reading its content."""
     if claim.payload_bytes <= limits.COMMUNITY_PAYLOAD_BYTES:
         return None
     if claim.open_to_anyone:
         why = f"is larger than {limits.describe_bytes(limits.COMMUNITY_PAYLOAD_BYTES)}"
         return TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
-    return Forbidden(
-        "NOT_ALLOWED", "predicate.publicKey", f"{claim.type[:80]} needs a role, but this key is a community key"
-    )
+    why = f"{claim.type[:80]} needs a role, but this key is a community key"
+    return Forbidden("NOT_ALLOWED", "predicate.publicKey", why)

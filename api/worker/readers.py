@@ -1,9 +1,4 @@
-"""Reads, off the event loop.
-
-Short reads in groups: those that queued up during one trip to the database share the next.
-
-A thread for each read would hand the GIL back and forth at every row, which costs several times the read itself.
-"""
+"""Runs database reads on threads, so that they do not block the event loop."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,14 +17,19 @@ _GROUP_READS: Final = 64
 
 
 class GroupReader(Generic[T]):
+    """Answers all the short reads that queued up during one trip to the database in the next trip.
+
+    A thread for each read would hand the GIL back and forth at every row, which costs several times the read itself.
+    """
+
     def __init__(self, read: Callable[[list[str]], Awaitable[Sequence[T | Exception]]]) -> None:
-        """`read` gives an answer or an error for each name."""
+        """`read` returns an answer or an error for each name."""
         self._read = read
         self._waiting: list[tuple[str, asyncio.Future[T]]] = []
         self._draining: asyncio.Task[None] | None = None
 
     def submit(self, name: str) -> asyncio.Future[T]:
-        """The group is read after this call, so it holds everything acknowledged before it."""
+        """The read starts after this call, so it sees every event that was acknowledged before it."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
         self._waiting.append((name, answer))
@@ -63,7 +63,7 @@ class Readers:
             return await (self._present if at is None else self._past).run(lambda: read_now(self._node, query, at))
 
     async def run(self, work: Callable[[], T]) -> T:
-        """For work that opens its own connection, and may wait for the database."""
+        """Run work that opens its own connection and may have to wait for the database."""
         async with in_time():
             return await self._past.run(work)
 

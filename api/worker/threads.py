@@ -1,4 +1,4 @@
-"""A few threads for one kind of blocking work, so that no kind can use up another's."""
+"""Small thread pools and deadlines. Each kind of blocking work has its own pool, so none can starve another."""
 
 import asyncio
 import time
@@ -12,9 +12,8 @@ from ledger.errors import Unavailable
 T = TypeVar("T")
 
 MAX_WAIT_S: Final = 15
-# A server gives up on a silent database after the first, and answers its caller by the second whatever happens.
-SILENCE_LIMIT_S: Final = 12
-ANSWER_WITHIN_S: Final = 18
+SILENCE_LIMIT_S: Final = 12  # the server gives up on a database that is silent for this long
+ANSWER_WITHIN_S: Final = 18  # the caller gets an answer within this time, whatever happens
 
 
 class Threads:
@@ -22,7 +21,7 @@ class Threads:
         self._pool = ThreadPoolExecutor(count, name)
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """Work that waited too long for a thread is not begun."""
+        """Work that waited too long for a thread is refused and never started."""
         deadline = time.monotonic() + MAX_WAIT_S
 
         def unless_stale() -> T:
@@ -38,7 +37,7 @@ class Threads:
 
 @asynccontextmanager
 async def in_time(limit_s: float = ANSWER_WITHIN_S) -> AsyncIterator[None]:
-    """An append that is given up on may still commit, which is safe: sending it again appends nothing."""
+    """Fail with 503 after `limit_s`. An append may still commit later, and sending it again appends nothing."""
     try:
         async with asyncio.timeout(limit_s):
             yield

@@ -1,4 +1,4 @@
-"""Sending checkpoints to the witnesses, off the write path, and holding the database to what they remember."""
+"""Sends checkpoints to the witnesses in the background, and stops appends if they have seen a different log."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ _ROUND_S: Final = 2
 _PAUSE_S: Final = 1
 _ANSWER_S: Final = 15
 _ANSWER_BYTES: Final = 128 * KIB
-# Another node may move a witness on between two requests.
+# Another node may send a witness a newer checkpoint between two of our requests.
 _ATTEMPTS: Final = 4
 # An idle log's checkpoint is sent again, so that readers can tell an idle log from one that hides its growth.
 _REFRESH_S: Final = 300
@@ -40,17 +40,17 @@ class Witnessing:
         self._node, self._policy = node, policy
         self._http, self._threads = httpx.AsyncClient(timeout=None), Threads(1, "witnessing")
         self._asked = {name for name, each in policy.witnesses.items() if each.url}
-        # Cosignatures count together only on one checkpoint, so one is offered until it has its quorum, or for long.
+        # A quorum must sign the same checkpoint, so one is offered until it has a quorum or `_ANSWER_S` has passed.
         self._offered: tuple[Checkpoint, float] | None = None
         self._busy: dict[str, asyncio.Task[None]] = {}
-        # By witness: the size that it is thought to hold, when it last cosigned, and what is wrong with it.
+        # For each witness, these hold the size that it last reported, when it last cosigned, and its latest problem.
         self._sizes: dict[str, int] = {}
         self._cosigned_at: dict[str, float] = {}
         self._trouble: dict[str, Objection | Failure] = {}
         self._collected = LRUCache[Checkpoint, dict[str, Cosignature]](32)
 
     async def ask_first(self) -> None:
-        """Before the first append: the witnesses are the memory that a new node lacks."""
+        """Ask before the first append, because a new node has no checkpoint of its own to check the database with."""
         with suppress(LedgerError):  # the guard or the database then refuses the append itself
             await self._round(_FIRST_ROUND_S)
 
@@ -108,7 +108,7 @@ class Witnessing:
     async def _exchange(
         self, witness: Witness, checkpoint: Checkpoint
     ) -> tuple[Checkpoint, Cosignature | Objection | Failure]:
-        """The witness's last word, and the checkpoint that it is about."""
+        """Return the witness's final answer, with the checkpoint that it refers to."""
         for _ in range(_ATTEMPTS):
             held = self._sizes.get(witness.name, 0)
             answer = await self._post(witness, held if held <= checkpoint.size else 0, checkpoint)
@@ -118,12 +118,11 @@ class Witnessing:
                 return checkpoint, answer
             self._sizes[witness.name] = answer.size
             if answer.size > checkpoint.size:
-                # Read after the answer, so that another node's later checkpoint is in it.
+                # Another node may have appended since our checkpoint was read, so read the head again.
                 checkpoint = await self._newest()
             if answer.size > checkpoint.size:
-                return checkpoint, Objection(
-                    f"has cosigned {answer.size} events, and the database holds {checkpoint.size}"
-                )
+                why = f"has cosigned {answer.size} events, and the database holds {checkpoint.size}"
+                return checkpoint, Objection(why)
         return checkpoint, Failure("names another size each time")
 
     async def _post(
@@ -144,7 +143,7 @@ class Witnessing:
         return read_answer(response.status_code, body, witness=witness, old_size=old_size, checkpoint=checkpoint)
 
     def _note(self, name: str, answer: Cosignature | Objection | Failure) -> None:
-        """Only a cosignature takes an objection back. Silence does not."""
+        """Record an answer. A witness's objection stands until it cosigns again, even if it stops answering."""
         metrics.witness_answers.labels(name, type(answer).__name__.lower()).inc()
         before = self._trouble.get(name)
         if isinstance(answer, Cosignature):

@@ -1,6 +1,6 @@
 """Group commit: whatever queued up during one transaction goes into the next, with one checkpoint.
 
-Events of granted keys have a lane of their own that is served first, so a flood of notes cannot starve a rerun.
+Events from granted keys have their own lane, which is served first, so a flood of notes cannot hold up a rerun.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Writer:
         return sum(self._queued.values())
 
     def submit(self, submissions: Sequence[Submission], *, granted: bool) -> asyncio.Future[list[Outcome]]:
-        """Resolves only after the commit, or fails if that takes too long."""
+        """The future resolves only after the commit, and fails if that takes too long."""
         if self._queued[granted] + len(submissions) > self._capacity:
             raise overloaded("has too many events waiting")
         loop = asyncio.get_running_loop()
@@ -77,7 +77,7 @@ class Writer:
             self._draining, self._last_group = None, 0
 
     def _give_up_on_overdue(self, group: list[_Job]) -> None:
-        """They may still commit, which is safe: sending an event again appends nothing."""
+        """The events may still commit, which is safe: sending an event again appends nothing."""
         for job in chain(group, *self._lanes.values()):
             if time.monotonic() - job.queued_at > ANSWER_WITHIN_S:
                 settle(job.done, unanswered(ANSWER_WITHIN_S))
@@ -98,7 +98,7 @@ class Writer:
         return group
 
     async def _linger(self) -> None:
-        """Under load, those just answered are about to send more. A moment's wait halves the number of commits."""
+        """Under load, the clients just answered will soon send more. Waiting for them halves the number of commits."""
         expected = min(self.queued + self._last_group, GROUP_EVENTS)
         deadline = time.monotonic() + _LINGER_S
         while self._last_group > 2 and self.queued < expected and not self._lanes[True] and time.monotonic() < deadline:
@@ -116,7 +116,7 @@ class Writer:
         except Exception as bug:
             metrics.commit_failures.labels("INTERNAL_ERROR").inc()
             log.error("commit failed", **describe(bug))
-            # Should some event trip a bug, only its own request fails.
+            # Retry each request alone, so that an event that triggers a bug fails only its own request.
             return [bug] if len(group) == 1 else [result for job in group for result in self._commit([job])]
         self.last_commit_failed = False
         _count(submissions, outcomes)
@@ -125,10 +125,9 @@ class Writer:
 
 
 def _count(submissions: Sequence[Submission], outcomes: Sequence[Outcome]) -> None:
-    accepted = [
-        (each, outcome) for each, outcome in zip(submissions, outcomes, strict=True) if isinstance(outcome, Accepted)
-    ]
-    types = Counter(each.event.type for each, outcome in accepted if outcome.new)
+    pairs = zip(submissions, outcomes, strict=True)
+    accepted = [(each.event.type, outcome.new) for each, outcome in pairs if isinstance(outcome, Accepted)]
+    types = Counter(name for name, is_new in accepted if is_new)
     for name, count in types.items():
         metrics.appended.labels(name).inc(count)
     if repeats := len(accepted) - types.total():

@@ -1,7 +1,4 @@
-"""What a run measured, and which other runs it may be compared with.
-
-The software that a run was measured with. No verdict depends on it, but a reader should see where it differs.
-"""
+"""What a run measured, and which other runs it may be compared with."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +12,8 @@ from ledger.manifests.manifest import Manifest
 from ledger.manifests.serving import ServingRun
 
 NO_METRIC = "none"
+# A run's labels may be about anything. These are the ones in which a harness reports software versions.
+_LABELLED: Final = ("torch", "triton", "cuda", "rocm", "hip", "cutlass", "flashinfer", "python")
 
 
 class Primary(msgspec.Struct, frozen=True):
@@ -69,16 +68,12 @@ def comparison_key(terms: CohortTerms, from_workload: dict[str, str]) -> str:
     return digest_of({"v": 1, **msgspec.structs.asdict(terms), **from_workload})
 
 
-# The versions that a harness reports ride on the run's labels, among labels about anything else.
-_LABELLED: Final = ("torch", "triton", "cuda", "rocm", "hip", "cutlass", "flashinfer", "python")
-
-
 def software_labels(libraries: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): version[:200] for name, version in libraries.items() if name.lower() in _LABELLED}
 
 
 def software_of(run: Manifest, environment: Manifest) -> dict[str, str]:
-    """Versions by name. What the harness saw outranks what the environment states."""
+    """Software versions by name, for display only. The run's labels override what its environment states."""
     software = environment.spec_as(ExecutionEnvironment).software
     stated = {
         "operating_system": software.operating_system,

@@ -60,7 +60,7 @@ class Manifest(msgspec.Struct, frozen=True):
     document: dict[str, Any]
 
     def with_metadata(self, metadata: Metadata) -> "Manifest":
-        """The digest stays, since it covers no metadata."""
+        """Replace the metadata. The digest stays the same, because it does not cover metadata."""
         members = msgspec.to_builtins(metadata)
         document = self.document | {"metadata": members}
         return Manifest(self.digest, self.kind, metadata, digest_of(members), self.spec, document)
@@ -80,7 +80,7 @@ def parse_manifest(document: Any, where: str = "", *, corrected: bool = False) -
 
 
 def parse_checked_manifest(document: dict[str, Any], where: str, *, corrected: bool = False) -> Manifest:
-    """For a document that `check_values` has seen already, as part of its event."""
+    """Like `parse_manifest`, for a document that has already passed `check_values` as part of its event."""
     frame = convert(document, Frame, where)
     if frame.kind not in SPECS:
         raise Invalid("INVALID_FIELD", child_path(where, "kind"), f"must be one of {', '.join(SPECS)}")
@@ -102,7 +102,7 @@ def named_digests(run: Manifest) -> list[str]:
 
 
 def _normalise(kind: str, spec: dict[str, Any], where: str) -> bool:
-    """Apply the only two normalisations there are to a valid spec. Returns whether it may have changed."""
+    """Sort the support lists and turn durations into nanoseconds. Return whether the spec may have changed."""
     if kind == "ImplementationRevision":
         for name, values in spec["support"].items():
             spec["support"][name] = sorted(set(values), key=lambda text: text.encode("utf-16-be"))

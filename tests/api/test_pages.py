@@ -157,7 +157,7 @@ def test_the_plot_marks_reruns_that_do_not_count(served):
     page = page_of(served, run)
     marks = [name for name in page.values("class") if name.startswith("controlled")]
     assert marks == ["controlled", "controlled void", "controlled against", "controlled void"]
-    for said in ("inconclusive, does not count", "confirmed, no longer counts", "one that does not count. Left"):
+    for said in ("inconclusive, does not count", "confirmed, no longer counts", "a rerun that does not count. Left"):
         assert said in page.text
 
 
@@ -203,7 +203,7 @@ def test_a_later_page_of_a_ranking_is_of_the_past_only_when_asked(served):
     (second,) = read(served, path).values("href", rel="next")
     served.run(1, **own_cohort("long"))
     page = read(served, second)
-    assert f"first page that was read at log size {size}" in page.text
+    assert f"a ranking that was read at log size {size}" in page.text
     assert page.values("value", name="a") == [runs[-1][7:]] and f"#{PAGE_ITEMS + 1}" in page.text
     assert "past" not in page.values("id") and not [link for link in page.values("href") if "at=" in link]
     _, pinned = pages_from(served, f"{path}?at={size}", "#ranking")

@@ -1,6 +1,6 @@
 """A cohort's ranking, its records and its history."""
 
-from typing import Any, Final
+from typing import Final
 
 from litestar import get
 
@@ -34,7 +34,7 @@ async def cohort_page(
         facts = RunFacts(reader, example)
         return {
             "cohort": cohort,
-            # The policy gives the profile of the ranked runs. Without any, it is the one that this run would bring.
+            # The profile comes from the ranked runs. If there are none, the example run decides it.
             "is_native": cohort.profile == "source_native" or (not leader and reader.run(example.digest).native),
             "shape": shapes_of(reader, [example.identity])[example.identity.digests["workload"]],
             "unit": unit,
@@ -68,10 +68,7 @@ async def history_page(request: AnyRequest, id: Name, cursor: Cursor = None, at:
 
 
 def example_run(reader: LedgerReader, cohort_id: str, leader: RankedRun | None) -> RunView:
-    """The run that a cohort is described by: its leader, or without one its first."""
+    """The run that describes a cohort: its leader, or its first run if none is ranked."""
     if leader:
         return runs.run_view(reader, leader.digest)
     return search.run_page(reader, search.RunFilter(cohort=cohort_id), 1, None).items[0]
-
-
-ROUTES: list[Any] = [cohort_page, history_page]

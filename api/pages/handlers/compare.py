@@ -1,7 +1,7 @@
 """Two runs side by side."""
 
 from collections import defaultdict
-from typing import Any, Final
+from typing import Final
 
 from litestar import get
 
@@ -82,6 +82,3 @@ def _aligned(first: list[Fact], second: list[Fact]) -> list[tuple[str, str, str]
         for fact in facts:
             texts[fact.label][side].append(fact.text)
     return [(label, "; ".join(left), "; ".join(right)) for label, (left, right) in texts.items()]
-
-
-ROUTES: list[Any] = [compare_page]

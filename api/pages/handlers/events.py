@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 from litestar import get
@@ -68,7 +67,7 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
 
 @get("/log/{index:int}")
 async def event_by_index(request: AnyRequest, index: FromPath[int], at: At = None) -> Redirect:
-    """A route of its own, because from eight digits on an index would read as the start of an id."""
+    """Indexes need their own route, because one with eight digits could also be the start of an event id."""
 
     def event_id(reader: LedgerReader) -> str:
         held = only([index] if 0 <= index < reader.size else [], "event", str(index))
@@ -115,6 +114,3 @@ def _rerun_of(reader: LedgerReader, event: EventView) -> RerunView | None:
         return None
     reruns = histories.run_rerun_page(reader, event.subject, SAFE_INTEGER, None).items
     return next((rerun for rerun in reruns if event.index in (rerun.index, rerun.result_index)), None)
-
-
-ROUTES: list[Any] = [events_page, event_page, event_by_index]

@@ -1,7 +1,5 @@
 """Static files."""
 
-from typing import Any
-
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
 from litestar.params import FromPath
@@ -12,7 +10,7 @@ from api.pages.rendering import ASSET_HEADERS
 
 @get("/static/{version:str}/{name:str}")
 async def static_file(version: FromPath[str], name: FromPath[str]) -> Response[bytes]:
-    """During an upgrade, a page may ask this node for another node's version. It gets ours, not to be kept."""
+    """During an upgrade, a page may ask for another node's version. It gets ours, marked as not cacheable."""
     if name not in ASSETS:
         raise NotFoundException
     return _answer(name, "public, max-age=31536000, immutable" if version == VERSION else "no-store")
@@ -27,6 +25,3 @@ async def favicon() -> Response[bytes]:
 def _answer(name: str, caching: str) -> Response[bytes]:
     content, media_type = ASSETS[name]
     return Response(content, media_type=media_type, headers={**ASSET_HEADERS, "Cache-Control": caching})
-
-
-ROUTES: list[Any] = [static_file, favicon]

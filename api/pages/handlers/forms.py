@@ -1,6 +1,6 @@
-"""Checking a form before it is signed. These change nothing: they are POSTs to keep an unpublished note out of URLs."""
+"""Checks a form before it is signed. The routes change nothing, and use POST only to keep a draft out of URLs."""
 
-from typing import Any, Final
+from typing import Final
 from urllib.parse import parse_qsl
 
 from litestar import post
@@ -21,7 +21,7 @@ _FORM_BYTES: Final = 256 * KIB
 
 @post("/runs/{digest:str}/check", status_code=200, opt={PAGE_OPTION: False})
 async def check(request: AnyRequest, digest: Name) -> forms.Checked:
-    """For the page's script, so that it needs no rules of its own."""
+    """The page's script calls this, so that it needs no copy of the rules."""
     verb, values = await _posted(request)
     run = await service_of(request).read(lambda reader: runs.run_view(reader, digest))
     return forms.check_form(verb, values, run.primary)
@@ -29,7 +29,7 @@ async def check(request: AnyRequest, digest: Name) -> forms.Checked:
 
 @post("/runs/{digest:str}/command", status_code=200)
 async def command_page(request: AnyRequest, digest: Name) -> Html:
-    """For a browser that cannot sign."""
+    """Show the command that files the same note, for a browser that cannot sign."""
     verb, values = await _posted(request)
 
     def gather(reader: LedgerReader, site: Site) -> Context:
@@ -55,6 +55,3 @@ async def _posted(request: AnyRequest) -> tuple[str, dict[str, str]]:
     posted = dict(parse_qsl(data.decode(errors="replace")))
     verb = choice("verb", posted.get("verb"), forms.FORMS) or "attest"
     return verb, forms.typed_values(verb, posted)
-
-
-ROUTES: list[Any] = [check, command_page]

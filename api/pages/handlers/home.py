@@ -1,6 +1,6 @@
-"""Finding a run."""
+"""The home page, which searches for runs."""
 
-from typing import Any, Final
+from typing import Final
 
 from litestar import get
 
@@ -75,6 +75,3 @@ async def home_page(
         }
 
     return await show(request, "home.html", gather, at)
-
-
-ROUTES: list[Any] = [home_page]

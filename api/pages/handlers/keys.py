@@ -1,6 +1,4 @@
-"""Who holds which key, and what became of it."""
-
-from typing import Any
+"""The list of keys, and the page of one key."""
 
 from litestar import get
 from litestar.params import FromQuery
@@ -27,7 +25,7 @@ async def keys_page(request: AnyRequest, banned: FromQuery[bool] = False, cursor
 async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At = None) -> Html:
     def gather(reader: LedgerReader, _: Site) -> Context:
         key = lookups.key(reader, id)
-        # These also ingest, and thousands of ingestions would bury what they did with their authority.
+        # Admins and maintainers also ingest, and thousands of ingestions would bury their other acts.
         if has_acts := key.role in ("admin", "maintainer"):
             signed = lookups.act_page(reader, id, PAGE_ITEMS, cursor)
         else:
@@ -46,6 +44,3 @@ async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At 
         }
 
     return await show(request, "key.html", gather, at)
-
-
-ROUTES: list[Any] = [keys_page, key_page]

@@ -1,6 +1,6 @@
-"""The two queues, and the API reference."""
+"""The lists of reruns and reports, and the API reference."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 from litestar import get
 from litestar.params import QueryParameter
@@ -28,7 +28,7 @@ async def reruns_page(
     cursor: Cursor = None,
     at: At = None,
 ) -> Html:
-    """With `run`, all of that run's reruns; the other filters are for the queue."""
+    """With `run`, this lists all of that run's reruns and ignores the other filters."""
     states = get_args(views.RerunState)
     state = choice("state", wanted, states)
 
@@ -71,6 +71,3 @@ async def reference_page(request: AnyRequest) -> Html:
 def _with_runs(reader: LedgerReader, queue: views.Page[views.RerunView] | views.Page[views.ReportView]) -> Context:
     cards = cards_of(reader, {item.run for item in queue.items})
     return {"queue": queue, "cards": cards, "credits": credits_of(reader, cards)}
-
-
-ROUTES: list[Any] = [reruns_page, reports_page, reference_page]

@@ -1,10 +1,7 @@
-"""A run's page and its badge.
-
-A run's timeline: one page of its events, and the earlier ones that no flood of notes may push out of sight.
-"""
+"""A run's page, with its timeline and its badge."""
 
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from litestar import Response, get
 
@@ -25,11 +22,13 @@ from projections.queries.reader import LedgerReader, cards_of
 from projections.rules.evidence import LEVELS
 from projections.views import HistoryItem, KeyView, RunView
 
+_PLOTTED_NOTES: Final = 100
+# The first page also lists this many older events that affect evidence or standing, so that notes cannot hide them.
 _LANDMARKS: Final = 100
 
 
 class Grant(NamedTuple):
-    """On whose authority a runner spoke."""
+    """A runner's key, with the admins who granted it."""
 
     runner: KeyView
     admin: KeyView
@@ -38,37 +37,35 @@ class Grant(NamedTuple):
 
 class Step(NamedTuple):
     item: HistoryItem
-    # How the run stood before it. None at its ingestion.
+    # The run's state before this event. The level is None for the ingestion.
     level: str | None
     contested: bool
-    # Where the level rose.
+    # This is set only if the event raised the level.
     grant: Grant | None
 
 
 class Timeline(NamedTuple):
     steps: list[Step]
-    # The index below which the next page goes on.
+    # The next page continues below this index.
     older: int | None
     landmarks: list[Step]
-    # By type, the newest event that bears on evidence or standing.
+    # The newest event of each type that affects evidence or standing.
     newest: dict[str, HistoryItem]
 
 
 def timeline_of(reader: LedgerReader, run: str, before: int | None) -> Timeline:
     items = lookups.newest_history(reader, run, PAGE_ITEMS + 1, before)
     evidence = lookups.newest_history(reader, run, _LANDMARKS + 1, evidence=True)
-    older, starting_level = (
-        items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None,
-        reader.run(run).starting_level,
-    )
+    older = items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None
+    starting_level = reader.run(run).starting_level
 
     def steps(newest_first: Sequence[HistoryItem], limit: int) -> list[Step]:
         earlier = [*((item.level, item.contested) for item in newest_first[1:]), (starting_level, False)]
         return [_step(reader, item, *state) for item, state in zip(newest_first[:limit], earlier, strict=False)]
 
-    landmarks = (
-        [step for step in steps(evidence, _LANDMARKS) if step.item.index < older] if older and not before else []
-    )
+    landmarks = []
+    if older and not before:
+        landmarks = [step for step in steps(evidence, _LANDMARKS) if step.item.index < older]
     return Timeline(steps(items, PAGE_ITEMS), older, landmarks, {item.type: item for item in reversed(evidence)})
 
 
@@ -83,9 +80,6 @@ def _grant(reader: LedgerReader, runner_id: str) -> Grant:
     runner = lookups.key(reader, runner_id)
     (event,) = lookups.events_at(reader, [runner.granted_at or 0])
     return Grant(runner, lookups.key(reader, event.signer), [lookups.key(reader, each) for each in event.approved_by])
-
-
-_PLOTTED_NOTES: Final = 100
 
 
 @get("/runs/{digest:str}")
@@ -119,7 +113,7 @@ async def badge(request: AnyRequest, digest: Name, at: At = None) -> Response[st
     service = service_of(request)
     run = await service.read(lambda reader: runs.run_view(reader, digest), at)
     image = render("badge.svg", {"run": run, "verdict": verdict_words(run), "at": at})
-    # Image proxies keep what they may, and a badge must not outlive a retraction.
+    # Image proxies cache whatever they are allowed to, and a cached badge would hide a retraction.
     return Response(image, media_type="image/svg+xml", headers={**ASSET_HEADERS, "Cache-Control": "no-cache"})
 
 
@@ -147,6 +141,3 @@ def _since(reader: LedgerReader, then: RunView) -> list[str]:
     if len(present.state.corrections[then.digest]) > len(reader.state.corrections[then.digest]):
         said.append("its title or attribution corrected")
     return said
-
-
-ROUTES: list[Any] = [run_page, badge]
