@@ -66,7 +66,9 @@ class Service:
         node = self.node
         yield 3600, partial(_warn_if_ahead, node)
         if not node.read_only:
-            yield from [(0.25, node.guard.sync), (0.25, node.sequencer.scrub), (2, partial(_evict_frozen, node))]
+            yield 0.25, node.guard.sync
+            yield 0.25, node.sequencer.scrub
+            yield 2, partial(_evict_frozen, node)
             if (every_s := self.settings.seal_every_s) is not None:
                 yield min(max(every_s, 0.1), 1), partial(seal_if_due, node, every_s)
         if folder := self.settings.metrics_folder:
