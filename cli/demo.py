@@ -1,4 +1,4 @@
-"""The demo ledger: four real runs as they were reported, and a fictional one that climbs the evidence ladder.
+"""The demo ledger: four real runs as they were reported, and a fictional one whose evidence level rises.
 
 The real runs get no notes and no reruns, since those would be invented claims about real people's work.
 """
@@ -32,7 +32,7 @@ from projections.verify.seal import open_seal
 
 _FICTIONAL: Final = "fictional-demo"
 _AUDITOR: Final = "fictional-auditor"
-# What KernelIndex's pages print beside these runs' manifests.
+# The id and date that KernelIndex's pages print for these runs. Their manifests do not hold them.
 _PRINTED: Final = {
     name: {"upstream_id": run_id, "published_at": "2026-08-24"}
     for name, run_id in (("sol-7003", "01a0352a"), ("sol-19281", "01a0352a"), ("sol-39014", "01a0352c"))
@@ -46,7 +46,7 @@ _RERUNS: Final = (("fictional-north", "north-1", 41_610), ("fictional-south", "s
 
 
 def examples_folder() -> Path:
-    """Inside the package in a wheel; beside it in a checkout."""
+    """A wheel has the demo's runs inside this package, and a checkout has them in examples/."""
     packaged = Path(__file__).parent / "demo_runs"
     return packaged if packaged.is_dir() else Path(__file__).parent.parent / "examples" / "runs"
 
@@ -62,16 +62,20 @@ def fill_demo(node: Node) -> list[tuple[str, str]]:
     with node.reading() as reader:
         empty, is_demo = reader.size == 1, reader.state.runs[fiction.digest] is not None
     if not empty and not is_demo:
-        raise Conflict("NOT_EMPTY", "--demo", "would add fiction to a ledger in use; give it an empty --data folder")
+        raise Conflict(
+            "NOT_EMPTY",
+            "--demo",
+            "would add fictional events to a ledger that is in use; give it an empty --data folder",
+        )
     if empty:
-        story = _Story(node)
+        demo = _DemoEvents(node)
         for each in found:
             printed = _PRINTED.get(Path(each.file).stem, {}) if each in runs else {}
             source = msgspec.structs.replace(each.source, **printed)
-            story.add(p.ManifestIngested(manifest=each.manifest.document, source=source), each.manifest.digest)
+            demo.add(p.ManifestIngested(manifest=each.manifest.document, source=source), each.manifest.digest)
         environment = fiction.document["spec"]["environmentDigest"]
-        story.tell(fiction, next(each.manifest for each in found if each.manifest.digest == environment))
-        for outcome in node.sequencer.append(story.events):
+        demo.add_notes_and_reruns(fiction, next(each.manifest for each in found if each.manifest.digest == environment))
+        for outcome in node.sequencer.append(demo.events):
             if isinstance(outcome, Refusal):
                 raise outcome
     return [(each.manifest.digest, each.manifest.metadata.title or "") for each in runs]
@@ -94,7 +98,7 @@ def audit_demo(node: Node) -> VerifierKey:
     return auditor
 
 
-class _Story:
+class _DemoEvents:
     def __init__(self, node: Node) -> None:
         self.events: list[Submission] = []
         self._origin, self._admin = node.origin, read_key(node.home.admin_key_file)
@@ -104,25 +108,19 @@ class _Story:
         self.events.append(Submission(open_event(envelope.payload, signature=envelope.signature, origin=self._origin)))
         return sha256_name(envelope.payload)
 
-    def tell(self, run: Manifest, environment: Manifest) -> None:
-        """Three notes that change nothing, then two reruns that each raise the level."""
+    def add_notes_and_reruns(self, run: Manifest, environment: Manifest) -> None:
+        """Add three notes, which change nothing, and then two reruns, which each raise the level."""
         for kind, body, observed_ns in _NOTES:
             note = p.AttestationFiled(kind=kind, body=body, observed_ns=observed_ns, author="Fictional reader")
             self.add(note, run.digest, PrivateKey.generate())
         for operator, host, median_ns in _RERUNS:
             runner = PrivateKey.generate()
-            name = f"Fictional runner on {host}"
-            self.add(
-                p.KeyGranted(key=to_base64(runner.public), role="runner", name=name, operator=operator, host=host),
-                runner.id,
-            )
-            asked = p.RerunRequested(
-                runner=runner.id, tolerance=0.05, expires_at=format_time(now() + timedelta(days=7))
-            )
+            who = {"name": f"Fictional runner on {host}", "operator": operator, "host": host}
+            self.add(p.KeyGranted(key=to_base64(runner.public), role="runner", **who), runner.id)
+            expires_at = format_time(now() + timedelta(days=7))
+            request = self.add(p.RerunRequested(runner=runner.id, tolerance=0.05, expires_at=expires_at), run.digest)
             result = _result(run, median_ns)
-            answer = p.RerunCompleted(
-                request=self.add(asked, run.digest), run=result.document, environment=environment.document
-            )
+            answer = p.RerunCompleted(request=request, run=result.document, environment=environment.document)
             self.add(answer, run.digest, runner)
 
 

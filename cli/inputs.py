@@ -1,11 +1,11 @@
-"""Files named on the command line."""
+"""Reads manifests and signed events from the files and folders that are named on the command line."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
 
-from cli.output import note, progress
+from cli.output import note, progress, show_error
 from keys.dsse import Envelope
 from keys.errors import FormatError
 from kiledger.readers.found import FoundManifest, InvalidRow, OnInvalid, stop_at_invalid
@@ -16,14 +16,12 @@ from ledger.files.source import InputFile
 from ledger.manifests.manifest import Manifest
 
 skip_invalid_option = click.option(
-    "--skip-invalid",
-    is_flag=True,
-    help="List the rows of a catalogue that the ledger cannot hold, and go on without them.",
+    "--skip-invalid", is_flag=True, help="List a catalogue's invalid rows, and go on without them."
 )
 
 
 def manifests_and_invalid_rows(names: Iterable[str], *, skip: bool) -> tuple[list[FoundManifest], list[InvalidRow]]:
-    """For commands with `skip_invalid_option`."""
+    """`skip` is the value of --skip-invalid. Without it, the first invalid row of a catalogue is an error."""
     invalid: list[InvalidRow] = []
 
     def on_invalid(row: InvalidRow, error: Refusal) -> None:
@@ -37,7 +35,7 @@ def manifests_and_invalid_rows(names: Iterable[str], *, skip: bool) -> tuple[lis
 
 
 def manifests_in(names: Iterable[str], on_invalid: OnInvalid = stop_at_invalid) -> list[FoundManifest]:
-    """Everything in the files and folders, read to the end before anything is done with it."""
+    """Every manifest in the files and folders. All are read first, so that every bad file is reported at once."""
     found: list[FoundManifest] = []
     errors: list[LedgerError] = []
     for name in names:
@@ -54,7 +52,7 @@ def manifests_in(names: Iterable[str], on_invalid: OnInvalid = stop_at_invalid) 
         if len(found) + len(errors) == before:
             errors.append(Unreadable("NO_MANIFEST", name, "holds no manifest"))
     for each in errors[:-1]:
-        note(f"error: {each}")
+        show_error(each)
     if errors:
         raise errors[-1]
     return found

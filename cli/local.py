@@ -1,4 +1,4 @@
-"""The service inside a command's own process, for work on a data folder with no server running."""
+"""Runs the server's application inside a command's own process, so that --data works without a server."""
 
 import logging
 from contextlib import ExitStack
@@ -13,7 +13,7 @@ from projections.node.folder import DataFolder
 
 
 class LocalTransport(httpx.BaseTransport):
-    """Without the log key in the folder, the ledger can only be read."""
+    """If the folder does not hold the private log key, the ledger is read-only."""
 
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself

@@ -1,7 +1,4 @@
-"""The entry point. A command's module is imported only when it runs, so offline commands load no network code.
-
-Being told to stop unwinds a command, as Ctrl-C does, so that its temporary files are removed.
-"""
+"""The entry point. A command's module is imported only when it runs, so offline commands load no network code."""
 
 import gc
 import io
@@ -18,37 +15,14 @@ import click
 from cli.output import fail, note
 from ledger.errors import LedgerError, Unreadable
 
-# `timeout` signals the command and then its group. A repeat this soon must not cut the clearing up short.
-_REPEAT_S: Final = 2
-
-
-def unwind_on_termination() -> None:
-    """Exit with 128 plus the signal's number. `serve` and `rerun work` put their own handlers in place later."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    owner, deaf_until = os.getpid(), 0.0
-
-    def unwind(number: int, _: object) -> None:
-        nonlocal deaf_until
-        if os.getpid() != owner:  # a forked worker, whose stack holds its parent's files
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        elif time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + _REPEAT_S
-            sys.exit(128 + number)
-
-    for number in numbers:
-        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` asked for SIGHUP to be ignored
-            signal.signal(number, unwind)
-
-
-# Name: (module, summary), under the headings that --help shows.
+# Each command's module and summary, under the headings that --help shows.
 SECTIONS: Final = {
     "Read": {
         "runs": ("read", "Find runs by words, level, rank or hardware"),
         "show": ("read", "Show a run's measurement, evidence level and rank"),
         "history": ("read", "List every event that touched a run"),
-        "rank": ("read", "Show the ranking of a run's cohort"),
-        "changes": ("read", "List the changes in levels and standing"),
+        "rank": ("read", "Rank a run among those that measure the same thing"),
+        "changes": ("read", "List changes of level, disputes, retractions and supersessions"),
     },
     "Take part": {
         "keygen": ("keys", "Make a signing key"),
@@ -60,48 +34,50 @@ SECTIONS: Final = {
     "Check": {
         "digest": ("digest", "Validate manifests and print their digests, offline"),
         "check-source": ("harness_files", "Recompute a run's figures from the file that it cites"),
-        "certificate": ("fetch", "Fetch a run's level and rank, under an auditor's seal"),
-        "dossier": ("fetch", "Fetch the events behind a run's level"),
+        "certificate": ("fetch", "Fetch a signed proof of a run's level and rank"),
+        "dossier": ("fetch", "Fetch the events that decide a run's level"),
         "receipt": ("fetch", "Fetch the proof that an event is in the log"),
         "verify": ("verify", "Check a certificate, a dossier or a receipt, offline"),
         "export": ("fetch", "Fetch the whole log"),
-        "audit": ("verify", "Replay the whole log, and hold a server to it"),
-        "mirror": ("mirror", "Keep a verified copy of a ledger, and sign its seals"),
-        "tables": ("read", "Write levels, ranks and histories as CSV"),
+        "audit": ("verify", "Replay the whole log, and check a server's answers against it"),
+        "mirror": ("mirror", "Keep a verified copy of a ledger, and optionally audit it"),
+        "tables": ("fetch", "Write levels, ranks and histories as CSV"),
         "monitor": ("mirror", "Follow a log, and report changes and forks"),
     },
     "Maintain": {
-        "ingest": ("ingest", "Sign manifests into the ledger"),
+        "ingest": ("ingest", "Sign manifests and append them to the ledger"),
         "rerun": ("reruns", "Request, run, check and list controlled reruns"),
         "derive": ("harness_files", "Write a measurement under another protocol as a new run"),
         "correct": ("maintain", "Correct a manifest's title, authors or other metadata"),
         "retract": ("maintain", "Take a run out of the rankings"),
         "supersede": ("maintain", "Replace a run with another"),
         "reinstate": ("maintain", "Undo a retraction or supersession"),
-        "reports": ("read", "List the reports, and who closed them"),
+        "reports": ("maintain", "List the reports, and who closed them"),
         "resolve": ("maintain", "Close a report"),
-        "redact": ("maintain", "Erase a note or report, or all of one key's"),
+        "redact": ("maintain", "Erase a note or report, or all that one key filed"),
     },
     "Govern": {
         "key": ("keys", "Grant, vouch for, revoke and list keys"),
-        "approve": ("govern", "Approve another admin's guarded act"),
+        "approve": ("govern", "Approve an event that needs several admins"),
         "upgrade": ("govern", "Move the ledger to policy v2"),
         "rekey": ("govern", "Replace the log key"),
     },
     "Operate": {
         "init": ("operate", "Create a ledger"),
         "serve": ("serve", "Serve a ledger, or the demo"),
-        "seal": ("operate", "Seal all runs' results now"),
-        "rebuild": ("operate", "Check or repair the projections against the log"),
+        "seal": ("operate", "Sign the current level and rank of every run"),
+        "rebuild": ("operate", "Check or repair the tables that are computed from the log"),
         "restore": ("operate", "Build a ledger from an export"),
         "migrate": ("operate", "Bring the database schema up to date"),
-        "confirm-time": ("operate", "Confirm a leap of this node's clock"),
-        "publish": ("fetch", "Write the tree as static files"),
+        "confirm-time": ("operate", "Confirm that a jump of this node's clock is right"),
+        "publish": ("fetch", "Write the Merkle tree as static files"),
     },
 }
 _MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
-_SIGPIPE: Final = 13  # `signal` lacks it on Windows
+_SIGPIPE: Final = 13  # Windows has no signal.SIGPIPE
 _UNIX_ONLY_MODULES: Final = ("fcntl", "resource", "uvloop")
+# `timeout` signals a command twice. A second signal this soon is ignored, so that it cannot interrupt the clean-up.
+_REPEAT_S: Final = 2
 
 
 class _LazyGroup(click.Group):
@@ -111,9 +87,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(
-            import_module(f"cli.commands.{_MODULES[cmd_name]}"), cmd_name.replace("-", "_")
-        )
+        module = import_module(f"cli.commands.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -127,9 +102,9 @@ class _LazyGroup(click.Group):
         except LedgerError as error:
             fail(error)
         except KeyboardInterrupt:
-            note("Interrupted. What was appended stays, and running the command again is safe.")
+            note("Interrupted. Events that were appended stay in the log, and it is safe to run the command again.")
             ctx.exit(128 + signal.SIGINT)
-        except BrokenPipeError:  # piped into `head`
+        except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + _SIGPIPE)  # never 0, which would hide a failed check
         except OSError as cause:
@@ -150,6 +125,28 @@ def kiledger() -> None:
 
     Exit codes: 0 done, 1 refused or failed verification, 2 wrong usage or unreadable input, 3 unreachable.
     """
+
+
+def unwind_on_termination() -> None:
+    """Make SIGTERM and SIGHUP act like Ctrl-C, so that temporary files are removed, and exit with 128 plus the signal.
+
+    `serve` and `rerun work` install their own handlers later.
+    """
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    owner, ignore_until = os.getpid(), 0.0
+
+    def unwind(number: int, _: object) -> None:
+        nonlocal ignore_until
+        if os.getpid() != owner:  # a forked worker must die at once, or it would remove its parent's files
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        elif time.monotonic() >= ignore_until:
+            ignore_until = time.monotonic() + _REPEAT_S
+            sys.exit(128 + number)
+
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` asked for SIGHUP to be ignored
+            signal.signal(number, unwind)
 
 
 def main() -> None:

@@ -1,12 +1,9 @@
-"""Flags that many commands share, each with its twin in the environment.
-
-Flag values as people write them.
-"""
+"""The flags that several commands share, and the parsing of their values."""
 
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from functools import wraps
+from functools import partial, wraps
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -23,6 +20,13 @@ from ledger.errors import Invalid
 from ledger.files.source import STDIN
 from ledger.times import format_time
 
+if TYPE_CHECKING:
+    from kiledger.client.client import LedgerClient
+    from projections.node.folder import DataFolder
+
+DEFAULT_URL: Final = "http://127.0.0.1:8000"
+LEDGER_PARAMETERS: Final = ("url", "data", "database_url")
+
 
 class _Seconds(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -33,10 +37,12 @@ class _Seconds(click.FloatRange):
 _SECONDS_IN: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SECONDS: Final = _Seconds(0, 10**7, min_open=True)
 SECONDS_OR_NONE: Final = _Seconds(0, 10**7)
+FOLDER: Final = click.Path(file_okay=False, path_type=Path)
+FILE: Final = click.Path(dir_okay=False, path_type=Path)
 
 
 def fraction(given: str | float) -> float:
-    """From `0.05` or `5%`."""
+    """Parse `0.05` or `5%`."""
     text = str(given).strip()
     try:
         value = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)
@@ -61,69 +67,38 @@ def expiry(given: str, start: datetime) -> str:
         moment = datetime.fromisoformat(given)
         return format_time(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
-        raise click.BadParameter(
-            "must be a span such as 12h or 7d, or a time such as 2026-09-01T10:00:00Z", param_hint="--expires"
-        ) from None
+        why = "must be a span such as 12h or 7d, or a time such as 2026-09-01T10:00:00Z"
+        raise click.BadParameter(why, param_hint="--expires") from None
 
 
-if TYPE_CHECKING:
-    from kiledger.client.client import LedgerClient
-    from projections.node.folder import DataFolder
+# A flag that can also be set by an environment variable.
+setting = partial(click.option, show_envvar=True)
 
-DEFAULT_URL: Final = "http://127.0.0.1:8000"
-LEDGER_PARAMETERS: Final = ("url", "data", "database_url")
-
-url_option = click.option(
-    "--url",
-    envvar="KILEDGER_URL",
-    show_envvar=True,
-    metavar="URL",
-    help=f"The ledger's server.  [default: {DEFAULT_URL}]",
+url_option = setting(
+    "--url", envvar="KILEDGER_URL", metavar="URL", help=f"The ledger's server.  [default: {DEFAULT_URL}]"
 )
-key_option = click.option(
-    "--key", "key_name", envvar="KILEDGER_KEY", show_envvar=True, metavar="FILE", help="Your private key."
+key_option = setting("--key", "key_name", envvar="KILEDGER_KEY", metavar="FILE", help="Your private key.")
+log_key_option = setting(
+    "--log-key", envvar="KILEDGER_LOG_KEY", metavar="KEY", help="The log's verifier key, or a file that holds it."
 )
-log_key_option = click.option(
-    "--log-key",
-    envvar="KILEDGER_LOG_KEY",
-    show_envvar=True,
-    metavar="KEY",
-    help="The log's verifier key, or a file that holds it.",
-)
-data_option = click.option(
-    "--data",
-    envvar="KILEDGER_DATA",
-    show_envvar=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The ledger's data folder.",
-)
-database_option = click.option(
-    "--database-url",
-    envvar="KILEDGER_DATABASE_URL",
-    show_envvar=True,
-    metavar="URL",
-    help="A PostgreSQL database, in place of DIR/ledger.db.",
+data_option = setting("--data", envvar="KILEDGER_DATA", type=FOLDER, metavar="DIR", help="The ledger's data folder.")
+database_option = setting(
+    "--database-url", envvar="KILEDGER_DATABASE_URL", metavar="URL", help="Use PostgreSQL in place of DIR/ledger.db."
 )
 auditor_option = click.option(
-    "--auditor",
-    "auditors",
-    multiple=True,
-    metavar="VKEY",
-    help="An auditor's verifier key, or a file that holds it. May be repeated.",
+    "--auditor", "auditors", multiple=True, metavar="VKEY", help="An auditor's verifier key or its file. Repeatable."
 )
 quorum_option = click.option(
     "--quorum", type=click.IntRange(1), metavar="N", help="How many of the auditors must have signed.  [default: all]"
 )
 witnesses_option = click.option("--witnesses", metavar="FILE", help="A C2SP tlog-policy file that names the witnesses.")
 at_option = click.option(
-    "--at", metavar="SIZE|DATE", help="As it stood at a log size, a time, or the end of a day (UTC)."
+    "--at", metavar="SIZE|DATE", help="Use the ledger as it was at a log size, a time, or the end of a UTC day."
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would be recorded, and send nothing.")
-patience_option = click.option(
+patience_option = setting(
     "--retry-for",
     envvar="KILEDGER_RETRY_FOR",
-    show_envvar=True,
     type=SECONDS_OR_NONE,
     default=30,
     metavar="SECONDS",
@@ -140,25 +115,26 @@ class Target(msgspec.Struct, frozen=True):
     patience_s: float
 
     def connect(self, *, check: bool = True) -> "LedgerClient":
-        """A client that lives as long as the command. `check` first holds the log to what was seen of it before."""
+        """Open a client until the command ends. With `check`, the log must extend the last checkpoint seen."""
         from kiledger.client.client import LedgerClient
         from kiledger.client.trust import state_folder
 
+        new_client = partial(LedgerClient, log_key=self.log_key, patience_s=self.patience_s)
         if self.home:
             from cli.local import LocalTransport
 
-            client = LedgerClient(
-                "http://data-folder",
-                log_key=self.log_key,
-                patience_s=self.patience_s,
-                transport=LocalTransport(self.home),
-            )
+            client = new_client("http://data-folder", transport=LocalTransport(self.home))
         else:
-            client = LedgerClient(self.url, log_key=self.log_key, state=state_folder(), patience_s=self.patience_s)
+            client = new_client(self.url, state=state_folder())
         click.get_current_context().with_resource(client)
         if check:
             client.checkpoint()
         return client
+
+
+def folder_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --data, --database-url and --json, for a command that works on the database itself."""
+    return data_option(database_option(json_option(command)))
 
 
 def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -169,7 +145,7 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
         url: str | None, data: Path | None, database_url: str | None, log_key: str | None, retry_for: float, **rest: Any
     ) -> None:
         typed = typed_among(*LEDGER_PARAMETERS)
-        # A flag beats the environment. Between equals, the server wins.
+        # A flag overrides a variable. If both are flags, or both are variables, the URL is used.
         local = bool(data or database_url) and (not url or (bool(typed) and "url" not in typed))
         home = data_folder(data, database_url) if local else None
         command(target=Target(url or DEFAULT_URL, home, parse_log_key(log_key) if log_key else None, retry_for), **rest)
@@ -180,7 +156,7 @@ def ledger_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def typed_among(*names: str) -> list[str]:
-    """Those of the command's parameters that were given as flags, not by a variable or a default."""
+    """The parameters among `names` that were typed as flags, and did not come from a variable or a default."""
     context = click.get_current_context()
     return [name for name in names if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
 
@@ -205,6 +181,6 @@ def parse_log_key(given: str) -> VerifierKey:
 def required_log_key(log_key: str | None) -> VerifierKey:
     if not log_key:
         raise click.UsageError(
-            "Give the log's verifier key as --log-key KEY, from a source that you trust, or set KILEDGER_LOG_KEY."
+            "Give the log's verifier key, from a source you trust, as --log-key or KILEDGER_LOG_KEY."
         )
     return parse_log_key(log_key)

@@ -1,30 +1,43 @@
-"""Results to standard output, everything else to standard error. Users' text cannot steer the terminal."""
+"""Prints results to standard output and everything else to standard error.
+
+Control characters are escaped, so that text from a ledger cannot send commands to the terminal.
+"""
 
 import re
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Final, NoReturn, TypeVar
 
 import click
 import msgspec
 
-from ledger.errors import LedgerError, NeedsUpgrade, Unavailable, Unreadable
+from ledger.errors import LedgerError, NeedsUpgrade, Refusal, Unavailable, Unreadable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _EXIT_CODES = {Unreadable: 2, NeedsUpgrade: 2, Unavailable: 3}
+# The library says what is wrong, and knows nothing of commands. This adds what to type, by the refusal's code.
+ADVICE: Final = {
+    "QUORUM_NOT_MET": "Write the event to a file with --sign-only -o FILE, unless you have already. Other admins then "
+    "run `kiledger approve FILE`, and you send that same file with `kiledger submit FILE`.",
+    "TYPE_NOT_IN_FORCE": "An admin must run `kiledger upgrade` first.",
+    "NOT_A_REPRODUCTION": "To file it anyway, give that kind with --kind.",
+    "UNKNOWN_REQUEST": "`kiledger rerun list` shows the requests.",
+    "NO_RESULT": "`kiledger rerun list` shows the requests.",
+}
 
 
 def json_option(command: F) -> F:
     def remember(context: click.Context, _: object, wanted: bool) -> None:
         context.meta["json"] = wanted
 
-    return click.option("--json", is_flag=True, expose_value=False, callback=remember, help="Print JSON for programs.")(
-        command
-    )
+    option = click.option("--json", is_flag=True, expose_value=False, callback=remember, help="Print JSON.")
+    return option(command)
 
 
 def wants_json() -> bool:
@@ -32,11 +45,18 @@ def wants_json() -> bool:
     return bool(context and context.meta.get("json"))
 
 
-def result(value: Any, for_people: Callable[[], None]) -> None:
+def result(value: Any, for_people: str | Callable[[], None]) -> None:
+    """Print `value` if --json was given. Otherwise print the line `for_people`, or call it."""
     if wants_json():
         write_bytes(msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    elif isinstance(for_people, str):
+        say(for_people)
     else:
         for_people()
+
+
+def json_lines(*values: object) -> bytes:
+    return b"".join(msgspec.json.encode(value) + b"\n" for value in values)
 
 
 def write_bytes(data: bytes) -> None:
@@ -50,7 +70,7 @@ def safe(text: object) -> str:
 
 
 def one_line(text: object) -> str:
-    """For users' text among our own lines, where a line break could pose as one of them."""
+    """Line breaks are shown as ⏎, so that a user's text cannot pass for a line of our own output."""
     return safe(text).replace("\n", " ⏎ ")
 
 
@@ -62,27 +82,31 @@ def note(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
 
 
+def show_error(error: LedgerError, about: str = "") -> None:
+    note(f"error: {about and f'{about}: '}{error}")
+    # The same codes occur when an audit finds that a log broke a rule, and no command mends that. An error that names
+    # a command, as those of `rekey` and of older servers do, already says how to go on.
+    if isinstance(error, Refusal) and error.code in ADVICE and "`kiledger " not in error.why:
+        note(ADVICE[error.code])
+
+
 def fail(error: LedgerError, **done: Any) -> NoReturn:
-    """`done` is what the command had achieved by then, for --json."""
-    note(f"error: {error}")
-    if wants_json():
-        members = {"code": error.code, "where": error.where, "detail": error.why}
-        clean = {name: text.encode(errors="replace").decode() for name, text in members.items()}
-        result(
-            {
-                "ok": False,
-                "error": clean,
-                **({"evidence": found} if (found := getattr(error, "evidence", None)) else {}),
-                **done,
-            },
-            lambda: None,
-        )
+    """Print the error and exit. With --json, the output also has `done`: what the command achieved before failing."""
+    show_error(error)
+    members = {"code": error.code, "where": error.where, "detail": error.why}
+    clean = {name: text.encode(errors="replace").decode() for name, text in members.items()}
+    evidence = {"evidence": found} if (found := getattr(error, "evidence", None)) else {}
+    result({"ok": False, "error": clean, **evidence, **done}, lambda: None)
     sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
 
 
 def short(digest: str) -> str:
-    """Enough of a digest to give back to any command."""
+    """The start of a digest, which every command accepts in place of the whole."""
     return digest.removeprefix("sha256:")[:12]
+
+
+def minute(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -90,7 +114,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def fields(rows: Iterable[tuple[str, object]]) -> None:
-    """Labelled values, without those that are None. Never wrapped, so that digests can be copied."""
+    """Print labelled values, leaving out None. Lines are never wrapped, so that digests can be copied."""
     shown = [(label, value) for label, value in rows if value is not None]
     width = max(len(label) for label, _ in shown)
     for label, value in shown:
@@ -98,10 +122,11 @@ def fields(rows: Iterable[tuple[str, object]]) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "None.") -> None:
-    """A heading that starts with `>` is aligned right. The last column wraps, or goes below where it has no room."""
-    import shutil
-    import textwrap
+    """Print columns, aligned right if the heading starts with `>`. In a pipe, each row is one line.
 
+    On a terminal the last column wraps, or goes below its row if it has no room. `rich.table` cannot do that, and takes
+    20 times as long: about a second for each 1,000 rows.
+    """
     body = [["" if cell is None else one_line(cell) for cell in row] for row in rows]
     if not body:
         say(empty)
@@ -117,9 +142,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: s
         if below:
             say(start.rstrip())
         margin = " " * (4 if below else indent)
-        for line in textwrap.wrap(
-            cells[-1], screen, initial_indent=margin if below else start, subsequent_indent=margin
-        ) or [start] * (not below):
+        wrapped = textwrap.wrap(cells[-1], screen, initial_indent=margin if below else start, subsequent_indent=margin)
+        for line in wrapped or [start] * (not below):
             say(line.rstrip())
         if number == 0:
             say("─" * min(screen, indent + last, 120))
@@ -127,21 +151,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: s
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of (done, total); a total of 0 is unknown. A bar on a terminal, else a line every 10 s."""
+    """Show a bar on a terminal, or else a line every 10 s. Yields `advance(done, total)`; a total of 0 is unknown."""
     if not sys.stderr.isatty():
         yield _every(10, lambda done, total: note(f"{label}: {done:,}" + (f" of {total:,}" if total else "")))
         return
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import MofNCompleteColumn, Progress
 
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(safe(label).replace("[", r"\["), total=None)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(safe(label)), total=None)
         yield _every(0.1, lambda done, total: bar.update(task, completed=done, total=total or None))
 
 

@@ -1,7 +1,4 @@
-"""Loading the user's key, and sending or saving what it signs.
-
-Recording many events at once: in batches, with a progress bar and a summary.
-"""
+"""Loads the user's key, signs events with it, and sends or saves them, one at a time or in batches."""
 
 import os
 import sys
@@ -11,20 +8,20 @@ from contextlib import suppress
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import click
 import msgspec
 
 from cli import output
-from cli.options import Target, key_option, ledger_options, one_from_stdin, typed_among
-from cli.output import counted, short
+from cli.options import FILE, Target, key_option, ledger_options, one_from_stdin, typed_among
+from cli.output import counted, json_lines, short
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
 from keys.files import parse_any_public_key, parse_private_key
 from kiledger.arguments import is_file
-from kiledger.client.client import submit_all
+from kiledger.client.client import LedgerClient, Submitted, submit_all
 from kiledger.credentials import PassphraseNeeded, open_key, private_key_text
 from kiledger.saving import require_replaceable
 from ledger.errors import LedgerError, Unavailable, Unreadable
@@ -35,31 +32,15 @@ from ledger.files.source import STDIN, InputFile
 from ledger.times import now
 from projections.wire import problem_of
 
-if TYPE_CHECKING:
-    from kiledger.client.client import LedgerClient, Submitted
-
 T = TypeVar("T")
 
 PASSPHRASE_VARIABLE: Final = "KILEDGER_KEY_PASSPHRASE"
 # The parameters of signing commands that can name a file to read.
-_INPUTS: Final = (
-    "run",
-    "by",
-    "runner",
-    "grantee",
-    "revoked",
-    "harness_file",
-    "result",
-    "environment",
-    "samples",
-    "act",
-    "manifest",
-    "metadata_file",
-)
+_INPUTS: Final = "run by runner grantee revoked harness_file result environment samples act manifest metadata_file"
 
 
 def private_key(name: str | None, target: Target) -> PrivateKey:
-    """`name` is a file, or the key's own text, as a CI secret holds it. On a data folder, its admin key serves."""
+    """`name` is a file, or the key's text, as in a CI secret. With --data, the default is the folder's admin key."""
     if not name and target.home and target.home.folder and target.home.admin_key_file.exists():
         name = str(target.home.admin_key_file)
     if not name:
@@ -68,7 +49,7 @@ def private_key(name: str | None, target: Target) -> PrivateKey:
 
 
 def public_key(name: str) -> bytes:
-    """From a public or private key file, or given as text."""
+    """`name` is a public or private key file, or a public key in base64."""
     if name == STDIN or is_file(name):
         return _open_key(InputFile(name).text(), name, parse_any_public_key)
     try:
@@ -96,8 +77,8 @@ class Signer:
         self.origin: Final = self.client.log_key.name if self.client else offline_origin or ""
         self.out: Final = out
 
-    def send(self, predicate: Predicate, subject: str) -> "Submitted | None":
-        """None if the envelope was only written."""
+    def send(self, predicate: Predicate, subject: str) -> Submitted | None:
+        """With --sign-only, this writes the envelope and returns None."""
         if self.client:
             return self.client.record(predicate, subject=subject, key=self.key)
         self.write([self.sign(predicate, subject)])
@@ -107,14 +88,12 @@ class Signer:
         if self.client:
             return self.client.sign(predicate, subject=subject, key=self.key)
         envelope = sign_event(predicate, subject=subject, origin=self.origin, key=self.key, issued_at=now())
-        open_event(
-            envelope.payload, signature=envelope.signature, origin=self.origin
-        )  # refuse now, not when it is sent
+        # Refuse an invalid event now, and not when someone sends it later.
+        open_event(envelope.payload, signature=envelope.signature, origin=self.origin)
         return envelope
 
     def write(self, envelopes: Sequence[Envelope]) -> None:
-        """One a line."""
-        encoded = b"".join(msgspec.json.encode(envelope.to_json()) + b"\n" for envelope in envelopes)
+        encoded = json_lines(*(envelope.to_json() for envelope in envelopes))
         if self.out:
             write_atomically(self.out, encoded)
             output.note(f"Signed. Send it with: kiledger submit {self.out}")
@@ -124,19 +103,17 @@ class Signer:
     def time(self) -> datetime:
         return self.client.time() if self.client else now()
 
-    def connected(self, what: str) -> "LedgerClient":
+    def connected(self, flag: str) -> LedgerClient:
         if self.client is None:
-            raise click.UsageError(f"{what} reads the ledger, so it cannot go with --sign-only.")
+            raise click.UsageError(f"{flag} reads the ledger, so it cannot be used with --sign-only.")
         return self.client
 
     def record(self, predicate: Predicate, subject: str, headline: str) -> None:
         if submitted := self.send(predicate, subject):
             self.show(submitted, headline)
 
-    def show(
-        self, submitted: "Submitted", headline: str, more: Callable[[], None] = lambda: None, **extra: Any
-    ) -> None:
-        """With --json the output is itself a receipt, which `kiledger verify` takes."""
+    def show(self, submitted: Submitted, headline: str, more: Callable[[], None] = lambda: None, **extra: Any) -> None:
+        """Print the outcome. With --json the output is itself a receipt, which `kiledger verify` accepts."""
         receipt = submitted.receipt
 
         def for_people() -> None:
@@ -147,11 +124,11 @@ class Signer:
 
         output.result({**msgspec.structs.asdict(receipt), "new": submitted.new, **extra}, for_people)
         if self.out:
-            write_atomically(self.out, msgspec.json.encode(receipt) + b"\n")
+            write_atomically(self.out, json_lines(receipt))
 
 
 def signing_options(command: Callable[..., None]) -> Callable[..., None]:
-    """For commands that sign one event. They receive a `signer`."""
+    """Adds the flags that choose a ledger and a key, and those of --sign-only. The command receives a `signer`."""
 
     @wraps(command)
     def run(
@@ -162,32 +139,21 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
             with suppress(Unavailable):
                 origin = target.connect().log_key.name
         if sign_only and not origin:
-            raise click.UsageError("--sign-only needs --origin NAME: an event is valid in one ledger only.")
+            raise click.UsageError("--sign-only needs --origin NAME, because an event is valid in only one ledger.")
         out = None if str(out) == STDIN else out
-        inputs = [key_name, *rest.get("names", ()), *rest.get("runs", ()), *map(rest.get, _INPUTS)]
+        inputs = [key_name, *rest.get("names", ()), *rest.get("runs", ()), *map(rest.get, _INPUTS.split())]
         one_from_stdin(inputs)
         if out:
             require_replaceable(out)
             if out.exists() and any(name and is_file(name) and out.samefile(name) for name in inputs):
                 raise Unreadable("FILE_EXISTS", str(out), "is read by this command; choose another name for its output")
-        command(
-            signer=Signer(target, private_key(key_name, target), offline_origin=origin if sign_only else None, out=out),
-            **rest,
-        )
+        key = private_key(key_name, target)
+        command(signer=Signer(target, key, offline_origin=origin if sign_only else None, out=out), **rest)
 
     for option in (
-        click.option("--origin", metavar="NAME", help="With --sign-only: the origin of the ledger that it is for."),
-        click.option(
-            "--sign-only", is_flag=True, help="Write the signed envelope, for `kiledger submit`, and send nothing."
-        ),
-        click.option(
-            "-o",
-            "--output",
-            "--receipt",
-            "out",
-            type=click.Path(dir_okay=False, path_type=Path),
-            help="Save the receipt, or the envelope, here.",
-        ),
+        click.option("--origin", metavar="NAME", help="With --sign-only: the name of the ledger to sign for."),
+        click.option("--sign-only", is_flag=True, help="Write the signed event for `kiledger submit`; send nothing."),
+        click.option("-o", "--output", "--receipt", "out", type=FILE, help="Save the receipt or signed event here."),
         key_option,
     ):
         run = option(run)
@@ -197,8 +163,7 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
 class Planned(msgspec.Struct, frozen=True):
     run: str
     predicate: Predicate
-    # For a dry run to show.
-    detail: str
+    detail: str  # what a dry run shows
 
 
 class Skipped(msgspec.Struct, frozen=True):
@@ -209,7 +174,7 @@ class Skipped(msgspec.Struct, frozen=True):
 def record_all(
     signer: Signer, noun: str, planned: Sequence[Planned], skipped: Sequence[Skipped], *, dry_run: bool
 ) -> None:
-    """A refusal spoils no other event, and makes the exit code 1. `-o` gets the receipts, one a line."""
+    """Record events in batches. If one is refused, the rest still go in and the exit code is 1."""
     if dry_run:
         _show_plan(noun, planned, skipped)
         return
@@ -221,13 +186,13 @@ def record_all(
     with output.progress("Recording") as advance:
         for done, (each, outcome) in enumerate(zip(planned, submit_all(signer.client, envelopes), strict=True), 1):
             if isinstance(outcome, LedgerError):
-                output.note(f"error: run {short(each.run)}: {outcome}")
+                output.show_error(outcome, f"run {short(each.run)}")
                 refused.append({"run": each.run, "problem": problem_of(outcome)})
             else:
                 receipts.append((each.run, outcome.receipt))
             advance(done, len(planned))
     if signer.out:
-        write_atomically(signer.out, b"".join(msgspec.json.encode(receipt) + b"\n" for _, receipt in receipts))
+        write_atomically(signer.out, json_lines(*(receipt for _, receipt in receipts)))
 
     def for_people() -> None:
         output.say(f"Recorded {counted(len(receipts), noun)}; {len(skipped):,} skipped, {len(refused):,} refused.")
@@ -243,9 +208,8 @@ def _show_plan(noun: str, planned: Sequence[Planned], skipped: Sequence[Skipped]
     def for_people() -> None:
         if planned:
             output.table(["Run", "What"], [(short(each.run), each.detail) for each in planned])
-        output.say(
-            f"Dry run: nothing was sent. It would record {counted(len(planned), noun)}, and skip {len(skipped):,}."
-        )
+        events = counted(len(planned), noun)
+        output.say(f"Dry run: nothing was sent. It would record {events}, and skip {len(skipped):,}.")
         _show_skipped(skipped)
 
     listed = [{"run": each.run, "detail": each.detail} for each in planned]

@@ -1,4 +1,4 @@
-"""How several commands put the same things into words."""
+"""Describes levels, events and reruns in words, for the commands that print them."""
 
 from collections.abc import Iterable
 
@@ -9,30 +9,23 @@ from projections.explaining import BLOCKS, describe_correction
 from projections.replications import describe_differences, describe_environment
 
 
-def describe_level(level: str, contested: bool) -> str:
-    return f"{level}, contested" if contested else level
+def describe_level(level: str, contested: bool, *more: str | None) -> str:
+    return ", ".join(filter(None, (level, contested and "contested", *more)))
 
 
 def describe_standing(standing: views.Standing) -> str | None:
-    parts = ["RETRACTED"] * standing.retracted + [f"SUPERSEDED by {standing.superseded_by}"] * bool(
-        standing.superseded_by
-    )
-    return ", ".join(parts) or None
+    superseded = standing.superseded_by and f"SUPERSEDED by {standing.superseded_by}"
+    return ", ".join(filter(None, (standing.retracted and "RETRACTED", superseded))) or None
 
 
 def describe_event(item: views.HistoryItem) -> str:
     details = item.details
     if item.redacted:
         return f"{item.type}: (redacted)"
-    said = [
-        details[name]
-        for name in ("verdict", "kind", "outcome", "reason", "body", "detail", "note")
-        if details.get(name)
-    ]
-    if "source" in details:
-        said.append(
-            "from " + "/".join(details["source"][name] for name in ("slug", "externalId") if name in details["source"])
-        )
+    texts = ("verdict", "kind", "outcome", "reason", "body", "detail", "note")
+    said = [details[name] for name in texts if details.get(name)]
+    if source := details.get("source"):
+        said.append("from " + "/".join(source[name] for name in ("slug", "externalId") if name in source))
     if "observedNs" in details:
         said.append(f"measured {show_quantity(details['observedNs'], 'ns')}")
     if "author" in details:
@@ -44,11 +37,8 @@ def describe_event(item: views.HistoryItem) -> str:
     said += describe_correction(details.get("previous", {}), details.get("metadata", {}))
     if "tolerance" in details:
         said.append(f"runner {output.short(details['runner'])}, tolerance {percent(details['tolerance'])}")
-    said += [
-        f"{label} {output.short(details[name])}"
-        for name, label in (("event", "of"), ("request", "answers"), ("by", "by"))
-        if name in details
-    ]
+    links = {"event": "of", "request": "answers", "by": "by"}
+    said += [f"{word} {output.short(details[name])}" for name, word in links.items() if name in details]
     return ": ".join(filter(None, (item.type, "; ".join(said))))
 
 
@@ -61,7 +51,7 @@ def describe_deviation(deviation: float | None) -> str | None:
 
 
 def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> None:
-    """With a unit, the reruns of one run and their values; without, of many runs."""
+    """Give a `unit` to show the values of one run's reruns. Without one, each row names its run."""
     reruns = list(reruns)
     rows = (
         (
@@ -74,11 +64,8 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
         )
         for each in reruns
     )
-    output.table(
-        ["Request", "Runner", ">Tolerance", ">Value" if unit else "Run", ">Deviation", "Outcome"],
-        rows,
-        empty="No rerun requests.",
-    )
+    headings = ["Request", "Runner", ">Tolerance", ">Value" if unit else "Run", ">Deviation", "Outcome"]
+    output.table(headings, rows, empty="No rerun requests.")
     for each in reruns:
         request = output.short(each.request)
         if unit and each.environment:
@@ -91,7 +78,7 @@ def _outcome(rerun: views.RerunView) -> str:
     if rerun.blocked:
         return f"open, but cannot be answered: {BLOCKS.get(rerun.blocked, rerun.blocked)}"
     if rerun.verdict is None:
-        return f"{'open until' if rerun.state == 'open' else 'expired'} {rerun.expires_at[:16].replace('T', ' ')} UTC"
+        return f"{'open until' if rerun.state == 'open' else 'expired'} {output.minute(rerun.expires_at)} UTC"
     if rerun.voided:
         return f"{rerun.verdict}, voided"
     if rerun.verdict == "confirmed":

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Final
 
-# Each old module, and where its names are now: whole modules, or `old_name=module:new_name`. A package has none.
+# Where each old module's names are now: in whole modules, or as `old_name=module:new_name`. A package's list is empty.
 OLD_MODULES: Final[dict[str, list[str]]] = {
     "api.client": ["kiledger.client.client"],
     "api.connection": ["kiledger.client.connection"],
@@ -35,6 +35,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     "api.trust": ["kiledger.client.trust"],
     "api.wire": ["projections.wire"],
     "api.writer": ["api.worker.writer"],
+    "cli.attesting": ["kiledger.attest"],
     "cli.commands.fetching": ["cli.commands.fetch"],
     "cli.commands.keyring": ["cli.commands.keys"],
     "cli.commands.maintenance": ["cli.commands.maintain"],
@@ -121,7 +122,7 @@ class _OldModuleLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         places = OLD_MODULES[module.__name__]
         if len(places) == 1 and "=" not in places[0]:
-            sys.modules[module.__name__] = import_module(places[0])  # which is what the import then gives
+            sys.modules[module.__name__] = import_module(places[0])  # the import returns this entry
             return
         for place in places:
             old_name, _, new_name = place.rpartition("=")

@@ -1,11 +1,10 @@
-"""`kiledger digest`. It is run on every file in a pipeline, so it imports as little as it can."""
-
-import re
+"""`kiledger digest`. Pipelines run it once for every file, so it imports as little as it can."""
 
 import click
 
 from cli import output
 from cli.inputs import manifests_and_invalid_rows, skip_invalid_option
+from kiledger.names import digest_digits
 from ledger.errors import Tampering
 
 
@@ -20,20 +19,15 @@ def digest(files: tuple[str, ...], expect: str | None, skip_invalid: bool) -> No
     FILES are run pages as text or HTML, replies of KernelIndex's API, bundles, JSON or YAML manifests, catalogue
     exports, folders of them, or - for standard input. Digests that a file states about its own content are checked.
     """
-    wanted = re.fullmatch(r"(?:sha256:)?([0-9a-f]{8,64})(?:…|\.\.\.)?", (expect or "").strip().lower())
+    wanted = digest_digits((expect or "").strip())
     if expect is not None and not wanted:
         raise click.BadParameter("must be a digest, or its first 8 or more hex digits", param_hint="--expect")
     found, invalid = manifests_and_invalid_rows(files, skip=skip_invalid)
     items = [
-        {
-            "digest": each.manifest.digest,
-            "kind": each.manifest.kind,
-            "name": each.manifest.metadata.name,
-            "file": each.file,
-        }
-        for each in found
+        {"digest": manifest.digest, "kind": manifest.kind, "name": manifest.metadata.name, "file": file}
+        for manifest, file in ((each.manifest, each.file) for each in found)
     ]
-    if wanted and not any(item["digest"].startswith("sha256:" + wanted[1]) for item in items):
+    if wanted and not any(item["digest"].startswith("sha256:" + wanted) for item in items):
         why = f"no manifest has the digest {expect}; the first, a {items[0]['kind']}, has {items[0]['digest']}"
         raise Tampering("DIGEST_MISMATCH", ", ".join(files), why)
 

@@ -1,4 +1,4 @@
-"""`kiledger dossier`, `certificate`, `receipt`, `export` and `publish`: copies to keep."""
+"""The commands that save copies: `dossier`, `certificate`, `receipt`, `export`, `publish` and `tables`."""
 
 import shlex
 import sys
@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
 from cli import output
-from cli.naming import event_of_run, log_size, run_digest
-from cli.options import Target, auditor_option, ledger_options, quorum_option
+from cli.options import FOLDER, Target, at_option, auditor_option, ledger_options, quorum_option
+from cli.output import counted
 from keys.note import VerifierKey
 from kiledger.arguments import load_auditors
 from kiledger.client.connection import copy_export
+from kiledger.names import find_event, log_size, run_digest
 from kiledger.saving import Sink, saving
 from ledger.files.source import STDIN
 from ledger.tlog import publishing
@@ -24,18 +26,18 @@ from ledger.tlog.checkpoint import Checkpoint
 _output_option = click.option(
     "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
 )
-
-
 _witnessed_option = click.option(
-    "--witnessed", is_flag=True, help="Prove it under the newest checkpoint that the witnesses cosigned."
+    "--witnessed", is_flag=True, help="Use the newest checkpoint that the witnesses cosigned."
 )
 
 
 @click.command()
 @click.argument("run")
 @_output_option
-@click.option("--evidence", is_flag=True, help="Leave out notes and reports, which move no level.")
-@click.option("--at", metavar="SIZE|TIME", help="With --evidence: as the run stood at a log size, a time or a date.")
+@click.option("--evidence", is_flag=True, help="Leave out notes and reports, which never change a level.")
+@click.option(
+    "--at", metavar="SIZE|TIME", help="With --evidence: show the run as it was at a log size, a time or a date."
+)
 @_witnessed_option
 @ledger_options
 def dossier(target: Target, run: str, out: str, evidence: bool, at: str | None, witnessed: bool) -> None:
@@ -44,20 +46,12 @@ def dossier(target: Target, run: str, out: str, evidence: bool, at: str | None, 
         raise click.UsageError("--at and --witnessed need --evidence.")
     client = target.connect()
     digest = run_digest(run, client)
-    replayed = client.dossier(
-        digest, partial(_write, out), evidence=evidence, at=log_size(at, client), witnessed=witnessed
-    )
+    size = log_size(at, client, "--at")
+    replayed = client.dossier(digest, partial(_write, out), evidence=evidence, at=size, witnessed=witnessed)
     cover, level = replayed.cover, replayed.latest.level
-    summary = {
-        "file": out,
-        "run": digest,
-        "level": level,
-        "size": cover.size,
-        "at": cover.end,
-        "logKey": str(client.log_key),
-    }
+    summary = {"run": digest, "level": level, "size": cover.size, "at": cover.end}
     when = f" at size {cover.end:,}" * (cover.end < cover.size)
-    headline = f"Wrote {out}: {output.counted(len(cover.indexes), 'event')}, level {level}{when}."
+    headline = f"Wrote {out}: {counted(len(cover.indexes), 'event')}, level {level}{when}."
     _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
 
 
@@ -66,15 +60,18 @@ def dossier(target: Target, run: str, out: str, evidence: bool, at: str | None, 
 @_output_option
 @auditor_option
 @quorum_option
-@click.option("--size", type=click.IntRange(1), metavar="N", help="Under the seal of this log size.")
+@click.option("--size", type=click.IntRange(1), metavar="N", help="Use the seal that was made at this log size.")
 @ledger_options
 def certificate(
     target: Target, run: str, out: str, auditors: tuple[str, ...], quorum: int | None, size: int | None
 ) -> None:
-    """Fetch a run's level, rank and standing under the newest seal that enough of these auditors signed."""
+    """Fetch a proof of a run's level and rank, and of whether it is retracted or superseded.
+
+    It rests on a seal, the log's signed summary of all results: the newest one that enough of the auditors also signed.
+    """
     keys, client = load_auditors(auditors, quorum, "--auditor"), target.connect()
     found = client.certificate(run_digest(run, client), partial(_write, out), auditors=keys, quorum=quorum, size=size)
-    summary = {"file": out, **msgspec.to_builtins(found), "logKey": str(client.log_key)}
+    summary = msgspec.to_builtins(found)
     rank = "not ranked" if found.rank is None else f"rank {found.rank:,} of {found.cohort_size:,}"
     headline = f"Wrote {out}: level {found.level}, {rank}, as of {found.recorded_at}."
     flags = [word for name in auditors for word in ("--auditor", name)] + ["--quorum", str(quorum)] * bool(quorum)
@@ -89,9 +86,9 @@ def certificate(
 def receipt(target: Target, event: str, out: str, witnessed: bool) -> None:
     """Fetch the proof that an event is in the log. EVENT is its id, the first 8 or more digits, or its index."""
     client = target.connect()
-    _, found = client.event(event_of_run([event], client)[1], witnessed=witnessed)
-    _write(out, msgspec.json.encode(found) + b"\n")
-    summary = {"file": out, "event": found.event, "index": found.index, "logKey": str(client.log_key)}
+    _, found = client.event(find_event(event, client)[1], witnessed=witnessed)
+    _write(out, output.json_lines(found))
+    summary = {"event": found.event, "index": found.index}
     headline = f"Wrote {out}: the receipt of event {found.index}."
     _report(out, summary, headline, "verify", client.log_key, *["--witnesses", "FILE"] * witnessed)
 
@@ -109,33 +106,48 @@ def export(target: Target, out: str) -> None:
     if target.home:
         from projections.node.node import Node
 
-        # Straight from the database, so that a log of any size needs no temporary copy.
+        # Read the database directly, because the in-process server would buffer the whole log.
         with Node(target.home, read_only=True) as node, node.reading(snapshot=True) as reader:
             log_key = target.log_key or node.log_key
             checkpoint = save(reader.export(), log_key)
     else:
-        client = target.connect(check=False)  # a log that has forked is the one most worth a copy
+        client = target.connect(check=False)  # save first and check after, so that a fork leaves evidence
         log_key = client.log_key
         checkpoint = save(client.http.download("/v1/export"), log_key)
         client.require_consistent(checkpoint)
-    summary = {"file": out, "size": checkpoint.size, "logKey": str(log_key)}
-    _report(out, summary, f"Wrote {out}: {output.counted(checkpoint.size, 'event')}.", "audit", log_key)
+    _report(out, {"size": checkpoint.size}, f"Wrote {out}: {counted(checkpoint.size, 'event')}.", "audit", log_key)
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=FOLDER)
 @ledger_options
 def publish(target: Target, folder: Path) -> None:
-    """Write the tree as C2SP tlog-tiles for any static host. Only new files are written, the checkpoint last."""
+    """Write the tree as C2SP tlog-tiles for any static host. It writes only new files, and the checkpoint last."""
     client = target.connect()
     checkpoint = client.checkpoint()
     with output.progress("Publishing") as advance:
         written = publishing.publish(folder, checkpoint, client.log_key, client.tile, advance, client.previous_keys)
     summary = {"folder": str(folder), "size": checkpoint.size, "written": written}
-    output.result(
-        summary,
-        lambda: output.say(f"{folder} is at size {checkpoint.size:,}; wrote {output.counted(written, 'tile')}."),
-    )
+    output.result(summary, f"{folder} is at size {checkpoint.size:,}; wrote {counted(written, 'tile')}.")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=FOLDER)
+@at_option
+@ledger_options
+def tables(target: Target, folder: Path, at: str | None) -> None:
+    """Audit the log, and write its runs, reruns, notes, histories and keys as CSV."""
+    from kiledger.watch.tables import write_tables  # the other commands here need no database
+
+    client = target.connect()
+    with output.progress("Replaying") as advance:
+        written = write_tables(client, folder, at=log_size(at, client, "--at"), progress=advance)
+
+    def for_people() -> None:
+        output.say(f"Wrote {folder}, as the ledger was at size {written.size:,}.")
+        output.fields((name, counted(count, "row")) for name, count in written.rows.items())
+
+    output.result(written, for_people)
 
 
 @contextmanager
@@ -152,14 +164,14 @@ def _write(out: str, data: bytes) -> None:
         file.write(data)
 
 
-def _report(
-    out: str, summary: dict[str, object], headline: str, checker: str, log_key: VerifierKey, *flags: str
-) -> None:
+def _report(out: str, summary: dict[str, Any], headline: str, checker: str, log_key: VerifierKey, *flags: str) -> None:
+    """Say what was written, and which command checks it."""
+
     def for_people() -> None:
         output.say(headline)
         output.say(
-            "Check it offline with: " + shlex.join(["kiledger", checker, out, "--log-key", str(log_key), *flags])
+            f"Check it offline with: {shlex.join(['kiledger', checker, out, '--log-key', str(log_key), *flags])}"
         )
 
     if out != STDIN:
-        output.result(summary, for_people)
+        output.result({"file": out, **summary, "logKey": str(log_key)}, for_people)

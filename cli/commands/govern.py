@@ -1,7 +1,4 @@
-"""`kiledger upgrade`, `approve` and `rekey`.
-
-`kiledger submit`.
-"""
+"""The admins' commands `upgrade`, `approve` and `rekey`, and `submit`, which sends events that were signed earlier."""
 
 import sys
 from contextlib import suppress
@@ -14,23 +11,13 @@ import msgspec
 
 from cli import output
 from cli.inputs import envelopes_in
-from cli.options import (
-    DEFAULT_URL,
-    Target,
-    data_folder,
-    data_option,
-    database_option,
-    expiry,
-    key_option,
-    ledger_options,
-)
+from cli.options import DEFAULT_URL, FILE, Target, data_folder, expiry, folder_options, key_option, ledger_options
 from cli.signing import Signer, private_key, signing_options
 from keys.dsse import Envelope
 from kiledger.client.client import Submitted, submit_all
 from kiledger.saving import require_replaceable
 from ledger.errors import Forbidden, LedgerError, NotFound, Unreadable, errors_within
 from ledger.events import predicates as p
-from ledger.events.predicates import LedgerRekeyed
 from ledger.events.statement import PREDICATE_PREFIX, open_event
 from ledger.files.atomic import write_atomically
 from ledger.files.source import STDIN, InputFile
@@ -42,13 +29,13 @@ from projections.wire import problem_of
 @click.command()
 @signing_options
 def upgrade(signer: Signer) -> None:
-    """Move the ledger to policy v2, for good: corrections, vouched keys, bans, a quorum and a new log key.
+    """Move the ledger to policy v2. This cannot be undone, and changes no level or rank. Needs the role admin.
 
-    History keeps its meaning, and no level or rank changes. Needs the role admin.
+    Policy v2 adds corrections, vouching for keys, bans, approval by several admins, and replacing the log key.
     """
     output.note(
-        "warning: kiledger 1.0 stops at this event and asks to be upgraded. That stops 1.0 runners and monitors too, "
-        "and 1.0 nodes can append nothing after it."
+        "warning: kiledger 1.0 cannot read the log past this event. Servers, runners and monitors that still use 1.0 "
+        "will stop and ask to be upgraded."
     )
     signer.record(p.LedgerUpgraded(policy=p.KNOWN_POLICIES[-1]), signer.key.id, "The ledger is now under policy v2.")
 
@@ -56,19 +43,19 @@ def upgrade(signer: Signer) -> None:
 @click.command()
 @click.argument("act", metavar="FILE")
 @click.option("--expires", default="1d", show_default=True, metavar="WHEN", help="A span of up to 7d, or a time.")
-@click.option("--yes", is_flag=True, help="Do not ask first. Without a terminal, nothing is asked.")
+@click.option("--yes", is_flag=True, help="Do not ask first. This is the default without a terminal.")
 @signing_options
 def approve(signer: Signer, act: str, expires: str, yes: bool) -> None:
-    """Show another admin's act, as --sign-only wrote it, and approve it. Needs the role admin.
+    """Show an event that another admin wrote with --sign-only, and approve it. Needs the role admin.
 
-    Once enough admins have, anyone can send that same file with `kiledger submit`.
+    Once enough admins have approved it, anyone can send that same file with `kiledger submit`.
     """
 
     def name_key(key_id: str) -> str:
         with suppress(NotFound):
             if signer.client and (key := signer.client.key(key_id)).role:
                 return f"{key_id} ({'revoked ' * key.revoked}{key.role} {quoted(key.name or 'the first admin')})"
-        return key_id + " (no granted key)" * bool(signer.client)
+        return key_id + " (this key has no role)" * bool(signer.client)
 
     envelope, start = _only_envelope(act), signer.time()
     with errors_within(act):
@@ -77,34 +64,26 @@ def approve(signer: Signer, act: str, expires: str, yes: bool) -> None:
     if words is None:
         raise Unreadable("NOT_GUARDED", act, f"is a {event.type}, which needs no approval")
     if event.signer == signer.key.id:
-        raise Forbidden(
-            "OWN_ACT", act, "is signed by this same key, which counts already; another admin must approve it"
-        )
+        raise Forbidden("OWN_ACT", act, "is signed by your key, which already counts; another admin must approve it")
     if datetime.fromisoformat(expires_at) <= start:
         raise click.BadParameter("must be in the future", param_hint="--expires")
     output.note(f"In {signer.origin}, the key {name_key(event.signer)} asks to")
     output.note(f"    {words}")
     if not yes and act != STDIN and sys.stdin.isatty():
         click.confirm("Approve it?", abort=True, err=True)
-    then = (
-        "run `kiledger rekey` again" if event.type == p.LedgerRekeyed.TYPE else f"send it with `kiledger submit {act}`"
-    )
+    then = "run `kiledger rekey` again" if event.type == p.LedgerRekeyed.TYPE else f"run `kiledger submit {act}`"
     if submitted := signer.send(p.ActApproved(expires_at=expires_at), event.id):
-        headline = f"Approved until {expires_at}. Once it has its quorum, {then}."
+        headline = f"Approved until {expires_at}. Once enough admins have approved it, {then}."
         signer.show(submitted, headline, act=event.id, description=words)
 
 
 @click.command()
 @click.argument("act", metavar="[FILE]", required=False)
-@data_option
-@database_option
-@click.option("--reason", type=click.Choice(get_args(p.RekeyReason)), help="Use retired for a key that is lost, too.")
+@folder_options
+@click.option("--reason", type=click.Choice(get_args(p.RekeyReason)), help="If the key is lost, use retired.")
 @key_option
-@click.option("--sign-only", is_flag=True, help="Make the new key and write the act, for other admins to approve.")
-@click.option(
-    "-o", "--output", "out", type=click.Path(dir_okay=False, path_type=Path), help="Save the receipt, or the act."
-)
-@output.json_option
+@click.option("--sign-only", is_flag=True, help="Make the new key and write the event, for other admins to approve.")
+@click.option("-o", "--output", "out", type=FILE, help="Save the receipt, or the signed event.")
 def rekey(
     act: str | None,
     data: Path | None,
@@ -116,8 +95,8 @@ def rekey(
 ) -> None:
     """Replace the log key with a new one in DIR. The old one is not needed. Needs the role admin, and policy v2.
 
-    If it is interrupted, or the act lacks approvals, run it again. FILE is an act that --sign-only wrote, and needs no
-    --key or --reason.
+    If it is interrupted, or must wait for other admins to approve, run it again. FILE is an event that --sign-only
+    wrote; with it, you need no --key or --reason.
     """
     from projections.node.rekeying import rekeying  # the other commands here need no database
 
@@ -132,7 +111,7 @@ def rekey(
         else:
             envelope = change.sign(private_key(key_name, Target(DEFAULT_URL, home, None, 0)), reason)
         if sign_only:
-            signed = msgspec.json.encode(envelope.to_json()) + b"\n"
+            signed = output.json_lines(envelope.to_json())
             write_atomically(out, signed) if out else output.write_bytes(signed)
             output.note("Signed. Once other admins have run `kiledger approve` on it, run this without --sign-only.")
             return
@@ -149,13 +128,13 @@ def rekey(
     keys = {"logKey": done.log_key, "previousKey": done.previous_key, "resumed": done.resumed}
     output.result({**msgspec.structs.asdict(done.receipt), **keys}, for_people)
     if out:
-        write_atomically(out, msgspec.json.encode(done.receipt) + b"\n")
+        write_atomically(out, output.json_lines(done.receipt))
 
 
 def _only_envelope(name: str) -> Envelope:
     envelope, *others = envelopes_in(InputFile(name))
     if others:
-        raise Unreadable("MALFORMED_ENVELOPE", name, f"holds {len(others) + 1} envelopes; give one act at a time")
+        raise Unreadable("MALFORMED_ENVELOPE", name, f"holds {len(others) + 1} signed events; give one at a time")
     return envelope
 
 
@@ -165,7 +144,7 @@ def _only_envelope(name: str) -> Envelope:
 def submit(target: Target, files: tuple[str, ...]) -> None:
     """Send events that were signed earlier, in order. Needs no key, and is safe to repeat.
 
-    Each file holds an envelope, an array of them, or one a line.
+    Each file holds a signed event (a DSSE envelope), an array of them, or one per line.
     """
     envelopes = [envelope for name in files for envelope in envelopes_in(InputFile(name))]
     if target.home and len(envelopes) == 1 and _is_rekey(envelopes[0]):
@@ -187,7 +166,7 @@ def submit(target: Target, files: tuple[str, ...]) -> None:
                 verb = "Recorded" if each.new else "Already in the log"
                 output.say(f"{verb} at index {each.receipt.index}: {each.receipt.event}")
             else:
-                output.note(f"error: envelope {place}: {each}")
+                output.show_error(each, f"envelope {place}")
 
     output.result(items[0] if len(items) == 1 else {"items": items}, for_people)
     if any(isinstance(each, LedgerError) for each in outcomes):
@@ -196,4 +175,4 @@ def submit(target: Target, files: tuple[str, ...]) -> None:
 
 def _is_rekey(envelope: Envelope) -> bool:
     statement = parse_json(envelope.payload, "payload")
-    return isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_PREFIX + LedgerRekeyed.TYPE
+    return isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_PREFIX + p.LedgerRekeyed.TYPE

@@ -1,4 +1,4 @@
-"""`kiledger ingest`."""
+"""`kiledger ingest`, which appends manifests to a ledger and reports what it could not record."""
 
 import gc
 import sys
@@ -10,7 +10,7 @@ import msgspec
 from cli import output
 from cli.inputs import manifests_and_invalid_rows, skip_invalid_option
 from cli.options import Target, key_option, ledger_options
-from cli.output import counted
+from cli.output import counted, short
 from cli.signing import private_key
 from kiledger.client import ingestion
 from ledger.events.predicates import Source
@@ -36,10 +36,10 @@ def ingest(
     skip_invalid: bool,
     key_name: str | None,
 ) -> None:
-    """Sign manifests into the ledger, dependencies first. Needs the role ingester.
+    """Sign manifests and append them, each after those that it names. Needs the role ingester.
 
-    FILES are as for `digest`. All are read before anything is sent. What the ledger holds already is skipped, so
-    an interrupted ingest can simply be run again.
+    FILES are the same kinds that `digest` takes. All are read before anything is sent. Manifests that the ledger
+    already holds are skipped, so you can run an interrupted ingest again.
     """
     key = private_key(key_name, target)
     slug = source and convert({"slug": source}, Source, "--source").slug
@@ -62,17 +62,16 @@ def ingest(
 def _warn(report: ingestion.IngestReport) -> None:
     if early := report.early_runs:
         output.note(
-            f"warning: {counted(len(early), 'run')} will start as `reported` for good, for lack of manifests that "
-            "must come before a run or with it. Ingesting them later changes no level."
+            f"warning: {counted(len(early), 'run')} will start as `reported` for good, because the ledger lacked "
+            "manifests that they name. Ingesting those later does not raise the level."
         )
-        lacks = [" and ".join(f"the {kind} {digest}" for kind, digest in each.lacks.items()) for each in early]
-        _list(
-            [f"{output.short(each.digest)} lacks {what}" for each, what in zip(early, lacks, strict=True)], output.note
-        )
+        lacks = (" and ".join(f"the {kind} {digest}" for kind, digest in each.lacks.items()) for each in early)
+        _list([f"{short(each.digest)} lacks {what}" for each, what in zip(early, lacks, strict=True)], output.note)
     for warning in report.warnings:
         output.note(f"warning: {warning}")
     if report.reinstated:
-        output.note(f"warning: an admin reinstated {counted(len(report.reinstated), 'run')} that the files take out:")
+        runs = counted(len(report.reinstated), "run")
+        output.note(f"warning: an admin reinstated {runs} that the files mark as retracted or superseded:")
         _list(report.reinstated, output.note)
     if report.awaiting_maintainer:
         output.note(
@@ -82,18 +81,16 @@ def _warn(report: ingestion.IngestReport) -> None:
 
 
 def _describe(report: ingestion.IngestReport) -> None:
-    output.say(
-        f"{counted(report.manifests, 'manifest')}: {report.appended:,} appended, {report.skipped:,} already there."
-    )
+    manifests = counted(report.manifests, "manifest")
+    output.say(f"{manifests}: {report.appended:,} appended, {report.skipped:,} already there.")
     if report.appended:
         output.table([">Appended", "Kind"], [(f"{count:,}", kind) for kind, count in report.appended_by_kind.items()])
     if len(report.runs) <= _LISTED:
         for digest in report.runs:
             output.say(f"run {digest}")
     if report.retracted or report.superseded:
-        output.say(
-            f"Recorded {counted(report.retracted, 'retraction')} and {counted(report.superseded, 'supersession')}."
-        )
+        retractions = counted(report.retracted, "retraction")
+        output.say(f"Recorded {retractions} and {counted(report.superseded, 'supersession')}.")
     if report.corrected:
         output.say(f"Recorded {counted(report.corrected, 'correction')}.")
     if changed := report.changed_metadata:

@@ -1,4 +1,4 @@
-"""`kiledger keygen` and `kiledger key`."""
+"""The commands that make and manage keys: `keygen`, and the subcommands of `key`."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -7,7 +7,7 @@ import click
 
 from cli import output
 from cli.naming import key_id_of
-from cli.options import Target, key_option, ledger_options
+from cli.options import FILE, Target, key_option, ledger_options
 from cli.output import counted, short
 from cli.signing import Signer, private_key, public_key, signing_options
 from keys.ed25519 import PrivateKey, key_id
@@ -22,7 +22,7 @@ from projections import views
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @output.json_option
 def keygen(file: Path) -> None:
     """Make an Ed25519 signing key, readable only by you. It needs no registration to attest or report."""
@@ -31,7 +31,7 @@ def keygen(file: Path) -> None:
     try:
         write_private_key(file, made)
     except FileExistsError:
-        raise Conflict("FILE_EXISTS", str(file), "exists already, and a key is never overwritten") from None
+        raise Conflict("FILE_EXISTS", str(file), "already exists; choose another name for the new key") from None
     _show_public(made.public, str(file))
 
 
@@ -42,7 +42,7 @@ def key() -> None:
 
 @key.command("show")
 @click.argument("file")
-@click.option("--name", metavar="NAME", help="Also print the verifier key under this name, as an auditor gives it out.")
+@click.option("--name", metavar="NAME", help="Also print the verifier key that an auditor of this name publishes.")
 @output.json_option
 def show_key(file: str, name: str | None) -> None:
     """Print a key file's id and public key, which are safe to share."""
@@ -57,7 +57,7 @@ def show_key(file: str, name: str | None) -> None:
 @click.option("--host", metavar="SLUG", help="For a runner: the machine.")
 @signing_options
 def grant(signer: Signer, grantee: str, role: p.Role, **members: Any) -> None:
-    """Give a key its one role for life. KEY is a key file, or a public key in base64. Needs the role admin."""
+    """Give a key a role, which can never change. KEY is a key file or a public key in base64. Needs the role admin."""
     public = public_key(grantee)
     try:
         predicate = p.KeyGranted(key=to_base64(public), role=role, **members)
@@ -69,12 +69,7 @@ def grant(signer: Signer, grantee: str, role: p.Role, **members: Any) -> None:
 @key.command()
 @click.argument("revoked", metavar="KEY")
 @click.option("--reason", required=True, type=click.Choice(get_args(p.RevocationReason)))
-@click.option(
-    "--distrust-from",
-    type=click.IntRange(0),
-    metavar="INDEX",
-    help="Also void its rerun results from this log index on.",
-)
+@click.option("--distrust-from", type=click.IntRange(0), metavar="INDEX", help="Void its reruns from this index on.")
 @signing_options
 def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_from: int | None) -> None:
     """Stop a key from signing, or ban it. An admin may revoke any key, and any key may revoke itself.
@@ -97,16 +92,13 @@ def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_fr
 
     def consequences() -> None:
         output.say()
-        output.table(
-            ["Level fell for the run", "From", "To"],
-            [(each.run, each.before, each.after) for each in fallen],
-            empty="No level fell.",
-        )
+        rows = [(each.run, each.before, each.after) for each in fallen]
+        output.table(["Level fell for the run", "From", "To"], rows, empty="No level fell.")
         if reason == "abuse":
             output.note(f"Its notes stay in the log. To erase them: kiledger redact --by-key {subject}")
         if acts:
             output.say()
-            output.say(f"Since event {distrust_from} this key also signed these. They still stand, so review them:")
+            output.say(f"Since event {distrust_from} this key also signed these. They are still in force; review them:")
             output.table([">Index", "Type", "Subject"], [(act["index"], act["type"], act["subject"]) for act in acts])
 
     signer.show(submitted, f"Revoked {subject}.", consequences, levelChanges=fallen, acts=acts)
@@ -115,10 +107,10 @@ def revoke(signer: Signer, revoked: str, reason: p.RevocationReason, distrust_fr
 @key.command()
 @click.argument("grantee", metavar="KEY")
 @click.option("--name", required=True, help="Whose key it is.")
-@click.option("--link", metavar="URL", help="An https page that bears it out.")
+@click.option("--link", metavar="URL", help="An https page that confirms whose key it is.")
 @signing_options
 def vouch(signer: Signer, grantee: str, name: str, link: str | None) -> None:
-    """Put your word behind a community key's name. It gives the key no right. Needs the role maintainer."""
+    """State publicly who owns a key that has no role. The key gains no rights. Needs the role maintainer."""
     subject = key_id_of(grantee, signer.client)
     signer.record(p.KeyVouched(name=name, url=link), subject, f"Vouched for {subject} as {name}.")
 
@@ -127,8 +119,11 @@ def vouch(signer: Signer, grantee: str, name: str, link: str | None) -> None:
 @click.argument("admins", metavar="N", type=click.IntRange(1, 16))
 @signing_options
 def quorum(signer: Signer, admins: int) -> None:
-    """Set how many admins a guarded act needs. Above 1, the ledger must have more than N. Needs the role admin."""
-    signer.record(p.QuorumSet(admins=admins), signer.key.id, f"Guarded acts now need {counted(admins, 'admin')}.")
+    """Set how many admins must agree to a sensitive event, such as a grant. Needs the role admin.
+
+    If N is above 1, the ledger must have more than N admins.
+    """
+    signer.record(p.QuorumSet(admins=admins), signer.key.id, f"Sensitive events now need {counted(admins, 'admin')}.")
 
 
 @key.command()
@@ -139,9 +134,7 @@ def notes(target: Target, author: str | None, key_name: str | None) -> None:
     """List the notes and reports that a key has filed, by default your own."""
     client = target.connect()
     found = notes_of(client, key_id_of(author, client) if author else private_key(key_name, target).id)
-    rows = (
-        (each.index, each.recorded_at[:10], short(each.event), short(each.run), _describe_note(each)) for each in found
-    )
+    rows = ((it.index, it.recorded_at[:10], short(it.event), short(it.run), _describe_note(it)) for it in found)
     output.result(views.Page(found), lambda: output.table([">Index", "Recorded", "Event", "Run", "What"], rows))
 
 
@@ -155,31 +148,21 @@ def _describe_note(note: Note) -> str:
 
 
 @key.command("list")
-@click.option("--banned", is_flag=True, help="List the banned community keys in their place.")
+@click.option("--banned", is_flag=True, help="List the banned keys instead.")
 @ledger_options
 def list_keys(target: Target, banned: bool) -> None:
     """List the granted keys."""
     client = target.connect()
     keys = list(client.banned_keys() if banned else client.granted_keys())
-    rows = (
-        (
-            short(each.id),
-            each.role or "community",
-            each.operator and f"{each.operator}@{each.host}",
-            each.granted_at,
-            _state(each),
-            each.name,
-        )
-        for each in keys
-    )
-    output.result(views.Page(keys), lambda: output.table(["Key", "Role", "Runner", ">Granted", "State", "Name"], rows))
+    headings = ["Key", "Role", "Runner", ">Granted", "State", "Name"]
+    output.result(views.Page(keys), lambda: output.table(headings, map(_key_row, keys)))
 
 
-def _state(view: views.KeyView) -> str:
-    if not view.revoked:
-        return "active"
+def _key_row(view: views.KeyView) -> tuple[object, ...]:
     distrust = "" if view.distrust_from is None else f", distrusted from {view.distrust_from}"
-    return f"revoked at {view.revoked_at} ({view.revocation_reason}{distrust})"
+    state = f"revoked at {view.revoked_at} ({view.revocation_reason}{distrust})" if view.revoked else "active"
+    runner = view.operator and f"{view.operator}@{view.host}"
+    return short(view.id), view.role or "community", runner, view.granted_at, state, view.name
 
 
 def _show_public(public: bytes, file: str, name: str | None = None) -> None:

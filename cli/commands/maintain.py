@@ -1,32 +1,25 @@
-"""`kiledger retract`, `supersede`, `reinstate`, `redact` and `resolve`.
-
-`kiledger correct`.
-"""
+"""A maintainer's commands: `retract`, `supersede`, `reinstate`, `redact`, `reports`, `resolve` and `correct`."""
 
 from typing import Any, get_args
 
 import click
 
 from cli import output
-from cli.inputs import manifests_in
-from cli.measuring import names_file
-from cli.naming import event_of_run, key_id_of, only_run, run_digest
-from cli.options import dry_run_option
-from cli.output import counted
+from cli.naming import event_of_run, key_id_of
+from cli.options import Target, dry_run_option, ledger_options
+from cli.output import counted, minute, short
 from cli.signing import Planned, Signer, Skipped, record_all, signing_options
-from kiledger.client.client import LedgerClient, changed_metadata
-from ledger.errors import NotFound, Unreadable, errors_within
+from kiledger.client.client import changed_metadata
+from kiledger.names import find_manifest, run_digest
+from ledger.errors import errors_within
 from ledger.events import predicates as p
-from ledger.events.predicates import ManifestCorrected
 from ledger.files.source import InputFile
 from ledger.manifests.fields import Metadata
-from ledger.manifests.manifest import Manifest
 from ledger.shapes import convert
 from ledger.strict_json import check_values, parse_json
-from projections.search_words import pasted_id
+from projections import views
 
-_reason_option = click.option("--reason", required=True, help="Why. This is public and permanent.")
-_event_argument = click.argument("names", nargs=-1, required=True, metavar="[RUN] EVENT")
+_reason_option = click.option("--reason", required=True, help="The reason, which is public and permanent.")
 
 
 @click.command()
@@ -40,7 +33,7 @@ def retract(signer: Signer, run: str, reason: str) -> None:
 
 @click.command()
 @click.argument("run")
-@click.option("--by", required=True, metavar="RUN", help="The standing run that replaces it.")
+@click.option("--by", required=True, metavar="RUN", help="The new run. It must not be retracted or superseded.")
 @_reason_option
 @signing_options
 def supersede(signer: Signer, run: str, by: str, reason: str) -> None:
@@ -60,13 +53,13 @@ def reinstate(signer: Signer, run: str, reason: str) -> None:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[RUN] EVENT")
-@click.option("--by-key", metavar="KEY", help="In place of an event: every note and report that this key filed.")
+@click.option("--by-key", metavar="KEY", help="In place of EVENT, erase every note and report that this key filed.")
 @click.option("--yes", is_flag=True, help="With --by-key: do not ask first.")
 @_reason_option
 @dry_run_option
 @signing_options
 def redact(signer: Signer, names: tuple[str, ...], by_key: str | None, yes: bool, reason: str, dry_run: bool) -> None:
-    """Erase the text of an attestation or report for good. All proofs still hold. Needs the role maintainer.
+    """Erase the text of an attestation or report permanently. All proofs stay valid. Needs the role maintainer.
 
     EVENT is an event id, its prefix or its index, as `history` shows them.
     """
@@ -77,17 +70,13 @@ def redact(signer: Signer, names: tuple[str, ...], by_key: str | None, yes: bool
         key_id = key_id_of(by_key, client)
         filed = [each for kind in sorted(p.ERASABLE) for each in client.events(type=kind, signer=key_id)]
         planned = [
-            Planned(
-                each.subject,
-                p.ContentRedacted(event=each.event, reason=reason),
-                f"erase event {each.index}, {each.type}",
-            )
-            for each in filed
-            if each.payload is not None
+            Planned(it.subject, p.ContentRedacted(event=it.event, reason=reason), f"erase event {it.index}, {it.type}")
+            for it in filed
+            if it.payload is not None
         ]
         output.note(f"{key_id} has {counted(len(planned), 'note or report', 'notes and reports')} to erase.")
         if planned and not (yes or dry_run):
-            click.confirm("Erase them for good?", abort=True, err=True)
+            click.confirm("Erase them permanently?", abort=True, err=True)
         skipped = [Skipped(each.subject, "erased already") for each in filed if each.payload is None]
         record_all(signer, "redaction", planned, skipped, dry_run=dry_run)
         return
@@ -100,7 +89,29 @@ def redact(signer: Signer, names: tuple[str, ...], by_key: str | None, yes: bool
 
 
 @click.command()
-@_event_argument
+@click.option("--state", type=click.Choice(get_args(views.ReportState)))
+@click.option("--run", metavar="RUN", help="List only the reports on this run.")
+@ledger_options
+def reports(target: Target, state: str | None, run: str | None) -> None:
+    """List the reports, oldest first, with who closed each, when and why."""
+    client = target.connect()
+    items = list(client.reports(run=run and run_digest(run, client), state=state))
+    names = {key.id: key.name or "the first admin" for key in client.granted_keys()}
+    rows = ((it.index, short(it.event), short(it.run), it.state, _describe_report(it, names)) for it in items)
+    headings = [">Index", "Event", "Run", "State", "What"]
+    output.result(views.Page(items), lambda: output.table(headings, rows, empty="No reports."))
+
+
+def _describe_report(report: views.ReportView, names: dict[str, str]) -> str:
+    said = "(redacted)" if report.redacted else f"{report.reason}: {report.detail}"
+    if (closed := report.resolution) is None:
+        return said
+    when, why = minute(closed.recorded_at), f": {closed.note}" * bool(closed.note)
+    return f"closed by {names.get(closed.signer, short(closed.signer))} at {when} UTC{why}. Reported as {said}"
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="[RUN] EVENT")
 @click.option("--outcome", required=True, type=click.Choice(get_args(p.ReportOutcome)))
 @click.option("--note", help="What was done. This is public and permanent.")
 @signing_options
@@ -115,14 +126,10 @@ def resolve(signer: Signer, names: tuple[str, ...], outcome: p.ReportOutcome, no
 @click.option("--title")
 @click.option("--name")
 @click.option("--description")
-@click.option(
-    "--author", "authors", multiple=True, metavar="NAME|@GITHUB", help="Replaces the authors. May be repeated."
-)
-@click.option(
-    "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Sets one; KEY= removes it. May be repeated."
-)
-@click.option("--metadata", "metadata_file", metavar="FILE", help="The whole new metadata, as JSON, to start from.")
-@click.option("--reason", required=True, help="Why. This is public and permanent.")
+@click.option("--author", "authors", multiple=True, metavar="NAME|@GITHUB", help="Replace the authors. Repeatable.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="Set a label; KEY= removes it. Repeatable.")
+@click.option("--metadata", "metadata_file", metavar="FILE", help="Replace all metadata with this JSON file first.")
+@_reason_option
 @signing_options
 def correct(
     signer: Signer,
@@ -135,43 +142,23 @@ def correct(
 ) -> None:
     """Correct a manifest's metadata. No digest, level or rank changes. Needs the role maintainer, and policy v2.
 
-    DIGEST names any manifest, or a run in any of the usual ways. What is not given stays, and an empty text removes it.
+    DIGEST is a manifest's digest, or any name for a run. Omitted fields stay, and an empty value removes one.
     """
-    shown = _manifest(manifest, signer.client)
+    shown = find_manifest(manifest, signer.client)
     start = shown.with_metadata(_metadata_in(InputFile(metadata_file))) if metadata_file else shown
     changes: dict[str, Any] = {name: text or None for name, text in texts.items() if text is not None}
     if authors:
-        changes["authors"] = [
-            {"github": each[1:]} if each[0] == "@" else {"name": each} for each in authors if each
-        ] or None
+        people = [{"github": each[1:]} if each[0] == "@" else {"name": each} for each in authors if each]
+        changes["authors"] = people or None
     if labels:
         changes["labels"] = _with_labels(start.metadata.labels or {}, labels) or None
     metadata = changed_metadata(start, changes)
     if metadata == shown.metadata:
         if not (changes or metadata_file):
             raise click.UsageError("Give what to change, such as --title or --author.")
-        unchanged = {"new": False, "digest": shown.digest}
-        output.result(unchanged, lambda: output.say("The metadata is so already; nothing was appended."))
+        output.result({"new": False, "digest": shown.digest}, "The metadata already says that; nothing was appended.")
         return
-    signer.record(ManifestCorrected(metadata=metadata, reason=reason), shown.digest, "Metadata corrected.")
-
-
-def _manifest(name: str, client: LedgerClient | None) -> Manifest:
-    """As the ledger shows it now. Offline, a file must say that."""
-    if names_file(name):
-        found = manifests_in([name])
-        manifests = {each.manifest.digest: each.manifest for each in found}
-        digest = only_run(found, name) if len(manifests) > 1 else next(iter(manifests))
-        return client.manifest(digest) if client else manifests[digest]
-    if client is None:
-        raise Unreadable("BAD_RUN", name, "cannot be looked up offline; give a file that holds the manifest")
-    if (digits := pasted_id(name)) and "-" not in digits:
-        try:
-            return client.manifest(digits)
-        except NotFound:
-            if len(digits) > 8:  # KernelIndex's own id is printed with 8 digits
-                raise
-    return client.manifest(run_digest(name, client))
+    signer.record(p.ManifestCorrected(metadata=metadata, reason=reason), shown.digest, "Metadata corrected.")
 
 
 def _metadata_in(file: InputFile) -> Metadata:

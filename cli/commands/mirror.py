@@ -1,9 +1,4 @@
-"""What `monitor` and `mirror` share: going on through outages, and keeping the evidence of a fault.
-
-`kiledger mirror`.
-
-`kiledger monitor`.
-"""
+"""The commands that follow a growing log: `mirror` and `monitor`."""
 
 import time
 from collections.abc import Callable
@@ -15,9 +10,10 @@ import click
 import msgspec
 
 from cli import output
-from cli.naming import key_id_of, run_digest
+from cli.naming import key_id_of
 from cli.options import (
     DEFAULT_URL,
+    FOLDER,
     SECONDS,
     Target,
     ledger_options,
@@ -31,61 +27,29 @@ from cli.output import counted
 from cli.signing import private_key
 from keys.encoding import to_base64
 from kiledger.arguments import load_witnesses
-from kiledger.client.client import LedgerClient
 from kiledger.client.trust import file_name, state_folder
-from kiledger.watch.mirror import Mirror, MirrorPass
+from kiledger.names import run_digest
 from kiledger.watch.monitor import Monitor, Notice, Watch
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
 from ledger.times import describe_lead, describe_span, now
-from ledger.tlog.checkpoint import Checkpoint, open_under_any
+from ledger.tlog.checkpoint import open_under_any
 from ledger.witnesses.policy import Witnessed
 
+if TYPE_CHECKING:  # a mirror needs a database, which `monitor` loads only for --mirror
+    from kiledger.watch.mirror import MirrorMonitor, MirrorPass
 
-def keep_following(one_pass: Callable[[], None], *, once: bool, interval_s: float, evidence: Path) -> None:
-    while True:
-        try:
-            one_pass()
-        except Tampering as fault:
-            _save_evidence(fault, evidence)
-            raise
-        except Unavailable as outage:
-            if once:
-                raise
-            output.note(f"warning: {outage}")
-        if once:
-            return
-        time.sleep(interval_s)
-
-
-def describe_witnessed(witnessed: Witnessed | None) -> str:
-    if witnessed is None:
-        return "warning: the log shows no witnessed checkpoint, so nothing says that others see this history"
-    if witnessed.cosigned_at is None:
-        return "The witness policy asks for no cosignature."
-    age = describe_span(max(now() - datetime.fromisoformat(witnessed.cosigned_at), timedelta()))
-    return f"Witnessed at size {witnessed.size:,} by {', '.join(witnessed.witnesses)}, {age} ago."
-
-
-def _save_evidence(fault: Tampering, folder: Path) -> None:
-    for name, text in fault.evidence.items():
-        is_seal = name == "seal"
-        file = (
-            folder
-            / f"{file_name(''.join(fault.evidence.values()))[:8]}-{'false.seal' if is_seal else name + '.checkpoint'}"
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, text.encode())
-        output.note(f"Saved the {'false seal' if is_seal else f'{name} signed checkpoint'} to {file}")
+_once_option = click.option("--once", is_flag=True, help="Catch up, then exit.")
+_interval_option = click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS")
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=FOLDER)
 @url_option
 @log_key_option
-@click.option("--once", is_flag=True, help="Catch up, then exit.")
-@click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS")
-@click.option("--sign", "key_file", metavar="FILE", help="Be an auditor: sign the seals that the replay bears out.")
+@_once_option
+@_interval_option
+@click.option("--sign", "key_file", metavar="FILE", help="Act as an auditor: sign each correct seal with this key.")
 @click.option("--name", metavar="NAME", help="With --sign: the name to sign under.")
 @witnesses_option
 @click.option("--database-url", metavar="URL", help="Keep the copy in PostgreSQL, in place of DIR/ledger.db.")
@@ -103,18 +67,19 @@ def mirror(
     database_url: str | None,
     retry_for: float,
 ) -> None:
-    """Keep a verified copy of a ledger in DIR. Each pass takes only the new events, with every check of an audit.
+    """Keep a verified copy of a ledger in DIR. Each pass fetches only the new events, and audits them.
 
-    DIR is a data folder with no private key, for `show --data` or `serve --read-only`. On a fork, a rollback or a
-    false seal, what the log signed is saved in DIR/evidence, and the exit code is 1.
+    DIR is a data folder with no private key, for `show --data` or `serve --read-only`. If the log forks, rolls back or
+    signs a false seal (a summary of all results), the proof is saved in DIR/evidence and the exit code is 1.
     """
+    from kiledger.watch.mirror import Mirror
+
     if bool(key_file) != bool(name):
-        raise click.UsageError("--sign FILE and --name NAME go together.")
+        raise click.UsageError("--sign FILE and --name NAME must be given together.")
     target = Target(url or DEFAULT_URL, None, parse_log_key(log_key) if log_key else None, retry_for)
     key = private_key(key_file, target) if key_file else None
-    copy = Mirror(
-        folder, target.connect(check=False), witnesses=witnesses, sign=key, name=name, database_url=database_url
-    )
+    client = target.connect(check=False)
+    copy = Mirror(folder, client, witnesses=witnesses, sign=key, name=name, database_url=database_url)
     last: MirrorPass | None = None
 
     def one_pass() -> None:
@@ -125,59 +90,34 @@ def mirror(
             _show_pass(done, folder, once=once, has_witnesses=bool(witnesses))
         last = done
 
-    keep_following(one_pass, once=once, interval_s=interval, evidence=folder / "evidence")
+    _keep_following(one_pass, once=once, interval_s=interval, evidence=folder / "evidence")
 
 
-def _show_pass(done: MirrorPass, folder: Path, *, once: bool, has_witnesses: bool) -> None:
+def _show_pass(done: "MirrorPass", folder: Path, *, once: bool, has_witnesses: bool) -> None:
     def for_people() -> None:
         output.say(f"{folder} is sound at size {done.size:,}, with {counted(done.appended, 'new event')}.")
-        seals = (f"{size:,}{' (signed now)' * (size in done.signed)}" for size in done.seals)
-        output.fields(
-            [("results root", to_base64(done.results_root)), ("true seals, by size", ", ".join(seals) or None)]
-        )
+        seals = ", ".join(f"{size:,}{' (signed now)' * (size in done.signed)}" for size in done.seals)
+        output.fields([("results root", to_base64(done.results_root)), ("correct seals, by size", seals or None)])
 
     reply = {"ok": True, **msgspec.to_builtins(done)}
     if output.wants_json() and not once:
-        output.write_bytes(msgspec.json.encode(reply) + b"\n")
+        output.write_bytes(output.json_lines(reply))
     else:
         output.result(reply, for_people)
     if has_witnesses:
-        output.note(describe_witnessed(done.witnessed))
-
-
-if TYPE_CHECKING:
-    from kiledger.watch.mirror import MirrorMonitor
+        output.note(_describe_witnessed(done.witnessed))
 
 
 @click.command()
-@click.option("--once", is_flag=True, help="Catch up, then exit.")
+@_once_option
 @click.option("--from-start", is_flag=True, help="Report from event 0, and not only what is new.")
-@click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS")
+@_interval_option
+@click.option("--run", "--watch-run", "runs", multiple=True, metavar="RUN", help="Report only this run's events.")
+@click.option("--watch-key", "keys", multiple=True, metavar="KEY", help="Report events by this key or about it.")
 @click.option(
-    "--run",
-    "--watch-run",
-    "runs",
-    multiple=True,
-    metavar="RUN",
-    help="Report all that touches this run, and nothing else.",
+    "--evidence", type=FOLDER, default="kiledger-evidence", show_default=True, metavar="DIR", help="Save forks here."
 )
-@click.option(
-    "--watch-key", "keys", multiple=True, metavar="KEY", help="Report all that this key signs or that is done to it."
-)
-@click.option(
-    "--evidence",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="kiledger-evidence",
-    show_default=True,
-    metavar="DIR",
-    help="Where to save the two checkpoints of a fork.",
-)
-@click.option(
-    "--mirror",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Keep a mirror here, and follow through it. Only new events are then replayed.",
-)
+@click.option("--mirror", type=FOLDER, metavar="DIR", help="Keep a mirror here, so that only new events are replayed.")
 @witnesses_option
 @ledger_options
 def monitor(
@@ -191,30 +131,34 @@ def monitor(
     mirror: Path | None,
     witnesses: str | None,
 ) -> None:
-    """Follow a log, checking every event, and print changes of level, dispute and standing, and acts on keys.
+    """Follow a log, checking every event, and print changes to runs and keys.
 
-    It goes on from where it last stopped. On a fork or a rollback it saves both signed checkpoints and exits 1.
-    With --json it prints one object a line.
+    It goes on from where it last stopped. If the log forks or rolls back, it saves both signed checkpoints and exits 1.
+    With --json it prints one object per line.
     """
     client = target.connect(check=False)
     watched_runs = sorted(run_digest(name, client) for name in runs)
     watched_keys = sorted(key_id_of(name, client) for name in keys)
-    # A replica may lag, so each address has its own. The client still holds them all to one history.
+    # A replica may lag, so each address has its own bookmark. The client still checks that all show one history.
     address = target.home.database().name if target.home else client.http.url
     log_keys = [*client.previous_keys, client.log_key]
     watched = " ".join([address, *watched_runs, *watched_keys])
     bookmark = client.file_named_by_key(lambda key: state_folder() / "monitors" / file_name(f"{key} {watched}"))
     bookmark.parent.mkdir(parents=True, exist_ok=True)
-    seen = (
-        open_under_any(bookmark.read_bytes().decode(errors="replace"), log_keys, str(bookmark))
-        if bookmark.exists()
-        else None
-    )
-    policy = load_witnesses(witnesses) if witnesses else None
-    follower = _follower(client, mirror, Watch(watched_runs, watched_keys), None if from_start else seen)
+    seen = None
+    if bookmark.exists():
+        seen = open_under_any(bookmark.read_bytes().decode(errors="replace"), log_keys, str(bookmark))
+    policy, start = load_witnesses(witnesses) if witnesses else None, None if from_start else seen
+    follower: Monitor | MirrorMonitor
+    if mirror:
+        from kiledger.watch import mirror as mirroring
+
+        follower = mirroring.MirrorMonitor(mirroring.Mirror(mirror, client), Watch(watched_runs, watched_keys), start)
+    else:
+        follower = Monitor(client, seen=start, runs=watched_runs, keys=watched_keys)
     said: dict[str, object] = {"seen": None if once else seen}
 
-    def is_news(topic: str, state: object) -> bool:
+    def has_changed(topic: str, state: object) -> bool:
         before, said[topic] = said.get(topic, ...), state
         return state != before
 
@@ -222,34 +166,56 @@ def monitor(
         witnessed = client.witnessed(policy) if policy else None
         for notice in follower.poll():
             _show_notice(notice)
-        if follower.seen and is_news("seen", follower.seen):
+        if follower.seen and has_changed("seen", follower.seen):
             write_atomically(bookmark, follower.seen.text.encode())
             output.note(f"{client.log_key.name} is sound at size {follower.seen.size:,}.")
-        if policy and is_news("witnessed", (witnessed, follower.seen)):
-            output.note(describe_witnessed(witnessed[0] if witnessed else None))
+        if policy and has_changed("witnessed", (witnessed, follower.seen)):
+            output.note(_describe_witnessed(witnessed[0] if witnessed else None))
         lead = describe_lead(follower.recorded_at, now())
-        if is_news("ahead", lead is not None) and lead:
+        if has_changed("ahead", lead is not None) and lead:
             output.note(f"warning: {lead}")
 
-    keep_following(one_pass, once=once, interval_s=interval, evidence=evidence)
-
-
-def _follower(
-    client: LedgerClient, mirror: Path | None, watch: Watch, seen: Checkpoint | None
-) -> "Monitor | MirrorMonitor":
-    if mirror is None:
-        return Monitor(client, seen=seen, runs=watch.runs, keys=watch.keys)
-    from kiledger.watch.mirror import (
-        Mirror,  # only a copy needs a database
-        MirrorMonitor,
-    )
-
-    return MirrorMonitor(Mirror(mirror, client), watch, seen)
+    _keep_following(one_pass, once=once, interval_s=interval, evidence=evidence)
 
 
 def _show_notice(notice: Notice) -> None:
     if output.wants_json():
-        output.write_bytes(msgspec.json.encode(notice) + b"\n")
+        output.write_bytes(output.json_lines(notice))
     else:
         approved = f" (approved by {', '.join(map(output.short, notice.approved_by))})" * bool(notice.approved_by)
         output.say(f"{notice.recorded_at}  event {notice.index}  {notice.subject}  {notice.detail}{approved}")
+
+
+def _keep_following(one_pass: Callable[[], None], *, once: bool, interval_s: float, evidence: Path) -> None:
+    """Repeat `one_pass`, waiting out outages. If the log was tampered with, save the proof and stop."""
+    while True:
+        try:
+            one_pass()
+        except Tampering as fault:
+            _save_evidence(fault, evidence)
+            raise
+        except Unavailable as outage:
+            if once:
+                raise
+            output.note(f"warning: {outage}")
+        if once:
+            return
+        time.sleep(interval_s)
+
+
+def _describe_witnessed(witnessed: Witnessed | None) -> str:
+    if witnessed is None:
+        return "warning: the log shows no witnessed checkpoint, so other readers may be shown a different history"
+    if witnessed.cosigned_at is None:
+        return "The witness policy asks for no cosignature."
+    age = describe_span(max(now() - datetime.fromisoformat(witnessed.cosigned_at), timedelta()))
+    return f"Witnessed at size {witnessed.size:,} by {', '.join(witnessed.witnesses)}, {age} ago."
+
+
+def _save_evidence(fault: Tampering, folder: Path) -> None:
+    for name, text in fault.evidence.items():
+        ending = "false.seal" if name == "seal" else f"{name}.checkpoint"
+        file = folder / f"{file_name(''.join(fault.evidence.values()))[:8]}-{ending}"
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, text.encode())
+        output.note(f"Saved the {'false seal' if name == 'seal' else f'{name} signed checkpoint'} to {file}")

@@ -1,7 +1,4 @@
-"""`kiledger init`, `migrate`, `seal`, `rebuild` and `restore`: work on the database itself.
-
-`kiledger confirm-time`.
-"""
+"""The commands that work on the database itself: `init`, `migrate`, `seal`, `rebuild`, `restore`, `confirm-time`."""
 
 import sys
 from datetime import datetime
@@ -12,7 +9,7 @@ import msgspec
 
 import migrations
 from cli import output
-from cli.options import data_folder, data_option, database_option, log_key_option, parse_log_key
+from cli.options import data_folder, folder_options, log_key_option, parse_log_key
 from cli.output import counted
 from keys.encoding import to_base64
 from keys.note import VerifierKey
@@ -33,17 +30,11 @@ _LISTED = 200
 
 
 @click.command()
-@data_option
-@database_option
+@folder_options
 @click.option(
-    "--origin",
-    required=True,
-    envvar="KILEDGER_ORIGIN",
-    metavar="NAME",
-    help="The ledger's name for ever, such as ledger.example.org.",
+    "--origin", required=True, envvar="KILEDGER_ORIGIN", metavar="NAME", help="Its permanent name, such as a domain."
 )
-@click.option("--exist-ok", is_flag=True, help="Succeed if this very ledger exists, after migrating it.")
-@output.json_option
+@click.option("--exist-ok", is_flag=True, help="If a ledger with this name is there, migrate it and succeed.")
 def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool) -> None:
     """Create a ledger: log.key, admin.key, the database and event 0. Prints the verifier key for readers to pin."""
     home = data_folder(data, database_url, needs_folder=True)
@@ -51,9 +42,8 @@ def init(data: Path | None, database_url: str | None, origin: str, exist_ok: boo
     log_key = setup.initialise(home, origin) if created else setup.reopen(home, origin)
 
     def for_people() -> None:
-        output.note(
-            f"{'Created' if created else 'Found'} the ledger {origin} in {data}. Its verifier key, for readers to pin:"
-        )
+        verb = "Created" if created else "Found"
+        output.note(f"{verb} the ledger {origin} in {data}. Its verifier key, for readers to pin:")
         output.say(str(log_key))
         if created:
             output.note(f"Back up {home.log_key_file}, and keep {home.admin_key_file} off the server.")
@@ -63,10 +53,8 @@ def init(data: Path | None, database_url: str | None, origin: str, exist_ok: boo
 
 
 @click.command()
-@data_option
-@database_option
+@folder_options
 @click.option("--service-role", metavar="ROLE", help="Also give this PostgreSQL role what `serve` needs, and no more.")
-@output.json_option
 def migrate(data: Path | None, database_url: str | None, service_role: str | None) -> None:
     """Bring the database schema up to date, in one transaction. Signed bytes are never rewritten."""
     home = data_folder(data, database_url)
@@ -76,38 +64,30 @@ def migrate(data: Path | None, database_url: str | None, service_role: str | Non
         before = rebuilding.migrate(database, advance)
         if service_role:
             revisions.grant_service_role(database, service_role, metadata.tables)
-    changed = before != migrations.REVISION
-    message = (
-        f"Migrated to revision {migrations.REVISION}."
-        if changed
-        else f"The schema is up to date, at revision {before}."
-    )
-    output.result({"from": before, "revision": migrations.REVISION, "changed": changed}, lambda: output.say(message))
+    latest = migrations.REVISION
+    done = "The schema is up to date, at" if before == latest else "Migrated to"
+    output.result({"from": before, "revision": latest, "changed": before != latest}, f"{done} revision {latest}.")
 
 
 @click.command()
-@data_option
-@database_option
+@folder_options
 @click.option("--at", type=click.IntRange(1), metavar="SIZE", help="The log size to seal.  [default: the present]")
-@output.json_option
 def seal(data: Path | None, database_url: str | None, at: int | None) -> None:
-    """Sign every run's level, rank and standing at one log size. A running node does this by itself."""
+    """Make a seal: one signature over every run's level, rank and standing. A running server does this by itself."""
     with Node(data_folder(data, database_url, needs_folder=True)) as node:
         view = sealing.seal(node, at)
     made = open_seal(view.seal, node.log_key)
     members = {"runs": made.runs, "resultsRoot": made.results_root, "recordedAt": made.recorded_at}
     headline = f"Sealed {counted(made.runs, 'run')} at size {made.size:,}."
-    output.result({**msgspec.to_builtins(view), **members}, lambda: output.say(headline))
+    output.result({**msgspec.to_builtins(view), **members}, headline)
 
 
 @click.command()
-@data_option
-@database_option
+@folder_options
 @log_key_option
 @click.option("--check", is_flag=True, help="Only name the rows that differ, and exit 1 if any do.")
-@output.json_option
 def rebuild(data: Path | None, database_url: str | None, log_key: str | None, check: bool) -> None:
-    """Replay the log, with every check of an audit, and repair the projection tables where they differ.
+    """Audit the log, recompute the tables that are derived from it (the projections), and repair rows that differ.
 
     The server may keep running. Readers see the old rows until the repair commits, and writers wait for it.
     """
@@ -125,20 +105,10 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
         if report.differing > _LISTED:
             output.say(f"and {report.differing - _LISTED:,} more; --json lists up to {rebuilding.MAX_NAMED:,}")
         found = f"{counted(report.differing, 'row')} in {', '.join(report.tables)}"
-        output.say(
-            f"Differs from the log: {found}."
-            if failed
-            else f"Repaired {found}."
-            if report.repaired
-            else "The projections match the log."
-        )
-        output.fields(
-            [
-                ("size", f"{report.size:,}"),
-                ("state digest", report.state_digest),
-                ("results root", to_base64(report.results_root)),
-            ]
-        )
+        sound = f"Repaired {found}." if report.repaired else "The projections match the log."
+        output.say(f"Differs from the log: {found}." if failed else sound)
+        root = to_base64(report.results_root)
+        output.fields([("size", f"{report.size:,}"), ("state digest", report.state_digest), ("results root", root)])
 
     output.result({"ok": not failed, **msgspec.to_builtins(report)}, for_people)
     if failed:
@@ -147,20 +117,18 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
 
 @click.command()
 @click.argument("file")
-@data_option
-@database_option
+@folder_options
 @click.option(
     "--log-key",
     envvar="KILEDGER_LOG_KEY",
     metavar="FILE|KEY",
     help="The private log key, if it is not at DIR/log.key yet; or the verifier key, for a read-only copy.",
 )
-@output.json_option
 def restore(file: str, data: Path | None, database_url: str | None, log_key: str | None) -> None:
     """Build a ledger in an empty database from an export, auditing it on the way.
 
-    This is also how to move between SQLite and PostgreSQL. Restore only the newest export of a log that has
-    stopped: appending to an older one forks it.
+    This is also how to move between SQLite and PostgreSQL. Stop the old server and use its newest export,
+    because appending to an older one would fork the log.
     """
     home, source = data_folder(data, database_url, needs_folder=True), InputFile(file)
     private = Path(log_key) if log_key and is_file(log_key) and "PRIVATE KEY" in InputFile(log_key).text() else None
@@ -169,9 +137,8 @@ def restore(file: str, data: Path | None, database_url: str | None, log_key: str
         with output.progress("Restoring") as advance:
             replay, key = setup.restore(home, source, key_file=private, verifier=verifier, progress=advance)
     except LedgerError as error:
-        raise (
-            error.within(source.name) if error.where.startswith(("event", "line", "checkpoint")) else error
-        ) from None
+        is_in_file = error.where.startswith(("event", "line", "checkpoint"))
+        raise (error.within(source.name) if is_in_file else error) from None
     summary = summarise(replay, key)
 
     def for_people() -> None:
@@ -184,12 +151,10 @@ def restore(file: str, data: Path | None, database_url: str | None, log_key: str
 
 
 @click.command("confirm-time")
-@data_option
-@database_option
+@folder_options
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@output.json_option
 def confirm_time(data: Path | None, database_url: str | None, yes: bool) -> None:
-    """Tell a node that refuses with CLOCK_LEAP that its clock is right. Run it on that node; it holds for a day.
+    """Tell a node that refuses with CLOCK_LEAP that its clock is right. Run this on that node. It lasts a day.
 
     The log's time can never be set back, so check the clock first.
     """
@@ -199,7 +164,7 @@ def confirm_time(data: Path | None, database_url: str | None, yes: bool) -> None
     span = describe_span(max(moment, datetime.fromisoformat(last)) - datetime.fromisoformat(last))
     output.note(f"This machine's clock reads {format_time(moment)}, {span} after the last event.")
     if not yes:
-        click.confirm("Is that the true time?", abort=True, err=True)
+        click.confirm("Is that time correct?", abort=True, err=True)
     confirm(home.confirmed_time_file, moment)
     confirmed = {"confirmed": format_time(moment), "recordedAt": last}
-    output.result(confirmed, lambda: output.say("Confirmed. This node will record the next event at its clock's time."))
+    output.result(confirmed, "Confirmed. This node will record the next event at its clock's time.")

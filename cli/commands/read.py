@@ -1,30 +1,78 @@
-"""`kiledger show`, `history` and `rank`.
+"""The commands that read a ledger: `runs`, `show`, `history`, `rank` and `changes`."""
 
-`kiledger runs`, `changes`, `reports` and `tables`.
-"""
-
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, Final, get_args
 
 import click
 import msgspec
 
 from cli import output
-from cli.naming import log_size, run_digest, size_before
 from cli.options import Target, at_option, ledger_options
-from cli.output import counted, short
+from cli.output import counted, minute, short
 from cli.wording import describe_event, describe_level, describe_standing, rerun_table
 from kiledger.client.client import LedgerClient
+from kiledger.names import log_size, run_digest, size_before
 from ledger.durations import show_quantity
 from ledger.errors import NotFound
 from ledger.limits import PAGE_ITEMS
+from ledger.manifests.comparison import Primary
 from projections import views
 from projections.changes import ChangeType, RankingChange, describe_change
 from projections.rules.evidence import LEVELS
 from projections.search_words import pasted_id
+
+_SCREENFUL: Final = 50
+_cohort_option = click.option("--cohort", metavar="ID", help="A cohort's id or comparison key.")
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@click.option("--level", type=click.Choice(LEVELS))
+@click.option("--rank", type=click.IntRange(1), metavar="N")
+@click.option("--contested/--no-contested", default=None)
+@click.option("--status", metavar="STATUS", help="The run's status, such as passed.")
+@click.option("--hardware", metavar="WORDS", help="Matches whole words, so B200 does not find a GB200.")
+@click.option("--source", metavar="SLUG")
+@click.option("--external-id", metavar="ID")
+@click.option("--benchmark", metavar="NAME", help="The source's exact name for the problem.")
+@click.option("--implementation", metavar="DIGEST")
+@_cohort_option
+@click.option("--sort", type=click.Choice(get_args(views.RunOrder)), help="[default: the order of ingestion]")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="[default: 50; all with --digests or --json]")
+@click.option("--digests", is_flag=True, help="Print only the digests, one per line.")
+@at_option
+@ledger_options
+def runs(
+    target: Target, words: tuple[str, ...], limit: int | None, digests: bool, at: str | None, **filters: Any
+) -> None:
+    """Find runs. Each of the WORDS must start a word of a run's title, ids, authors, project, workload or hardware."""
+    client = target.connect()
+    shown = limit or (None if digests or output.wants_json() else _SCREENFUL)
+    page = min(shown + 1, PAGE_ITEMS) if shown else PAGE_ITEMS
+    found = client.runs(q=" ".join(words) or None, at=log_size(at, client, "--at"), limit=page, **filters)
+    items = list(islice(found, shown))
+
+    def for_people() -> None:
+        if digests:
+            output.write_bytes("".join(f"{run.digest}\n" for run in items).encode())
+            return
+        headings = ["Run", ">Value", ">Rank", "Level", "Hardware", "Title"]
+        output.table(headings, map(_run_row, items), empty="No run matches.")
+        if limit is None and next(found, None):
+            output.note(f"These are the first {shown}. For more, give --limit.")
+
+    output.result(views.Page(items), for_people)
+
+
+def _run_row(run: views.RunView) -> tuple[object, ...]:
+    identity, failure = run.identity, run.identity.status if run.has_failed else None
+    level = describe_level(run.evidence.level, run.evidence.contested, failure, describe_standing(run.standing))
+    return short(run.digest), _value(run.primary), run.rank, level, identity.hardware, identity.title or identity.name
+
+
+def _value(primary: Primary | None) -> str | None:
+    return show_quantity(primary.value, primary.unit) if primary else None
 
 
 @click.command()
@@ -37,24 +85,17 @@ def show(target: Target, run: str, at: str | None) -> None:
     RUN is a digest or its prefix, a file that holds the run, its URL, its KernelIndex id, or source/externalId.
     """
     client = target.connect()
-    view = client.run(run_digest(run, client), log_size(at, client))
+    view = client.run(run_digest(run, client), log_size(at, client, "--at"))
 
     def for_people() -> None:
         identity, primary, source = view.identity, view.primary, view.source
-        notes, reports = (
-            counted(view.counts.attestations, "attestation"),
-            counted(view.counts.open_reports, "open report"),
-        )
+        notes = counted(view.counts.attestations, "attestation")
+        reports = counted(view.counts.open_reports, "open report")
         output.say(identity.title or identity.name)
         output.fields(
             [
                 ("digest", view.digest),
-                (
-                    "measured",
-                    f"{show_quantity(primary.value, primary.unit)} ({primary.metric}, {primary.statistic})"
-                    if primary
-                    else "nothing",
-                ),
+                ("measured", f"{_value(primary)} ({primary.metric}, {primary.statistic})" if primary else "nothing"),
                 ("status", f"{identity.status}, observed {identity.observed_at[:10]} on {identity.hardware}"),
                 ("standing", describe_standing(view.standing)),
                 ("rank", _describe_rank(view)),
@@ -78,6 +119,17 @@ def show(target: Target, run: str, at: str | None) -> None:
     output.result(view, for_people)
 
 
+def _sibling_row(sibling: views.Sibling) -> tuple[str | None, ...]:
+    level = describe_level(sibling.level, sibling.contested, describe_standing(sibling.standing))
+    return short(sibling.digest), _value(sibling.primary), level, sibling.title
+
+
+def _describe_rank(view: views.RunView) -> str:
+    if view.rank is None or view.cohort is None:
+        return f"none ({', '.join(view.ineligible)})"
+    return f"{view.rank} in a cohort of {view.cohort.size:,} ({view.cohort.profile.replace('_', '-')} comparison)"
+
+
 @click.command()
 @click.argument("run")
 @at_option
@@ -85,11 +137,11 @@ def show(target: Target, run: str, at: str | None) -> None:
 def history(target: Target, run: str, at: str | None) -> None:
     """List every event that touched a run, oldest first, with the level after each."""
     client = target.connect()
-    items = list(client.history(run_digest(run, client), log_size(at, client)))
+    items = list(client.history(run_digest(run, client), log_size(at, client, "--at")))
     rows = (
         (
             item.index,
-            item.recorded_at[:16].replace("T", " "),
+            minute(item.recorded_at),
             short(item.event),
             f"{item.role} {short(item.signer)[:8]}",
             describe_level(item.level, item.contested),
@@ -97,16 +149,15 @@ def history(target: Target, run: str, at: str | None) -> None:
         )
         for item in items
     )
-    output.result(
-        views.Page(items), lambda: output.table([">Index", "Recorded (UTC)", "Event", "Signer", "Level", "What"], rows)
-    )
+    headings = [">Index", "Recorded (UTC)", "Event", "Signer", "Level", "What"]
+    output.result(views.Page(items), lambda: output.table(headings, rows))
 
 
 @click.command()
 @click.argument("run", metavar="RUN|COHORT")
 @at_option
 @click.option("--limit", type=click.IntRange(1), help="Show only this many runs.")
-@click.option("--records", is_flag=True, help="Show the runs that each set a record in their time.")
+@click.option("--records", is_flag=True, help="Show the runs that were the best so far when they were observed.")
 @click.option("--since", metavar="SIZE|DATE", help="Also list the events that have changed the ranking since then.")
 @ledger_options
 def rank(target: Target, run: str, at: str | None, limit: int | None, records: bool, since: str | None) -> None:
@@ -115,40 +166,34 @@ def rank(target: Target, run: str, at: str | None, limit: int | None, records: b
     COHORT is a cohort's id or its comparison key.
     """
     client = target.connect()
-    view, page = _run_or_cohort(run, client, log_size(at, client), min(limit or 1000, 1000))
+    view, page = _run_or_cohort(run, client, log_size(at, client, "--at"), min(limit or 1000, 1000))
     unit = page.metric.rpartition(":")[2]
+
+    def cells(run: Any) -> tuple[object, ...]:
+        level = describe_level(run.level, run.contested)
+        return show_quantity(run.value, unit), level, short(run.digest), run.title
+
+    headings = [">Value", "Level", "Run", "Title"]
     if records:
-        progression = list(client.records(page.id, page.at))[:limit]
-        rows = (
-            (
-                each.observed_at[:10],
-                show_quantity(each.value, unit),
-                describe_level(each.level, each.contested),
-                short(each.digest),
-                each.title,
-            )
-            for each in progression
-        )
-        output.result(
-            views.Page(progression), lambda: output.table(["Observed", ">Value", "Level", "Run", "Title"], rows)
-        )
+        best = list(client.records(page.id, page.at))[:limit]
+        rows = ((each.observed_at[:10], *cells(each)) for each in best)
+        output.result(views.Page(best), lambda: output.table(["Observed", *headings], rows))
         return
     items = list(page.items)
     while page.next and (limit is None or len(items) < limit):
         page = client.cohort(page.id, cursor=page.next, limit=min(limit - len(items), 1000) if limit else 1000)
         items += page.items
-    moves = None if since is None else _moves(client, view, page, size_before(since, client))
+    moves = None if since is None else _moves(client, view, page, size_before(since, client, "--since"))
 
     def for_people() -> None:
-        output.say(
-            f"{view.identity.title or view.identity.name}: rank {_describe_rank(view)}" if view else f"Cohort {page.id}"
-        )
-        _ranking_table(items, view.digest if view else "", unit)
+        title, marked = (view.identity.title or view.identity.name, view.digest) if view else ("", "")
+        output.say(f"{title}: rank {_describe_rank(view)}" if view else f"Cohort {page.id}")
+        ranked = ((f"{'▶ ' * (each.digest == marked)}{each.rank}", *cells(each)) for each in items)
+        output.table([">Rank", *headings], ranked, empty="No run in this cohort is eligible.")
         if moves is not None:
             output.say()
-            output.table(
-                [">Index", "Event", "Run", "What changed"], map(_move_row, moves), empty="No event changed it."
-            )
+            moved = map(_move_row, moves)
+            output.table([">Index", "Event", "Run", "What changed"], moved, empty="No event changed the ranking.")
 
     own = {"run": view.digest, "rank": view.rank, "ineligible": view.ineligible} if view else {}
     cohort = msgspec.to_builtins(msgspec.structs.replace(page, items=items))
@@ -156,7 +201,8 @@ def rank(target: Target, run: str, at: str | None, limit: int | None, records: b
 
 
 class _Move(RankingChange, frozen=True):
-    # Of the run that was asked about.
+    """An event that changed the ranking, with the rank that the user's run had before and after it."""
+
     rank_before: int | None
     rank_after: int | None
 
@@ -189,109 +235,30 @@ def _moves(client: LedgerClient, view: views.RunView | None, cohort: views.Cohor
 
 def _move_row(move: _Move) -> tuple[object, ...]:
     before, after = (short(leader.digest) if leader else "none" for leader in (move.before, move.after))
-    said = [f"this run's rank {move.rank_before or 'none'} → {move.rank_after or 'none'}"] * (
-        move.rank_before != move.rank_after
-    )
+    ranks = f"this run's rank {move.rank_before or 'none'} → {move.rank_after or 'none'}"
+    said = [ranks] * (move.rank_before != move.rank_after)
     said += [f"leader {before} → {after}"] * (before != after)
     return move.index, move.type, short(move.run), "; ".join(said) or "other ranks only"
-
-
-def _sibling_row(sibling: views.Sibling) -> tuple[str | None, ...]:
-    value = show_quantity(sibling.primary.value, sibling.primary.unit) if sibling.primary else None
-    level = filter(None, (describe_level(sibling.level, sibling.contested), describe_standing(sibling.standing)))
-    return short(sibling.digest), value, ", ".join(level), sibling.title
-
-
-def _ranking_table(items: Sequence[views.RankedRun], marked: str, unit: str) -> None:
-    rows = (
-        (
-            f"{'▶ ' * (each.digest == marked)}{each.rank}",
-            show_quantity(each.value, unit),
-            describe_level(each.level, each.contested),
-            short(each.digest),
-            each.title,
-        )
-        for each in items
-    )
-    output.table([">Rank", ">Value", "Level", "Run", "Title"], rows, empty="No run in this cohort is eligible.")
-
-
-def _describe_rank(view: views.RunView) -> str:
-    if view.rank is None or view.cohort is None:
-        return f"none ({', '.join(view.ineligible)})"
-    return f"{view.rank} in a cohort of {view.cohort.size:,} ({view.cohort.profile.replace('_', '-')} comparison)"
-
-
-_SCREENFUL: Final = 50
-
-_cohort_option = click.option("--cohort", metavar="ID", help="A cohort's id or comparison key.")
-_run_option = click.option("--run", metavar="RUN", help="Only this run's.")
-
-
-@click.command()
-@click.argument("words", nargs=-1)
-@click.option("--level", type=click.Choice(LEVELS))
-@click.option("--rank", type=click.IntRange(1), metavar="N")
-@click.option("--contested/--no-contested", default=None)
-@click.option("--status", metavar="STATUS", help="Such as passed.")
-@click.option("--hardware", metavar="WORDS", help="Whole words, so B200 does not find a GB200.")
-@click.option("--source", metavar="SLUG")
-@click.option("--external-id", metavar="ID")
-@click.option("--benchmark", metavar="NAME", help="The source's exact name for the problem.")
-@click.option("--implementation", metavar="DIGEST")
-@_cohort_option
-@click.option("--sort", type=click.Choice(get_args(views.RunOrder)), help="[default: the order of ingestion]")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="[default: 50; all with --digests or --json]")
-@click.option("--digests", is_flag=True, help="Print only the digests, one a line, for a pipe.")
-@at_option
-@ledger_options
-def runs(
-    target: Target, words: tuple[str, ...], limit: int | None, digests: bool, at: str | None, **filters: Any
-) -> None:
-    """Find runs. Each of the WORDS must start a word of a run's title, ids, authors, project, workload or hardware."""
-    client = target.connect()
-    shown = limit or (None if digests or output.wants_json() else _SCREENFUL)
-    page = min(shown + 1, PAGE_ITEMS) if shown else PAGE_ITEMS
-    found = client.runs(q=" ".join(words) or None, at=log_size(at, client), limit=page, **filters)
-    items = list(islice(found, shown))
-
-    def for_people() -> None:
-        if digests:
-            output.write_bytes("".join(f"{run.digest}\n" for run in items).encode())
-            return
-        output.table(
-            ["Run", ">Value", ">Rank", "Level", "Hardware", "Title"], map(_run_row, items), empty="No run matches."
-        )
-        if limit is None and next(found, None):
-            output.note(f"These are the first {shown}. For more, give --limit.")
-
-    output.result(views.Page(items), for_people)
 
 
 @click.command()
 @click.option("--since", default="0", metavar="SIZE|DATE", help="A log size, a time, or the start of a day (UTC).")
 @click.option("--until", metavar="SIZE|DATE", help="A log size, a time, or the end of a day.  [default: now]")
-@_run_option
+@click.option("--run", metavar="RUN", help="List only the changes to this run.")
 @_cohort_option
 @click.option("--type", "kind", type=click.Choice(get_args(ChangeType)))
 @ledger_options
 def changes(
     target: Target, since: str, until: str | None, run: str | None, cohort: str | None, kind: str | None
 ) -> None:
-    """List each change in a run's level, dispute or standing, oldest first. It ends with the --since to use next."""
+    """List changes of level, disputes, retractions and supersessions, oldest first, and the --since to use next."""
     client = target.connect()
-    start, end = size_before(since, client), log_size(until, client, "--until")
+    start, end = size_before(since, client, "--since"), log_size(until, client, "--until")
     if end is not None and start > end:
         raise click.BadParameter("is after --until", param_hint="--since")
     page = client.changes(start, run=run and run_digest(run, client), cohort=cohort, type=kind, at=end)
     rows = (
-        (
-            each.index,
-            each.recorded_at[:16].replace("T", " "),
-            short(each.run),
-            each.type,
-            "; ".join(describe_change(each).values()),
-        )
+        (each.index, minute(each.recorded_at), short(each.run), each.type, "; ".join(describe_change(each).values()))
         for each in page.items
     )
 
@@ -300,63 +267,3 @@ def changes(
         output.note(f"To go on from here: --since {page.size}")
 
     output.result(page, for_people)
-
-
-@click.command()
-@click.option("--state", type=click.Choice(get_args(views.ReportState)))
-@_run_option
-@ledger_options
-def reports(target: Target, state: str | None, run: str | None) -> None:
-    """List the reports, oldest first, with who closed each, when and why."""
-    client = target.connect()
-    items = list(client.reports(run=run and run_digest(run, client), state=state))
-    names = {key.id: key.name or "the first admin" for key in client.granted_keys()}
-    rows = (
-        (each.index, short(each.event), short(each.run), each.state, _describe_report(each, names)) for each in items
-    )
-    output.result(
-        views.Page(items), lambda: output.table([">Index", "Event", "Run", "State", "What"], rows, empty="No reports.")
-    )
-
-
-@click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@at_option
-@ledger_options
-def tables(target: Target, folder: Path, at: str | None) -> None:
-    """Replay the log with every check of an audit, and write its runs, reruns, notes, histories and keys as CSV."""
-    from kiledger.watch.tables import write_tables  # the other commands here need no database
-
-    client = target.connect()
-    with output.progress("Replaying") as advance:
-        written = write_tables(client, folder, at=log_size(at, client), progress=advance)
-
-    def for_people() -> None:
-        output.say(f"Wrote {folder}, as the ledger stood at size {written.size:,}.")
-        output.fields((name, counted(count, "row")) for name, count in written.rows.items())
-
-    output.result(written, for_people)
-
-
-def _run_row(run: views.RunView) -> tuple[object, ...]:
-    value = show_quantity(run.primary.value, run.primary.unit) if run.primary else None
-    failure = run.identity.status if run.has_failed else None
-    level = filter(
-        None, (describe_level(run.evidence.level, run.evidence.contested), failure, describe_standing(run.standing))
-    )
-    return (
-        short(run.digest),
-        value,
-        run.rank,
-        ", ".join(level),
-        run.identity.hardware,
-        run.identity.title or run.identity.name,
-    )
-
-
-def _describe_report(report: views.ReportView, names: dict[str, str]) -> str:
-    said = "(redacted)" if report.redacted else f"{report.reason}: {report.detail}"
-    if (closed := report.resolution) is None:
-        return said
-    when, why = closed.recorded_at[:16].replace("T", " "), f": {closed.note}" * bool(closed.note)
-    return f"closed by {names.get(closed.signer, short(closed.signer))} at {when} UTC{why}. Reported as {said}"

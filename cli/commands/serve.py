@@ -1,4 +1,4 @@
-"""`kiledger serve`."""
+"""`kiledger serve`, which checks the settings, prepares the data folder and starts the server."""
 
 from ipaddress import ip_network
 from pathlib import Path
@@ -11,7 +11,7 @@ from api.logs import configure_logging, log
 from api.settings import Settings
 from cli import output
 from cli.demo import audit_demo, fill_demo
-from cli.options import SECONDS_OR_NONE, data_folder, data_option, database_option
+from cli.options import SECONDS_OR_NONE, data_folder, data_option, database_option, setting
 from kiledger.arguments import load_auditors, load_witnesses
 from kiledger.client.trust import state_folder
 from ledger.errors import Unreadable
@@ -28,51 +28,38 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
 @database_option
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
-@click.option(
-    "--workers", type=click.IntRange(1), default=1, show_default=True, envvar="KILEDGER_WORKERS", show_envvar=True
-)
+@setting("--workers", type=click.IntRange(1), default=1, show_default=True, envvar="KILEDGER_WORKERS")
 @click.option("--demo", is_flag=True, help="Fill a new ledger with four real runs and a fictional one.")
-@click.option("--read-only", is_flag=True, help="Take no events. Needs no log key, and runs on a replica.")
-@click.option(
+@click.option("--read-only", is_flag=True, help="Refuse new events. This needs no log key and works on a replica.")
+@setting(
     "--trusted-proxy",
     "proxies",
     multiple=True,
     metavar="CIDR",
     envvar="KILEDGER_TRUSTED_PROXIES",
-    show_envvar=True,
-    help="Believe X-Forwarded-For from here.",
+    help="Trust X-Forwarded-For in requests from this network.",
 )
-@click.option(
-    "--rate-limits",
-    type=click.Choice(["on", "off"], case_sensitive=False),
-    default="on",
-    envvar="KILEDGER_RATE_LIMITS",
-    show_envvar=True,
+@setting(
+    "--rate-limits", type=click.Choice(["on", "off"], case_sensitive=False), default="on", envvar="KILEDGER_RATE_LIMITS"
 )
-@click.option(
+@setting(
     "--seal-every",
     type=SECONDS_OR_NONE,
     default=60,
     metavar="SECONDS",
     envvar="KILEDGER_SEAL_EVERY",
-    show_envvar=True,
-    help="The least time between two seals.  [default: 60]",
+    help="The shortest time between two seals, which sign all runs' results.  [default: 60]",
 )
-@click.option(
+@setting(
     "--auditor",
     "auditors",
     multiple=True,
     metavar="VKEY",
     envvar="KILEDGER_AUDITORS",
-    show_envvar=True,
-    help="Keep this auditor's signatures on seals. May be repeated.",
+    help="Accept and serve this auditor's signatures on seals. Repeatable.",
 )
-@click.option(
-    "--witnesses",
-    metavar="FILE",
-    envvar="KILEDGER_WITNESSES",
-    show_envvar=True,
-    help="Send checkpoints to the witnesses of this C2SP tlog-policy file.",
+@setting(
+    "--witnesses", metavar="FILE", envvar="KILEDGER_WITNESSES", help="Ask this C2SP tlog-policy's witnesses to cosign."
 )
 def serve(
     data: Path | None,
@@ -88,7 +75,7 @@ def serve(
     auditors: tuple[str, ...],
     witnesses: str | None,
 ) -> None:
-    """Serve a ledger. An empty DIR is initialised first, as localhost/kiledger. admin.key is not needed."""
+    """Serve a ledger. If DIR is empty, create one there, named localhost/kiledger. Serving needs no admin.key."""
     try:
         trusted = tuple(ip_network(each, strict=False) for given in proxies for each in given.split(",") if each)
     except ValueError as cause:
@@ -96,7 +83,8 @@ def serve(
     auditor_keys = load_auditors(auditors, argument="--auditor")
     policy = load_witnesses(witnesses) if witnesses else None
     if policy and not read_only and not policy.is_met_by([name for name, each in policy.witnesses.items() if each.url]):
-        raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), "gives too few witnesses a URL to ever meet its quorum")
+        why = "has too few witnesses with a URL to meet its quorum; add their URLs"
+        raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), why)
     home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
     address, port = server.claim_port(host, port)
     if not read_only:
@@ -116,13 +104,8 @@ def serve(
         output.say(f"  kiledger show {output.short(digest)[:8]}   {title}")
     configure_logging()
     log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
+    rates = RateLimits() if rate_limits == "on" else None
     settings = Settings(
-        home,
-        read_only,
-        RateLimits() if rate_limits == "on" else None,
-        trusted,
-        seal_every_s=seal_every,
-        auditors=tuple(auditor_keys),
-        witnesses=policy,
+        home, read_only, rates, trusted, seal_every_s=seal_every, auditors=tuple(auditor_keys), witnesses=policy
     )
     server.serve(settings, address=address, port=port, workers=workers)

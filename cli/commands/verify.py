@@ -1,19 +1,26 @@
-"""`kiledger verify`. It opens no socket, and loads no network or database code.
+"""The commands that check a log's claims: `verify` and `audit`.
 
-`kiledger audit`. On a file, it opens no socket and loads no network or database code.
+Given a file, they open no socket and load no network or database code. A certificate is checked without loading the
+rules either. That is why several imports here are inside functions.
 """
 
 import sys
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
-from click.core import ParameterSource
 
 from cli import output
-from cli.options import auditor_option, log_key_option, quorum_option, required_log_key, url_option, witnesses_option
+from cli.options import (
+    auditor_option,
+    log_key_option,
+    quorum_option,
+    required_log_key,
+    typed_among,
+    url_option,
+    witnesses_option,
+)
 from cli.output import counted
 from keys.encoding import to_base64
 from keys.note import VerifierKey
@@ -27,7 +34,10 @@ from projections.verify.certificate import VerifiedCertificate
 from projections.verify.summary import AuditSummary
 
 if TYPE_CHECKING:
+    from kiledger.report.page import Report
     from projections.verify.dossier import VerifiedDossier
+
+_LISTED = 50
 
 
 @click.command()
@@ -42,28 +52,22 @@ def verify(
 ) -> None:
     """Check a certificate, a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level.
 
-    --auditor is for a certificate, and --witnesses for the others.
+    --auditor applies only to certificates, and --witnesses only to the other kinds.
     """
     key, keys = required_log_key(log_key), load_auditors(auditors, quorum, "--auditor")
     verified, witnessed = verifying.verify_with_witnesses(file, key, keys, quorum, witnesses)
-    members: dict[str, Any]
-    if isinstance(verified, verifying.CheckpointOnly):
-        members = {"kind": "checkpoint", "size": verified.size, "note": verified.note}
-        show = partial(_show_checkpoint_only, verified, key)
-    elif isinstance(verified, Checkpoint):
-        members = {"kind": "checkpoint", "size": verified.size}
-        show = partial(output.say, f"Verified: {key.name} signed this checkpoint of {counted(verified.size, 'event')}.")
-    elif isinstance(verified, VerifiedCertificate):
-        members, show = (
-            {"kind": "certificate", **msgspec.to_builtins(verified)},
-            partial(_show_certificate, verified, key),
-        )
-    elif isinstance(verified, verifying.VerifiedReceipt):
-        members, show = {"kind": "receipt", **msgspec.to_builtins(verified)}, partial(_show_receipt, verified, key)
-    else:
-        members, show = {"kind": "dossier", **msgspec.to_builtins(verified)}, partial(_show_dossier, verified, key)
-    cosigned = {"witnessed": witnessed} if witnessed else {}
-    output.result({"ok": True, "inclusionChecked": not isinstance(verified, Checkpoint), **members, **cosigned}, show)
+    kinds: dict[type, tuple[str, Callable[[Any, VerifierKey], None]]] = {
+        Checkpoint: ("checkpoint", _show_checkpoint),
+        verifying.CheckpointOnly: ("checkpoint", _show_checkpoint),
+        verifying.VerifiedReceipt: ("receipt", _show_receipt),
+        VerifiedCertificate: ("certificate", _show_certificate),
+    }
+    kind, show = kinds.get(type(verified), ("dossier", _show_dossier))
+    members = {"size": verified.size} if kind == "checkpoint" else msgspec.to_builtins(verified)
+    members |= {"note": verified.note} if isinstance(verified, verifying.CheckpointOnly) else {}
+    members |= {"witnessed": witnessed} if witnessed else {}
+    reply = {"ok": True, "inclusionChecked": kind != "checkpoint", "kind": kind, **members}
+    output.result(reply, lambda: show(verified, key))
     if witnessed and witnessed.cosigned_at and not output.wants_json():
         output.say(f"The checkpoint is cosigned by {', '.join(witnessed.witnesses)}, as of {witnessed.cosigned_at}.")
 
@@ -85,37 +89,33 @@ def _show_certificate(found: VerifiedCertificate, key: VerifierKey) -> None:
         ]
     )
     if not found.auditors:
-        output.say(
-            "This is the log's word alone. Give --auditor VKEY to demand that someone replayed the log and agreed."
-        )
+        output.say("This is the log's word alone. To require that an auditor checked it, give --auditor VKEY.")
 
 
-def _show_checkpoint_only(checkpoint: verifying.CheckpointOnly, key: VerifierKey) -> None:
-    output.say(
-        f"Inclusion not checked. {key.name} signed this proof's checkpoint of {counted(checkpoint.size, 'event')}."
-    )
-    output.say(checkpoint.note)
+def _show_checkpoint(checkpoint: Checkpoint, key: VerifierKey) -> None:
+    events = counted(checkpoint.size, "event")
+    if isinstance(checkpoint, verifying.CheckpointOnly):
+        output.say(f"Inclusion not checked. {key.name} signed this proof's checkpoint of {events}.")
+        output.say(checkpoint.note)
+    else:
+        output.say(f"Verified: {key.name} signed this checkpoint of {events}.")
 
 
 def _show_receipt(proved: verifying.VerifiedReceipt, key: VerifierKey) -> None:
     output.say(f"Verified: this event is in the log of {key.name}, at index {proved.index} of {proved.size:,}.")
-    output.fields(
-        [
-            *((name, getattr(proved, name)) for name in ("event", "type", "subject", "signer")),
-            ("recorded", proved.recorded_at),
-        ]
-    )
+    facts = [(name, getattr(proved, name)) for name in ("event", "type", "subject", "signer")]
+    output.fields([*facts, ("recorded", proved.recorded_at)])
 
 
 def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
-    from cli.wording import describe_level, describe_standing, rerun_table  # they load the policy
+    from cli.wording import describe_level, describe_standing, rerun_table
 
-    is_past = verified.at < verified.size
+    is_past, events = verified.at < verified.size, counted(verified.events, "event")
     output.say(f"Verified{' for the PAST' * is_past}: {verified.title}")
     if is_past:
         output.say(
             f"It shows the run at size {verified.at:,}, of the {verified.size:,} events that the log had. "
-            "The run may have been retracted or have fallen since."
+            "The run may have been retracted since, or its level may have fallen."
         )
     output.fields(
         [
@@ -123,10 +123,7 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
             ("level", describe_level(verified.level, verified.contested)),
             *(("", f"- {reason.detail}") for reason in verified.reasons),
             ("standing", describe_standing(verified.standing)),
-            (
-                "checked",
-                f"{counted(verified.events, 'event')} ({verified.erased} erased): inclusion, signature and authority",
-            ),
+            ("checked", f"{events} ({verified.erased} erased): inclusion, signature and authority"),
             ("holds for", f"{key.name} at size {verified.at:,}, as of {verified.as_of or verified.issued_at}"),
         ]
     )
@@ -134,13 +131,8 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
         output.say()
         rerun_table(verified.reruns)
     output.say()
-    output.say("Completeness, rank and facts about other runs rest on the log's word, which `audit --against` tests.")
-
-
-if TYPE_CHECKING:
-    from kiledger.report.page import Report
-
-_LISTED = 50
+    output.say("The rank, facts about other runs, and the claim that no event is missing all rest on the log's word.")
+    output.say("`kiledger audit --against FILE` checks them.")
 
 
 @click.command()
@@ -151,13 +143,11 @@ _LISTED = 50
     "--against",
     multiple=True,
     metavar="FILE",
-    help="A checkpoint, receipt, dossier, certificate, seal or export that you kept earlier. May be repeated.",
+    help="A checkpoint, receipt, dossier, certificate, seal or export that you kept earlier. Repeatable.",
 )
-@click.option("--exhaustive", is_flag=True, help="With --url, ask every question that is otherwise sampled.")
+@click.option("--exhaustive", is_flag=True, help="With --url: check all of the server's answers, not a sample.")
 @click.option("--report", metavar="FILE", help="Also write the findings as one HTML page.")
-@click.option(
-    "--run", "runs", multiple=True, metavar="RUN", help="Give this run's level, rank and history in the report."
-)
+@click.option("--run", "runs", multiple=True, metavar="RUN", help="Add this run's level and history to the report.")
 @output.json_option
 def audit(
     file: str | None,
@@ -168,17 +158,17 @@ def audit(
     report: str | None,
     runs: tuple[str, ...],
 ) -> None:
-    """Replay a whole log: every signature, the tree and every rule. Names the first event at fault.
+    """Replay a whole log, checking every signature, the tree and every rule. An error names the first bad event.
 
     With FILE, an export is checked offline. With --url, the server's export is checked, and then its answers on
-    every read route are compared with those that the replay gives. Questions too many to ask are sampled at random.
+    every read route are compared with those that the replay gives. Where there are too many, a random sample is.
     """
     if file is None and url is None:
         raise click.UsageError("Give an export FILE, or a server as --url URL.")
-    if file and click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
-        raise click.UsageError("Give FILE or --url, not both. To hold a server to an export, use --against FILE.")
+    if file and typed_among("url"):
+        raise click.UsageError("Give FILE or --url, not both. To check a server against an export, use --against FILE.")
     if file and exhaustive:
-        raise click.UsageError("--exhaustive is for --url. The audit of a FILE samples nothing.")
+        raise click.UsageError("--exhaustive applies only to --url. The audit of a FILE always checks everything.")
     if runs and not report:
         raise click.UsageError("--run needs --report FILE.")
     key = required_log_key(log_key)
@@ -192,10 +182,10 @@ def audit(
 
 
 def _run_name(name: str) -> str:
-    """A file gives its run's digest. Other names are looked up as the log is replayed."""
+    """If the name is a file, return its run's digest. Other names are looked up while the log is replayed."""
     if not is_file(name):
         return name
-    from cli.naming import run_digest
+    from kiledger.names import run_digest
 
     return run_digest(name, None)
 
@@ -212,7 +202,7 @@ def _audit_server(
     if not mismatches:
         _show_audit(summary, against, server=url)
         return
-    warnings = _warn_of_lead(summary)
+    warnings = _warn_if_ahead(summary)
     output.result({"ok": False, **msgspec.to_builtins(summary), "mismatches": mismatches, **warnings}, lambda: None)
     for each in mismatches[:_LISTED]:
         output.note(f"error: {each.where}: {each.why} [{each.code}]")
@@ -222,23 +212,16 @@ def _audit_server(
 
 def _show_audit(summary: AuditSummary, against: Sequence[str], server: str | None = None) -> None:
     def for_people() -> None:
-        output.say(
-            f"Audit passed: {summary.origin}, {counted(summary.size, 'event')}, the last at {summary.recorded_at}."
-        )
+        events, unanswered = counted(summary.size, "event"), summary.unanswered_requests
+        levels = ", ".join(f"{count:,} {level}" for level, count in summary.levels.items())
+        output.say(f"Audit passed: {summary.origin}, {events}, the last at {summary.recorded_at}.")
         output.fields(
             [
                 ("state digest", summary.state_digest),
                 ("results root", to_base64(summary.results_root)),
-                (
-                    "runs",
-                    ", ".join(f"{count:,} {level}" for level, count in summary.levels.items())
-                    + f"; {summary.contested:,} contested",
-                ),
+                ("runs", f"{levels}; {summary.contested:,} contested"),
                 ("erased events", f"{summary.erased:,}"),
-                (
-                    "unanswered rerun requests",
-                    f"{summary.unanswered_requests:,} ({summary.expired_requests:,} expired)",
-                ),
+                ("unanswered rerun requests", f"{unanswered:,} ({summary.expired_requests:,} expired)"),
                 ("consistent with", ", ".join(against) or None),
                 ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
             ]
@@ -247,11 +230,11 @@ def _show_audit(summary: AuditSummary, against: Sequence[str], server: str | Non
         output.table([">Events", "Type"], [(f"{count:,}", name) for name, count in summary.events.items()])
 
     extra: dict[str, Any] = {"mismatches": []} if server else {}
-    output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn_of_lead(summary)}, for_people)
+    output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn_if_ahead(summary)}, for_people)
 
 
-def _warn_of_lead(summary: AuditSummary) -> dict[str, list[str]]:
-    """Say so if the ledger's time is ahead of this machine's. Gives the members that this adds to the JSON."""
+def _warn_if_ahead(summary: AuditSummary) -> dict[str, list[str]]:
+    """Warn if the ledger's time is ahead of this machine's, and return the members to add to the JSON."""
     lead = describe_lead(summary.recorded_at, now())
     if lead is None:
         return {}

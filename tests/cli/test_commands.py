@@ -4,6 +4,7 @@ import json
 import os
 import stat
 import subprocess
+import sys
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import ORIGIN
 from tests.support.servers import Server
-from tests.support.shared import EXAMPLES, PAGES
+from tests.support.shared import EXAMPLES, PAGES, ROOT
 
 
 @pytest.fixture
@@ -246,6 +247,12 @@ def test_digest_prints_each_manifest():
         PAGES["sol-7003"],
         "BenchmarkRun",
     ]
+
+
+def test_commands_that_only_talk_to_a_server_load_no_database_code():
+    modules = ", ".join(f"cli.commands.{name}" for name in ("read", "fetch", "mirror", "maintain", "govern", "keys"))
+    script = f"import sys, {modules}; print({{'sqlalchemy', 'litestar'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "set()\n"
 
 
 def test_every_command_has_help():

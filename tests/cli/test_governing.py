@@ -22,7 +22,7 @@ def test_a_second_admin_reads_an_act_in_words_and_approves_it(desk, tmp_path):
     second, _ = desk.set_quorum(2)
     grant = ("key", "grant", desk.key_file(PrivateKey.generate()), "--role", "runner", "--name", "lab\nfake line")
     grant, act = (*grant, "--operator", "north", "--host", "n1", *desk.flags), tmp_path / "act.json"
-    assert "kiledger approve FILE" in kiledger(*grant, code=1).err
+    assert kiledger(*grant, code=1).err.count("approve FILE`") == 1
     kiledger(*grant, "--sign-only", "-o", act)
     before = desk.dump()
     assert "OWN_ACT" in kiledger("approve", act, *desk.flags, code=1).err
@@ -39,7 +39,9 @@ def test_a_second_admin_reads_an_act_in_words_and_approves_it(desk, tmp_path):
 def test_an_approved_rekey_can_be_submitted_on_its_data_folder(desk, tmp_path):
     second, _ = desk.set_quorum(2)
     kiledger("rekey", "--reason", "retired", "--sign-only", "-o", act := tmp_path / "act.json", *desk.flags)
-    assert "rekey/act.json" in kiledger("submit", act, *desk.flags, code=1).err
+    for command in (("submit", act), ("rekey", "--reason", "retired")):
+        refusal = kiledger(*command, *desk.flags, code=1).err
+        assert "rekey/act.json" in refusal and "--sign-only" not in refusal
     kiledger("approve", act, "--key", desk.key_file(second), *desk.flags)
     assert kiledger("submit", act, *desk.flags, "--json").json["previousKey"] == str(desk.log_key)
 

@@ -1,4 +1,4 @@
-"""The module names of release 1.0 still import, give the very same objects, and are used by nothing of ours."""
+"""The module names of release 1.0 still import, give the very same objects, and are not used in this project."""
 
 import ast
 import json
@@ -13,7 +13,7 @@ from ledger.old_names import OLD_MODULES
 from tests.support.shared import ROOT
 
 RELEASE = ROOT / "tests" / "frozen" / "1.0.0"
-# What holds later versions to 1.0, and so must speak as 1.0 did.
+# These check that programs written for 1.0 still work, so they must use its names.
 MAY_USE_OLD_NAMES = (
     "tests/kiledger/test_public_api.py",
     "ledger/old_names.py",
