@@ -10,12 +10,12 @@ from projections.replications import describe_differences, describe_environment
 
 
 def describe_level(level: str, contested: bool, *more: str | None) -> str:
-    return ", ".join(filter(None, (level, contested and "contested", *more)))
+    return ", ".join(filter(None, (level, "contested" if contested else None, *more)))
 
 
 def describe_standing(standing: views.Standing) -> str | None:
     superseded = standing.superseded_by and f"SUPERSEDED by {standing.superseded_by}"
-    return ", ".join(filter(None, (standing.retracted and "RETRACTED", superseded))) or None
+    return ", ".join(filter(None, ("RETRACTED" if standing.retracted else None, superseded))) or None
 
 
 def describe_event(item: views.HistoryItem) -> str:

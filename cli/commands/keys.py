@@ -119,7 +119,7 @@ def vouch(signer: Signer, grantee: str, name: str, link: str | None) -> None:
 @click.argument("admins", metavar="N", type=click.IntRange(1, 16))
 @signing_options
 def quorum(signer: Signer, admins: int) -> None:
-    """Set how many admins must agree to a sensitive event, such as a grant. Needs the role admin.
+    """Set how many admins must agree to a sensitive event, such as adding an admin or a runner. Needs the role admin.
 
     If N is above 1, the ledger must have more than N admins.
     """
