@@ -4,9 +4,7 @@ Control characters are escaped, so that text from a ledger cannot send commands 
 """
 
 import re
-import shutil
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -127,6 +125,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: s
     On a terminal the last column wraps, or goes below its row if it has no room. `rich.table` cannot do that, and takes
     20 times as long: about a second for each 1,000 rows.
     """
+    import shutil
+    import textwrap
+
     body = [["" if cell is None else one_line(cell) for cell in row] for row in rows]
     if not body:
         say(empty)

@@ -26,16 +26,15 @@ from keys.encoding import to_base64
 from keys.note import VerifierKey
 from kiledger import verifying
 from kiledger.arguments import is_file, load_auditors
-from kiledger.auditing import audit_file, report_for
 from ledger.files.source import InputFile
 from ledger.times import describe_lead, now
 from ledger.tlog.checkpoint import Checkpoint
 from projections.verify.certificate import VerifiedCertificate
-from projections.verify.summary import AuditSummary
 
 if TYPE_CHECKING:
     from kiledger.report.page import Report
     from projections.verify.dossier import VerifiedDossier
+    from projections.verify.summary import AuditSummary
 
 _LISTED = 50
 
@@ -163,6 +162,8 @@ def audit(
     With FILE, an export is checked offline. With --url, the server's export is checked, and then its answers on
     every read route are compared with those that the replay gives. Where there are too many, a random sample is.
     """
+    from kiledger.auditing import audit_file, report_for
+
     if file is None and url is None:
         raise click.UsageError("Give an export FILE, or a server as --url URL.")
     if file and typed_among("url"):
@@ -210,7 +211,7 @@ def _audit_server(
     sys.exit(1)
 
 
-def _show_audit(summary: AuditSummary, against: Sequence[str], server: str | None = None) -> None:
+def _show_audit(summary: "AuditSummary", against: Sequence[str], server: str | None = None) -> None:
     def for_people() -> None:
         events, unanswered = counted(summary.size, "event"), summary.unanswered_requests
         levels = ", ".join(f"{count:,} {level}" for level, count in summary.levels.items())
@@ -233,7 +234,7 @@ def _show_audit(summary: AuditSummary, against: Sequence[str], server: str | Non
     output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn_if_ahead(summary)}, for_people)
 
 
-def _warn_if_ahead(summary: AuditSummary) -> dict[str, list[str]]:
+def _warn_if_ahead(summary: "AuditSummary") -> dict[str, list[str]]:
     """Warn if the ledger's time is ahead of this machine's, and return the members to add to the JSON."""
     lead = describe_lead(summary.recorded_at, now())
     if lead is None:
