@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from cli import output
 from cli.inputs import manifests_in, only_manifest
-from cli.naming import only_run, run_digest
 from cli.options import typed_among
 from kiledger.arguments import is_file
 from kiledger.harness import kernelbench
@@ -19,6 +18,7 @@ from kiledger.harness.formats import is_own_solution, read_result, reading_file,
 from kiledger.harness.hardware import other_hardware
 from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading
 from kiledger.harness.sources import Figure, spell
+from kiledger.names import only_run, run_digest
 from ledger.errors import LedgerError, NotFound, Unreadable
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import Manifest, named_digests

@@ -77,7 +77,7 @@ def test_only_a_complete_pass_can_be_filed_as_reproduced(ledger, run):
     for traces, flags, message in (
         (suite_traces()[1:], [], "lacks 1 of 3 cases"),
         (suite_traces()[1:], claim, "NOT_A_REPRODUCTION"),
-        (suite_traces(status="TIMEOUT"), claim, "--kind could_not_reproduce"),
+        (suite_traces(status="TIMEOUT"), claim, "filed as could_not_reproduce"),
         ([each | {"definition": "other"} for each in suite_traces()], claim, "another problem"),
     ):
         assert message in kiledger("attest", run, "--from", "-", *flags, stdin=lines(traces), code=1).err

@@ -150,7 +150,7 @@ def test_a_ledger_whose_time_is_ahead_is_warned_of_and_not_accused(tmp_path, mon
         for audit in audits:
             outcome = kiledger(*audit, "--log-key", desk.log_key, "--json")
             assert "warnings" not in outcome.json and "warning" not in outcome.err
-        for module in ("auditing", "monitoring"):
+        for module in ("verify", "mirror"):
             monkeypatch.setattr(f"cli.commands.{module}.now", lambda: desk.now() - timedelta(hours=3))
         for audit in audits:
             outcome = kiledger(*audit, "--log-key", desk.log_key, "--json")
