@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from migrations.steps import create_table
+from ledger.store.migration_steps import create_table
 
 revision = "0001"
 down_revision = None

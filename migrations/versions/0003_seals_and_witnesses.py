@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from migrations.steps import INTEGER, TEXT, grant_as_on
+from ledger.store.migration_steps import INTEGER, TEXT, grant_as_on
 
 revision = "0003"
 down_revision = "0002"

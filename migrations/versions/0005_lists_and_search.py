@@ -2,7 +2,7 @@
 
 from alembic import op
 
-from migrations.steps import create_table, grant_as_on
+from ledger.store.migration_steps import create_table, grant_as_on
 
 revision = "0005"
 down_revision = "0004"

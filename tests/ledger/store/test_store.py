@@ -5,19 +5,16 @@ import sqlite3
 import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-import migrations
+from ledger.store.revisions import REVISION, SCRIPTS
 from ledger.store.schema import metadata
 from tests.support.commands import kiledger
 
 
 def test_the_migrations_build_the_schema_that_the_code_expects(desk):
-    config = Config()
-    config.set_main_option("script_location", "migrations:.")
-    assert ScriptDirectory.from_config(config).get_current_head() == migrations.REVISION
+    assert ScriptDirectory(SCRIPTS).get_current_head() == REVISION
     with desk.node.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
     assert kiledger("migrate", *desk.flags, "--json").json["changed"] is False

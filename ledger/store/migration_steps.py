@@ -1,4 +1,4 @@
-"""What several revisions do alike. Released revisions rely on this, so it may only gain."""
+"""Steps that the scripts in `migrations/` share. Released scripts rely on them, so add steps but change none."""
 
 from typing import Any, Final
 
@@ -33,7 +33,7 @@ def create_table(table: str, columns: str, *, key: str, **indexes: str) -> None:
 
 
 def grant_as_on(model: str, *tables: str) -> None:
-    """So that a service's PostgreSQL role goes on working with no further step."""
+    """Copy the PostgreSQL privileges of the table `model` to new tables, so that a service's role keeps working."""
     if op.get_bind().dialect.name == "postgresql":
         for role, privilege in op.get_bind().execute(_GRANTS, {"model": model}).all():
             op.execute(f"GRANT {privilege} ON {', '.join(tables)} TO {role}")
