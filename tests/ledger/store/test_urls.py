@@ -53,6 +53,9 @@ def test_libpqs_forms_mean_what_they_mean_to_libpq(url):
         ("postgresql://me@corp:p@a/db", "postgresql://me%40corp:p@a/db"),
         ("postgresql://u@/db?host=a:1&host=b:2", "postgresql://u@a:1,b:2/db"),
         ("postgresql://u@/db?host=a,b&port=1", "postgresql://u@a:1,b:1/db"),
+        ("postgresql://x:1/db?host=a&host=/run/x y", "postgresql://a:1,%2Frun%2Fx%20y:1/db"),
+        ("postgresql://[fe80::1%eth0]/db", "postgresql:///db?host=fe80::1%25eth0"),
+        ("postgresql://a/db?ssl=true&sslmode=disable", "postgresql://a/db?sslmode=require"),
         ("postgresql://a/db?options=-c+jit=off", "postgresql://a/db?options=-c%20jit%3Doff"),
     ],
 )
