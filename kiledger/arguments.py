@@ -1,4 +1,4 @@
-"""Paths, verifier keys and witness policies in the forms that a person would pass them."""
+"""Reading paths, verifier keys, witness policies and digests in the forms that a person would pass them."""
 
 import os
 from collections.abc import Iterable
@@ -48,12 +48,12 @@ def load_auditors(
     except Unreadable as error:
         raise Unreadable(error.code.replace("LOG_KEY", "AUDITOR"), error.where, error.why) from None
     if quorum is not None and (quorum < 1 or not keys):
-        raise Unreadable("BAD_QUORUM", "quorum", "must be 1 or more, and needs the auditors to count")
+        raise Unreadable("BAD_QUORUM", "quorum", "must be 1 or more, and applies only when auditors are given")
     return keys
 
 
 def load_witnesses(policy: "WitnessPolicy | PathLike") -> "WitnessPolicy":
-    from ledger.witnesses.policy import WitnessPolicy, parse_policy  # most commands need none
+    from ledger.witnesses.policy import WitnessPolicy, parse_policy  # imported late: few commands need it
 
     if isinstance(policy, WitnessPolicy):
         return policy
@@ -67,3 +67,9 @@ def is_file(name: str) -> bool:
         return Path(name).exists() and not Path(name).is_dir()
     except OSError:  # too long for a path
         return False
+
+
+def names_digest(name: str, digest: str) -> bool:
+    """Whether `name` is the digest or a prefix of it, in any spelling that the server accepts."""
+    digits = name.lower().removeprefix("sha256:")
+    return len(digits) >= 8 and digest.removeprefix("sha256:").startswith(digits)

@@ -32,10 +32,10 @@ def audit(
     report: PathLike | None = None,
     runs: str | Iterable[str] = (),
 ) -> AuditSummary:
-    """Replay a whole log, and hold it to checkpoints, receipts, dossiers, certificates or exports kept earlier.
+    """Replay a whole log, and check it against earlier checkpoints, receipts, dossiers, certificates or exports.
 
-    `report` names an HTML page to write, which tells of each of the `runs` in full. With more than one worker, a script
-    must start its work under `if __name__ == "__main__"`.
+    `report` names an HTML page to write, which describes each of the `runs` in full. With more than one worker, a
+    script must start its work under `if __name__ == "__main__"`.
     """
     key, file = load_log_key(log_key), input_file(export)
     names = [os.fspath(name) for name in ([against] if isinstance(against, str | os.PathLike) else against)]
@@ -52,7 +52,7 @@ def audit_file(
     workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> AuditSummary:
-    with report.telling_faults() if report else nullcontext():
+    with report.reporting_failure() if report else nullcontext():
         earlier, observe = earlier_proofs(against, log_key, file), report.observe if report else lambda applied: None
         with errors_within(file.name):
             replay, _ = replay_export(file, log_key, earlier, workers=workers, observe=observe, progress=progress)
@@ -85,7 +85,7 @@ def replay_export(
     observe: Callable[[Applied], None] = lambda applied: None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[LogReplay, Checkpoint]:
-    """By default with as many workers as pay for a log of this size."""
+    """By default, the number of worker processes depends on the size of the log."""
     lines = export_lines(file)
     checkpoint = read_header(lines, log_key)
 

@@ -1,1 +1,1 @@
-"""The verifying client, its memory of each ledger, and ingestion through it."""
+"""The verifying client, what it remembers about each ledger, and ingestion."""

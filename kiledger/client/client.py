@@ -1,49 +1,33 @@
-"""A typed client that takes nothing on trust.
+"""A typed client that checks what a server sends.
 
-It pins the log key, checks every receipt, and demands that each checkpoint extend the newest one it has seen.
-Levels and ranks are the server's word until `verify` or `audit` recomputes them.
-
-Reads whose answers are the server's word.
-
-Reads whose answers are proved before they are given back.
-
-Many events, in batches that a server takes.
-
-Everything that one key has filed, on any run.
-
-A server's events, unchecked: all from its export, or those that a replay has yet to see.
+It pins the log key, checks every receipt, and requires each checkpoint to extend the newest one it has seen.
+It does not check levels and ranks: `verify` and `audit` recompute those.
 """
 
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any, Final, TypedDict, Unpack
+from typing import Any, Final, Self, TypedDict, Unpack
 
+import httpx
 import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.encoding import sha256_name
 from keys.note import VerifierKey
-from kiledger.arguments import KeyLike, PathLike, load_auditors, load_witnesses
-from kiledger.client.connection import copy_export
-from kiledger.client.pin import PinnedClient
+from kiledger.arguments import KeyLike, PathLike, load_auditors, load_log_key, load_witnesses, names_digest
+from kiledger.client.connection import Connection, copy_export
+from kiledger.client.pin import Pin, fetch_tile
+from kiledger.client.trust import Trust
 from kiledger.credentials import load_key
 from kiledger.saving import saving
 from ledger import limits
-from ledger.errors import LedgerError, NotFound, Tampering, Unreadable, at_event
+from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
 from ledger.events import predicates as p
-from ledger.events.predicates import (
-    ERASABLE,
-    ActApproved,
-    AttestationFiled,
-    AttestationKind,
-    ManifestCorrected,
-    Predicate,
-)
 from ledger.events.statement import Event, open_entry, open_event, read_predicate, sign_event
 from ledger.files.source import InputFile, export_lines
 from ledger.limits import DOSSIER_BYTES, PAGE_ITEMS
@@ -52,7 +36,7 @@ from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.shapes import convert
 from ledger.strict_json import parse_json
 from ledger.times import format_time, now
-from ledger.tlog import tiles
+from ledger.tlog import merkle, tiles
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
 from ledger.tlog.export import Entry, read_header
 from ledger.tlog.receipt import Receipt, verify_receipt
@@ -63,7 +47,6 @@ from projections.verify.certificate import VerifiedCertificate, parse_certificat
 from projections.verify.dossier import ReplayedDossier, replay_dossier
 from projections.verify.dossier_format import parse_dossier
 from projections.verify.seal import open_seal, signed_by
-from projections.views import EventView
 from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
 
 _RUN_FILTERS: Final = (
@@ -84,9 +67,117 @@ _RUN_FILTERS: Final = (
 )
 
 
-class Lookups(PinnedClient):
+class NoteDetails(TypedDict, total=False):
+    author: str
+    evidence_url: str
+    observed_ns: int
+    environment_summary: str
+    artifact_digest: str
+
+
+class Submitted(msgspec.Struct, frozen=True):
+    receipt: Receipt
+    # False if the event was in the log already.
+    new: bool
+
+
+class LedgerClient:
+    def __init__(
+        self,
+        url: str,
+        *,
+        log_key: VerifierKey | PathLike | None = None,
+        state: PathLike | None = None,
+        patience_s: float = 30,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        """`state` is a folder that keeps the pinned key and the newest checkpoint for later clients."""
+        self.http: Final = Connection(url, patience_s=patience_s, transport=transport)
+        trust = Trust(Path(state).expanduser(), self.http.url) if state else None
+        self._pin = Pin(self.http, None if log_key is None else load_log_key(log_key), trust)
+        self._last_verified: Checkpoint | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.http.close()
+
+    # The log's key and its checkpoints.
+
+    @property
+    def log_key(self) -> VerifierKey:
+        """The key given, else the key pinned for this address, else the one that the server states, now pinned."""
+        return self._pin.log_key
+
+    @property
+    def previous_keys(self) -> list[VerifierKey]:
+        """The keys that the server says were replaced, oldest first. They are used only to check older files."""
+        return self._pin.previous_keys
+
+    @property
+    def newest(self) -> Checkpoint | None:
+        """The newest checkpoint seen at this address, now or in an earlier run."""
+        return self._pin.history.newest
+
+    @newest.setter
+    def newest(self, checkpoint: Checkpoint | None) -> None:
+        self._pin.history.newest = checkpoint
+
+    def checkpoint(self) -> Checkpoint:
+        """The server's checkpoint, proved to extend everything seen before."""
+        with self.noticing_a_new_key():
+            return self._pin.history.current()
+
+    def unproved_checkpoint(self) -> Checkpoint:
+        """The server's checkpoint. Its signature is checked, but it is not compared with earlier ones."""
+        with self.noticing_a_new_key():
+            return self._pin.history.fetch()
+
+    def remember(self, checkpoint: Checkpoint, tree: merkle.NodeReader | None = None) -> None:
+        """Prove a checkpoint consistent with all earlier ones, and store it. With a `tree`, no hashes are fetched."""
+        with self.noticing_a_new_key():
+            self._pin.history.merge(checkpoint, tree)
+
+    def require_consistent(self, checkpoint: Checkpoint) -> None:
+        """Check a checkpoint that came with a receipt, dossier or export against those seen before."""
+        if checkpoint is not self._last_verified:
+            self.remember(checkpoint)
+            self._last_verified = checkpoint
+
+    witness = require_consistent  # its name in release 1.0
+
+    def tile(self, tile: tiles.Tile) -> bytes:
+        return fetch_tile(self._checked, tile)
+
+    def file_named_by_key(self, name_file: Callable[[VerifierKey], Path]) -> Path:
+        """The file that exists under any of the log's keys, or else a new one, so that it survives a change of key."""
+        files = [name_file(key) for key in (*self.previous_keys, self.log_key)]
+        return next((file for file in files if file.exists()), files[-1])
+
+    @contextmanager
+    def noticing_a_new_key(self) -> Iterator[None]:
+        """Turn `WRONG_LOG_KEY` into `LOG_KEY_CHANGED` if the server says that it has replaced its key."""
+        key = self.log_key
+        try:
+            yield
+        except Tampering as fault:
+            if fault.code == "WRONG_LOG_KEY":
+                with suppress(Unavailable):
+                    self._pin.require_stated(key, self.http.get("/v1/ledger", views.LedgerView))
+            raise
+
+    @property
+    def _checked(self) -> Connection:
+        return self._pin.checked_connection()
+
+    # Reads that the client cannot check.
+
     def held(self, digests: Sequence[str], *, documents: bool = False) -> dict[str, views.ManifestStatus]:
-        """Those of the manifests that the ledger has."""
+        """The status of each of these manifests that the ledger holds."""
         parts = (digests[start : start + PAGE_ITEMS] for start in range(0, len(digests), PAGE_ITEMS))
         more = {"documents": True} if documents else {}
         pages = (
@@ -110,11 +201,11 @@ class Lookups(PinnedClient):
 
     def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
         """Takes the filters of `GET /v1/runs`. `externalId` may be spelt `external_id`."""
-        return self._checked.items("/v1/runs", views.RunView, cursor=None, **_known(filters))
+        return self._checked.items("/v1/runs", views.RunView, cursor=None, **_run_filters(filters))
 
     def cohorts(self, **filters: str | int | None) -> Iterator[views.LedCohort]:
-        """Those that hold a run which `runs` would give."""
-        return self._checked.items("/v1/cohorts", views.LedCohort, cursor=None, **_known(filters))
+        """The cohorts that contain a run matching the filters of `runs`."""
+        return self._checked.items("/v1/cohorts", views.LedCohort, cursor=None, **_run_filters(filters))
 
     def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
         return self._checked.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
@@ -155,11 +246,11 @@ class Lookups(PinnedClient):
     def events(
         self, *, type: str | None = None, signer: str | None = None, subject: str | None = None, at: int | None = None
     ) -> Iterator[views.EventView]:
-        """Not checked: `event` proves one."""
+        """The events that match the filters. Use `event` to prove that one is in the log."""
         found = self._checked.items("/v1/events", views.EventView, type=type, signer=signer, subject=subject, at=at)
-        # A server of release 1.0 ignores the filters, and a caller may be about to erase all that it gets.
+        # A server of release 1.0 ignores the filters, and the caller may go on to redact every event it gets.
         wanted = {"type": type, "signer": signer, "subject": subject}
-        return (each for each in found if all(_fits(getattr(each, name), value) for name, value in wanted.items()))
+        return (each for each in found if all(_matches(getattr(each, name), value) for name, value in wanted.items()))
 
     def banned_keys(self) -> Iterator[views.KeyView]:
         return (each for each in self._checked.items("/v1/keys", views.KeyView, banned=True) if each.banned)
@@ -186,20 +277,8 @@ class Lookups(PinnedClient):
         """Newest first. `latest` asks only for the newest, and each auditor's newest."""
         return self._checked.items("/v1/seals", views.SealView, latest=latest or None)
 
+    # Reads whose proofs or digests are checked.
 
-def _known(filters: dict[str, str | int | None]) -> dict[str, str | int | None]:
-    if "external_id" in filters:
-        filters["externalId"] = filters.pop("external_id")
-    if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run
-        raise Unreadable("UNKNOWN_FILTER", min(unknown), f"is not one of {', '.join(_RUN_FILTERS)}")
-    return filters
-
-
-def _fits(found: str, start: str | None) -> bool:
-    return found.removeprefix("sha256:").startswith((start or "").lower().removeprefix("sha256:"))
-
-
-class Proofs(Lookups):
     def event(self, name: str | int, *, witnessed: bool = False) -> tuple[Event, Receipt]:
         """An event by id, id prefix or index, with its signature and its inclusion checked."""
         name = str(name)
@@ -207,19 +286,19 @@ class Proofs(Lookups):
         with self.noticing_a_new_key():
             leaf, checkpoint = verify_receipt(found.receipt, self.log_key, self._last_verified)
         self.require_consistent(checkpoint)
-        if not _is_named(leaf.event, name) and not (name.isdigit() and int(name) == leaf.index):
+        if not names_digest(name, leaf.event) and not (name.isdigit() and int(name) == leaf.index):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
         return open_entry(leaf, found.payload, self.log_key.name), found.receipt
 
     def manifest(self, digest: str) -> Manifest:
         """A manifest, checked against the digest asked for."""
         manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]), corrected=True)
-        if not _is_named(manifest.digest, digest):
+        if not names_digest(digest, manifest.digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
 
     def manifests(self, digests: Sequence[str]) -> dict[str, Manifest]:
-        """Those of the whole digests that the ledger holds, in few requests. Each is under the digest that it has."""
+        """Fetch many manifests by their whole digests, in few requests. The keys are the recomputed digests."""
         found: dict[str, Manifest] = {}
         wanted = list(digests)
         while held := self.held(wanted, documents=True):
@@ -249,13 +328,13 @@ class Proofs(Lookups):
         with self.noticing_a_new_key():
             replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
         cover = replayed.cover
-        if not _is_named(cover.run, digest):
+        if not names_digest(digest, cover.run):
             raise Tampering("BAD_COVER", "cover", f"is for the run {cover.run}, not the one asked for")
         if cover.end != (at or cover.size):
             why = f"shows the run at size {cover.end}, not {at or cover.size} as asked; that could hide a retraction"
             raise Tampering("BAD_COVER", "cover", why)
         if cover.scope == "evidence" and not evidence:
-            raise Tampering("BAD_COVER", "cover", "is of an evidence dossier, and a whole one was asked for")
+            raise Tampering("BAD_COVER", "cover", "belongs to an evidence dossier, but a whole dossier was asked for")
         if not witnessed and known and cover.size < known.size:
             raise rollback(known, replayed.checkpoint).within("dossier")
         self.require_consistent(replayed.checkpoint)
@@ -284,7 +363,7 @@ class Proofs(Lookups):
         certificate = parse_certificate(parse_json(data, "certificate"))
         with self.noticing_a_new_key():
             verified = verify_certificate(certificate, self.log_key, keys, quorum)
-        if not _is_named(verified.run, run) or size not in (None, verified.size):
+        if not names_digest(run, verified.run) or size not in (None, verified.size):
             why = f"is for the run {verified.run} at size {verified.size}, not the one asked for"
             raise Tampering("BAD_CERTIFICATE", "certificate", why)
         seal = open_seal(certificate.seal, self.log_key)
@@ -303,7 +382,7 @@ class Proofs(Lookups):
         return self.certificate(run, _saver(file), auditors=auditors, quorum=quorum, size=size)
 
     def witnessed(self, witnesses: WitnessPolicy | PathLike) -> tuple[Witnessed, Checkpoint] | None:
-        """The newest checkpoint that met the quorum, proved to be of the history that this client is shown."""
+        """The newest checkpoint that enough witnesses cosigned, proved consistent with the server's current one."""
         policy = load_witnesses(witnesses)
         try:
             with self.noticing_a_new_key():
@@ -330,62 +409,22 @@ class Proofs(Lookups):
         current = self.checkpoint()
         require_extends(earlier, current, tiles.tile_reader(current.size, self.tile))
 
+    # Signing and submitting.
 
-def _saver(file: PathLike) -> Callable[[bytes], None]:
-    def save(data: bytes) -> None:
-        with saving(Path(file).expanduser()) as sink:
-            sink.write(data)
-
-    return save
-
-
-def _is_named(digest: str, name: str) -> bool:
-    """Whether `name` is the digest or its prefix, in any spelling that the server takes."""
-    digits = name.lower().removeprefix("sha256:")
-    return len(digits) >= 8 and digest.removeprefix("sha256:").startswith(digits)
-
-
-class NoteDetails(TypedDict, total=False):
-    author: str
-    evidence_url: str
-    observed_ns: int
-    environment_summary: str
-    artifact_digest: str
-
-
-class Submitted(msgspec.Struct, frozen=True):
-    receipt: Receipt
-    # False if the event was in the log already.
-    new: bool
-
-
-def new_nonce() -> str:
-    """Without one, erased text could be guessed back from the event id that stays in the log."""
-    return secrets.token_hex(16)
-
-
-def changed_metadata(manifest: Manifest, changes: Mapping[str, Any]) -> Metadata:
-    members = {name: value for name, value in {**manifest.document["metadata"], **changes}.items() if value is not None}
-    return convert(members, Metadata, "metadata")
-
-
-class LedgerClient(Proofs):
-    """Adds signing and submitting to the reads."""
-
-    def sign(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Envelope:
-        if predicate.TYPE in ERASABLE and predicate.nonce is None:
+    def sign(self, predicate: p.Predicate, *, subject: str, key: PrivateKey | PathLike) -> Envelope:
+        if predicate.TYPE in p.ERASABLE and predicate.nonce is None:
             predicate = msgspec.structs.replace(predicate, nonce=new_nonce())
         return sign_event(predicate, subject=subject, origin=self.log_key.name, key=load_key(key), issued_at=now())
 
-    def record(self, predicate: Predicate, *, subject: str, key: PrivateKey | PathLike) -> Submitted:
+    def record(self, predicate: p.Predicate, *, subject: str, key: PrivateKey | PathLike) -> Submitted:
         """Sign an event and submit it."""
         return self.submit(self.sign(predicate, subject=subject, key=key))
 
     def attest(
-        self, run: str, *, key: PrivateKey | PathLike, kind: AttestationKind, body: str, **more: Unpack[NoteDetails]
+        self, run: str, *, key: PrivateKey | PathLike, kind: p.AttestationKind, body: str, **more: Unpack[NoteDetails]
     ) -> Submitted:
         """Sign an attestation on a run, named by its digest or a prefix, and submit it."""
-        note = AttestationFiled(kind=kind, body=body, **more)
+        note = p.AttestationFiled(kind=kind, body=body, **more)
         return self.record(note, subject=self.run(run).digest, key=key)
 
     def approve(
@@ -393,16 +432,16 @@ class LedgerClient(Proofs):
     ) -> Submitted:
         """As an admin, approve a guarded act that is signed but not yet submitted."""
         event = open_event(act.payload, signature=act.signature, origin=self.log_key.name)
-        return self.record(ActApproved(expires_at=format_time(self.time() + valid_for)), subject=event.id, key=key)
+        return self.record(p.ActApproved(expires_at=format_time(self.time() + valid_for)), subject=event.id, key=key)
 
     def correct(self, digest: str, *, key: PrivateKey | PathLike, reason: str, **changes: Any) -> Submitted:
         """Correct a manifest's metadata. Members that are not among the `changes` stay, and None removes one."""
         manifest = self.manifest(digest)
-        correction = ManifestCorrected(metadata=changed_metadata(manifest, changes), reason=reason)
+        correction = p.ManifestCorrected(metadata=changed_metadata(manifest, changes), reason=reason)
         return self.record(correction, subject=manifest.digest, key=key)
 
     def submit(self, envelope: Envelope) -> Submitted:
-        _ = self._seen  # an unusable state folder fails before anything is appended
+        _ = self._pin.history  # an unusable state folder fails before anything is appended
         response = self._checked.request("POST", "/v1/events", body=msgspec.json.encode(envelope.to_json()))
         receipt = self.http.decode(response, Receipt)
         self._check_receipt(receipt, envelope)
@@ -413,7 +452,7 @@ class LedgerClient(Proofs):
 
     def send_batch(self, envelopes: Sequence[Envelope]) -> BatchReply:
         """The first half of `submit_batch`. It may run in another thread."""
-        _ = self._seen
+        _ = self._pin.history
         return self._checked.post("/v1/events/batch", [envelope.to_json() for envelope in envelopes], BatchReply)
 
     def check_batch(self, envelopes: Sequence[Envelope], reply: BatchReply) -> list[Submitted | LedgerError]:
@@ -436,8 +475,18 @@ class LedgerClient(Proofs):
         if leaf.event != sha256_name(sent.payload):
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), "the receipt is for another event than the one sent")
         if leaf.signature != sent.signature:
-            open_entry(leaf, sent.payload, self.log_key.name)  # a repeat may have been signed twice, both validly
+            open_entry(leaf, sent.payload, self.log_key.name)  # a repeated event may have two valid signatures
         self.require_consistent(checkpoint)
+
+
+def new_nonce() -> str:
+    """Without a nonce, erased text could be guessed from the event id that stays in the log."""
+    return secrets.token_hex(16)
+
+
+def changed_metadata(manifest: Manifest, changes: Mapping[str, Any]) -> Metadata:
+    members = {name: value for name, value in {**manifest.document["metadata"], **changes}.items() if value is not None}
+    return convert(members, Metadata, "metadata")
 
 
 def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
@@ -469,7 +518,7 @@ class Note(msgspec.Struct, rename="camel", frozen=True):
 
 
 def notes_of(client: LedgerClient, key_id: str) -> list[Note]:
-    """Its attestations and reports, oldest first."""
+    """A key's attestations and reports, oldest first."""
     kinds = (*p.ERASABLE, p.AttestationWithdrawn.TYPE)
     events = sorted(
         (each for kind in kinds for each in client.events(type=kind, signer=key_id)), key=lambda each: each.index
@@ -477,28 +526,21 @@ def notes_of(client: LedgerClient, key_id: str) -> list[Note]:
     said = {each.event: read_predicate(each.payload) for each in events if each.payload}
     withdrawn = {each.event for each in said.values() if isinstance(each, p.AttestationWithdrawn)}
     return [
-        Note(
-            each.event,
-            each.index,
-            each.subject,
-            each.type,
-            each.recorded_at,
-            each.event in withdrawn,
-            said.get(each.event),
-        )
-        for each in events
-        if each.type in p.ERASABLE
+        Note(e.event, e.index, e.subject, e.type, e.recorded_at, e.event in withdrawn, said.get(e.event))
+        for e in events
+        if e.type in p.ERASABLE
     ]
 
 
 def served_entries(client: LedgerClient, start: int, size: int) -> Iterator[Entry]:
-    events = client.http.items("/v1/events", EventView, cursor=str(start), at=size)
+    """The server's events from `start` up to `size`, not yet checked."""
+    events = client.http.items("/v1/events", views.EventView, cursor=str(start), at=size)
     return (Entry(event.leaf, event.payload) for event in islice(events, max(0, size - start)))
 
 
 @contextmanager
 def served_export(client: LedgerClient, folder: Path) -> Iterator[tuple[Iterator[bytes], Checkpoint]]:
-    """The lines after the header, and the checkpoint. A file in `folder` holds them: a replay is too slow a reader."""
+    """The export's lines after its header, and its checkpoint. It is saved to `folder` first: a replay reads slowly."""
     file = folder / "export.part"
     try:
         with file.open("wb") as sink:
@@ -507,3 +549,23 @@ def served_export(client: LedgerClient, folder: Path) -> Iterator[tuple[Iterator
         yield lines, read_header(lines, client.log_key)
     finally:
         file.unlink(missing_ok=True)
+
+
+def _run_filters(filters: dict[str, str | int | None]) -> dict[str, str | int | None]:
+    if "external_id" in filters:
+        filters["externalId"] = filters.pop("external_id")
+    if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run
+        raise Unreadable("UNKNOWN_FILTER", min(unknown), f"is not one of {', '.join(_RUN_FILTERS)}")
+    return filters
+
+
+def _matches(found: str, start: str | None) -> bool:
+    return found.removeprefix("sha256:").startswith((start or "").lower().removeprefix("sha256:"))
+
+
+def _saver(file: PathLike) -> Callable[[bytes], None]:
+    def save(data: bytes) -> None:
+        with saving(Path(file).expanduser()) as sink:
+            sink.write(data)
+
+    return save

@@ -1,10 +1,7 @@
-"""HTTP to one ledger: typed replies that are fresh and bounded, errors as `LedgerError`, and patience in an outage.
+"""HTTP requests to one ledger.
 
-What a failed request means, whether the ledger answered it or something in between, and when to try again.
-
-Reading a reply's body within bounds: on its size, before and after decompression, and on how slowly it comes.
-
-Copying an export as it arrives.
+Replies are typed, never come from a cache, and are limited in size and in how slowly they may arrive. Every failure
+becomes a `LedgerError`, and a request is retried during an outage.
 """
 
 import re
@@ -28,156 +25,31 @@ from ledger.tlog.export import header_checkpoint
 from projections.views import LedgerView, Page
 from projections.wire import Problem, error_of
 
-# Waiting does not mend these.
-_LASTING: Final = frozenset(
-    {
-        "READ_ONLY",
-        "LOG_UNSAFE",
-        "LOG_KEY_CHANGED",
-        "CLOCK_LEAP",
-        "INTERNAL_ERROR",
-        "NOT_A_LEDGER",
-        "REPLY_TOO_LARGE",
-        "PROJECTION_DAMAGED",
-        "MISSING_EVENT",
-    }
-)
+T = TypeVar("T")
 
+REPLY_BYTES: Final = 64 * MIB
+PROBLEM_BYTES: Final = 64 * KIB
+# A download goes straight to disk. `copy_export` also limits an export to the events that its checkpoint signs.
+DOWNLOAD_BYTES: Final = 256 * 1024 * MIB
+CURSOR_CHARACTERS: Final = 1000
+LIST_PAGES: Final = 100_000
+# From this many pages on, a list may have no more items than the log has events.
+SHORT_LIST_PAGES: Final = 100
+# For a request to another address of the log, which may no longer exist.
+ELSEWHERE_TIMEOUT_S: Final = 3
 
-class ProxyOutage(Unavailable):
-    """Something in front of the ledger turned the request away. That is no refusal by the ledger."""
-
-    def __init__(self, code: str, where: str, why: str, retry_after_s: float = 0) -> None:
-        super().__init__(code, where, why)
-        self.retry_after_s = retry_after_s
-
-
-def may_pass(error: BaseException) -> bool:
-    return isinstance(error, Unavailable) and error.code not in _LASTING
-
-
-def failure_of(response: httpx.Response, body: bytes, where: str) -> LedgerError:
-    with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        return error_of(msgspec.json.decode(body, type=Problem))
-    status, wait_s = response.status_code, _retry_after_s(response)
-    if status == 404 and "/tile/" in where:  # a static copy of the log
-        return NotFound("UNKNOWN_TILE", where, "is not there")
-    if status == 429:
-        when = f"in {wait_s:,.0f} s" if wait_s else "later"
-        why = f"a proxy in front of the ledger limits requests (HTTP 429); try again {when}, or raise --retry-for"
-        return ProxyOutage("PROXY_RATE_LIMITED", where, why, wait_s)
-    why = f"answered HTTP {status}, and not as a ledger does; check --url"
-    if status in (502, 503, 504):
-        return ProxyOutage("UNREACHABLE", where, why, wait_s if status == 503 else 0)
-    return Unavailable("NOT_A_LEDGER", where, why)
-
-
-def _retry_after_s(response: httpx.Response) -> float:
-    """RFC 9110 §10.2.3: seconds or a date. Anything else counts as no advice."""
-    stated = response.headers.get("Retry-After", "")
-    try:
-        return max(
-            0.0, float(stated) if stated.isdecimal() else parsedate_to_datetime(stated).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return 0
-
-
+_BACK_OFF: Final = tenacity.wait_random_exponential(0.1, max=2, min=0.05)
 # The only compression that is accepted. It expands about 1,000 times at most, so a slice gives at most 4 MiB.
 ENCODING: Final = "gzip"
 _SLICE_BYTES: Final = 4 * KIB
 # A body may take this long, and a second more for each SLOWEST_BYTES_PER_S bytes that have come.
 GRACE_S: Final = 120
 SLOWEST_BYTES_PER_S: Final = 4 * KIB
-
-
-def body_chunks(response: httpx.Response, most_bytes: int, where: str) -> Iterator[bytes]:
-    """The decompressed body of a streamed response."""
-    encoding = response.headers.get("Content-Encoding", "").lower() or "identity"
-    if encoding not in ("identity", ENCODING):
-        raise Unavailable("NOT_A_LEDGER", where, f"answered in the encoding {encoding[:40]}, which was not asked for")
-    assert isinstance(response.stream, httpx.SyncByteStream)
-    response.stream = _Wire(response.stream, most_bytes, where, sliced=encoding == ENCODING)
-    return _at_most(response.iter_bytes(), most_bytes, where)
-
-
-def too_large(where: str, most_bytes: int) -> Unavailable:
-    return Unavailable("REPLY_TOO_LARGE", where, f"is longer than the {describe_bytes(most_bytes)} that a client takes")
-
-
-class _Wire(httpx.SyncByteStream):
-    """The bytes as they arrive. They need a bound of their own, since endless gzip can decompress to nothing."""
-
-    def __init__(self, stream: httpx.SyncByteStream, most_bytes: int, where: str, *, sliced: bool) -> None:
-        self._stream, self._most_bytes, self._where, self._sliced = stream, most_bytes, where, sliced
-
-    def __iter__(self) -> Iterator[bytes]:
-        left_s, asked = float(GRACE_S), time.monotonic()
-        for chunk in _at_most(self._stream, self._most_bytes, self._where):
-            left_s += len(chunk) / SLOWEST_BYTES_PER_S - (time.monotonic() - asked)
-            if left_s < 0:
-                why = f"arrives at less than {describe_bytes(SLOWEST_BYTES_PER_S)} a second"
-                raise Unavailable("REPLY_TOO_SLOW", self._where, why)
-            if self._sliced:
-                yield from (chunk[start : start + _SLICE_BYTES] for start in range(0, len(chunk), _SLICE_BYTES))
-            else:
-                yield chunk
-            asked = time.monotonic()  # the reader's own time does not count
-
-    def close(self) -> None:
-        self._stream.close()
-
-
-def _at_most(chunks: Iterable[bytes], most_bytes: int, where: str) -> Iterator[bytes]:
-    count = 0
-    for chunk in chunks:
-        count += len(chunk)
-        if count > most_bytes:
-            raise too_large(where, most_bytes)
-        yield chunk
-
-
-def copy_export(
-    chunks: Iterable[bytes],
-    file: Sink,
-    log_key: VerifierKey,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Checkpoint:
-    """Checks the export's checkpoint and its length. All else is for an audit."""
-    start, lines, line_bytes, checkpoint = b"", 0, 0, None
-    for chunk in chunks:
-        lines += chunk.count(b"\n")
-        line_bytes = len(chunk) - chunk.rfind(b"\n") - 1 if b"\n" in chunk else line_bytes + len(chunk)
-        if line_bytes > LINE_BYTES:
-            raise too_large(f"line {lines + 1} of the export", LINE_BYTES)
-        if checkpoint is None:
-            start += chunk
-            if lines:
-                checkpoint = open_checkpoint(header_checkpoint(start.partition(b"\n")[0]), log_key)
-        if checkpoint and lines - 1 > checkpoint.size:
-            why = f"is beyond the {checkpoint.size} events that the checkpoint signs, so no file was written"
-            raise Tampering("UNSIGNED_EVENT", at_event(checkpoint.size), why)
-        file.write(chunk)
-        progress(lines, checkpoint.size if checkpoint else 0)
-    if checkpoint is None or lines - 1 < checkpoint.size:
-        raise Tampering("TRUNCATED", at_event(max(0, lines - 1)), "was not sent, so no file was written")
-    return checkpoint
-
-
-T = TypeVar("T")
-
-REPLY_BYTES: Final = 64 * MIB
-PROBLEM_BYTES: Final = 64 * KIB
-# Written to disk as it comes. `copy_export` also holds an export to the size that its checkpoint signs.
-DOWNLOAD_BYTES: Final = 256 * 1024 * MIB
-CURSOR_CHARACTERS: Final = 1000
-LIST_PAGES: Final = 100_000
-# From this many pages on, a list is also held to the size of the log.
-SHORT_LIST_PAGES: Final = 100
-# For an address that is asked in passing, and may be gone.
-ELSEWHERE_TIMEOUT_S: Final = 3
-
-_BACK_OFF: Final = tenacity.wait_random_exponential(0.1, max=2, min=0.05)
+# Retrying does not help with these errors.
+_PERMANENT_CODES: Final = frozenset(
+    {"READ_ONLY", "LOG_UNSAFE", "LOG_KEY_CHANGED", "CLOCK_LEAP", "PROJECTION_DAMAGED", "MISSING_EVENT"}  # of the node
+    | {"INTERNAL_ERROR", "NOT_A_LEDGER", "REPLY_TOO_LARGE"}  # of the request
+)
 
 
 class Connection:
@@ -210,8 +82,8 @@ class Connection:
         uncached: bool = False,
         **query: Any,
     ) -> httpx.Response:
-        """`uncached` refuses a reply that a cache admits to have kept, though it was asked for a fresh one."""
-        return self._patiently(lambda: self._read(self._build(method, path, body, query), most_bytes, uncached))
+        """With `uncached`, a reply whose `Age` header shows that it came from a cache is refused."""
+        return self._with_retries(lambda: self._read(self._build(method, path, body, query), most_bytes, uncached))
 
     def get(self, path: str, shape: type[T], **query: Any) -> T:
         return self.decode(self.request("GET", path, **query), shape)
@@ -228,7 +100,7 @@ class Connection:
             except Unavailable as failure:
                 if failure.code != "REPLY_TOO_LARGE" or limit == 1:
                     raise
-                limit = max(1, int(limit or PAGE_ITEMS) // 8)  # a full page of large events is honest
+                limit = max(1, int(limit or PAGE_ITEMS) // 8)  # an honest page of large events can be too big
                 continue
             yield from page.items
             if page.next is None:
@@ -245,14 +117,14 @@ class Connection:
         raise Unavailable("ENDLESS_LIST", self.url + path, f"shows no sign of ending, after {len(followed):,} pages")
 
     def download(self, path: str) -> Iterator[bytes]:
-        """Never an old copy, which an audit would take for a rollback."""
-        response = self._patiently(lambda: self._open(self._build("GET", path, None, {}), uncached=True))
-        with closing(response), self._reaching():
+        """Stream a large reply. A cached copy is refused, because an audit would mistake it for a rollback."""
+        response = self._with_retries(lambda: self._open(self._build("GET", path, None, {}), uncached=True))
+        with closing(response), self._network_errors():
             yield from body_chunks(response, DOWNLOAD_BYTES, _place(response.request))
 
     def get_elsewhere(self, url: str, most_bytes: int) -> bytes:
-        """One short attempt at a whole URL of another address."""
-        with self._reaching():
+        """Fetch a full URL from another address, with a short timeout and no retry."""
+        with self._network_errors():
             request = self._http.build_request("GET", url, timeout=ELSEWHERE_TIMEOUT_S)
         return self._read(request, most_bytes, uncached=False).content
 
@@ -271,11 +143,11 @@ class Connection:
             headers["Cache-Control"], parameters["fresh"] = "no-cache, no-store", secrets.token_hex(8)
         return self._http.build_request(method, path, content=body, params=parameters, headers=headers)
 
-    def _patiently(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
+    def _with_retries(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
         """Every request here is safe to repeat, since an event that is in the log is not appended twice."""
         attempts = tenacity.Retrying(
             # An address that never answered is more likely mistyped than down.
-            retry=tenacity.retry_if_exception(lambda error: self._answered and may_pass(error)),
+            retry=tenacity.retry_if_exception(lambda error: self._answered and _is_temporary(error)),
             wait=_pause_s,
             stop=tenacity.stop_before_delay(self._patience_s),
             reraise=True,
@@ -283,34 +155,145 @@ class Connection:
         return attempts(attempt)
 
     def _read(self, request: httpx.Request, most_bytes: int | None, uncached: bool) -> httpx.Response:
-        with closing(self._open(request, uncached)) as response, self._reaching():
+        with closing(self._open(request, uncached)) as response, self._network_errors():
             content = b"".join(body_chunks(response, most_bytes or REPLY_BYTES, _place(request)))
         response.headers.pop("Content-Encoding", None)
         return httpx.Response(response.status_code, headers=response.headers, content=content, request=request)
 
     def _open(self, request: httpx.Request, uncached: bool) -> httpx.Response:
         """A successful response whose body is yet to be read."""
-        with self._reaching():
+        with self._network_errors():
             response = self._http.send(request, stream=True)
         self._answered = True
         if response.is_success and not (uncached and response.headers.get("Age", "0") != "0"):
             return response
-        with closing(response), self._reaching():
+        with closing(response), self._network_errors():
             if response.is_success:
                 why = "comes from a cache that will not fetch a fresh copy; have it pass /checkpoint and /v1 through"
                 raise Unavailable("STALE_REPLY", _place(request), why)
             body = b""
-            with suppress(Unavailable):  # then it is no problem document, and the status says enough
+            with suppress(Unavailable):  # an unreadable body is not the ledger's error, so the status decides
                 body = b"".join(body_chunks(response, PROBLEM_BYTES, _place(request)))
         raise failure_of(response, body, _place(request))
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _network_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.RequestError, httpx.InvalidURL) as cause:
             why = f"cannot be reached ({cause or type(cause).__name__}); start `kiledger serve`, or check --url"
             raise Unavailable("UNREACHABLE", self.url, why) from None
+
+
+def copy_export(
+    chunks: Iterable[bytes],
+    file: Sink,
+    log_key: VerifierKey,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Checkpoint:
+    """Copy an export as it arrives. Only its checkpoint and its length are checked; an audit checks the rest."""
+    start, lines, line_bytes, checkpoint = b"", 0, 0, None
+    for chunk in chunks:
+        lines += chunk.count(b"\n")
+        line_bytes = len(chunk) - chunk.rfind(b"\n") - 1 if b"\n" in chunk else line_bytes + len(chunk)
+        if line_bytes > LINE_BYTES:
+            raise too_large(f"line {lines + 1} of the export", LINE_BYTES)
+        if checkpoint is None:
+            start += chunk
+            if lines:
+                checkpoint = open_checkpoint(header_checkpoint(start.partition(b"\n")[0]), log_key)
+        if checkpoint and lines - 1 > checkpoint.size:
+            why = f"is beyond the {checkpoint.size} events that the checkpoint signs, so no file was written"
+            raise Tampering("UNSIGNED_EVENT", at_event(checkpoint.size), why)
+        file.write(chunk)
+        progress(lines, checkpoint.size if checkpoint else 0)
+    if checkpoint is None or lines - 1 < checkpoint.size:
+        raise Tampering("TRUNCATED", at_event(max(0, lines - 1)), "was not sent, so no file was written")
+    return checkpoint
+
+
+class ProxyOutage(Unavailable):
+    """A proxy in front of the ledger turned the request away, so the ledger itself has not refused it."""
+
+    def __init__(self, code: str, where: str, why: str, retry_after_s: float = 0) -> None:
+        super().__init__(code, where, why)
+        self.retry_after_s = retry_after_s
+
+
+def _is_temporary(error: BaseException) -> bool:
+    return isinstance(error, Unavailable) and error.code not in _PERMANENT_CODES
+
+
+def failure_of(response: httpx.Response, body: bytes, where: str) -> LedgerError:
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return error_of(msgspec.json.decode(body, type=Problem))
+    status, wait_s = response.status_code, _retry_after_s(response)
+    if status == 404 and "/tile/" in where:  # a static copy of the log
+        return NotFound("UNKNOWN_TILE", where, "is not there")
+    if status == 429:
+        when = f"in {wait_s:,.0f} s" if wait_s else "later"
+        why = f"a proxy in front of the ledger limits requests (HTTP 429); try again {when}, or raise --retry-for"
+        return ProxyOutage("PROXY_RATE_LIMITED", where, why, wait_s)
+    why = f"answered HTTP {status}, and not as a ledger does; check --url"
+    if status in (502, 503, 504):
+        return ProxyOutage("UNREACHABLE", where, why, wait_s if status == 503 else 0)
+    return Unavailable("NOT_A_LEDGER", where, why)
+
+
+def _retry_after_s(response: httpx.Response) -> float:
+    """RFC 9110 §10.2.3: seconds or a date. Anything else is ignored."""
+    stated = response.headers.get("Retry-After", "")
+    try:
+        wait_s = float(stated) if stated.isdecimal() else parsedate_to_datetime(stated).timestamp() - time.time()
+        return max(0.0, wait_s)
+    except (ValueError, OverflowError):
+        return 0
+
+
+def body_chunks(response: httpx.Response, most_bytes: int, where: str) -> Iterator[bytes]:
+    """The decompressed body of a streamed response."""
+    encoding = response.headers.get("Content-Encoding", "").lower() or "identity"
+    if encoding not in ("identity", ENCODING):
+        raise Unavailable("NOT_A_LEDGER", where, f"answered in the encoding {encoding[:40]}, which was not asked for")
+    assert isinstance(response.stream, httpx.SyncByteStream)
+    response.stream = _BoundedStream(response.stream, most_bytes, where, sliced=encoding == ENCODING)
+    return _at_most(response.iter_bytes(), most_bytes, where)
+
+
+def too_large(where: str, most_bytes: int) -> Unavailable:
+    return Unavailable("REPLY_TOO_LARGE", where, f"is longer than the client's limit of {describe_bytes(most_bytes)}")
+
+
+class _BoundedStream(httpx.SyncByteStream):
+    """The bytes as they arrive. They need a bound of their own, since endless gzip can decompress to nothing."""
+
+    def __init__(self, stream: httpx.SyncByteStream, most_bytes: int, where: str, *, sliced: bool) -> None:
+        self._stream, self._most_bytes, self._where, self._sliced = stream, most_bytes, where, sliced
+
+    def __iter__(self) -> Iterator[bytes]:
+        left_s, asked = float(GRACE_S), time.monotonic()
+        for chunk in _at_most(self._stream, self._most_bytes, self._where):
+            left_s += len(chunk) / SLOWEST_BYTES_PER_S - (time.monotonic() - asked)
+            if left_s < 0:
+                why = f"arrives at less than {describe_bytes(SLOWEST_BYTES_PER_S)} a second"
+                raise Unavailable("REPLY_TOO_SLOW", self._where, why)
+            if self._sliced:
+                yield from (chunk[start : start + _SLICE_BYTES] for start in range(0, len(chunk), _SLICE_BYTES))
+            else:
+                yield chunk
+            asked = time.monotonic()  # the reader's own time does not count
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _at_most(chunks: Iterable[bytes], most_bytes: int, where: str) -> Iterator[bytes]:
+    count = 0
+    for chunk in chunks:
+        count += len(chunk)
+        if count > most_bytes:
+            raise too_large(where, most_bytes)
+        yield chunk
 
 
 def _pause_s(state: tenacity.RetryCallState) -> float:

@@ -1,8 +1,6 @@
-"""Sending what was read from files to a ledger: dependencies first, and nothing twice.
+"""Sending manifests that were read from files to a ledger: dependencies first, and nothing twice.
 
-Where a run's level in the ledger falls short of what it could have had, or of what its file claims.
-
-Turning a catalogue's changed metadata into corrections, once each.
+It also records the files' retractions, supersessions and corrected metadata, and reports what still differs.
 """
 
 from collections import Counter, deque
@@ -28,13 +26,17 @@ from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest
 from projections.rules.evidence import LEVELS, starting_gaps
 from projections.wire import BatchReply
 
+_BATCHES_IN_FLIGHT: Final = 2
+# The reason given in the corrections that `ingest` makes.
+REASON: Final = "The metadata changed in its source"
+
 
 class EarlyRun(msgspec.Struct, frozen=True):
-    """Ingested ahead of manifests that could have made it `reproducible`. A starting level never changes."""
+    """A run ingested before the manifests that could have made it `reproducible`. Its starting level is final."""
 
     digest: str
     file: str
-    # Digests under `workload` and `implementation`.
+    # The missing manifests' digests, under the keys `workload` and `implementation`.
     lacks: dict[str, str]
 
 
@@ -43,35 +45,6 @@ class UnprovedLevel(msgspec.Struct, frozen=True):
     file: str
     claimed: str
     level: str
-
-
-def companions(found: FoundManifest) -> dict[str, str]:
-    """The manifests that a run's starting level depends on. Empty if it starts as `reported` even with them."""
-    spec = found.manifest.spec
-    if not isinstance(spec, BenchmarkRun) or starting_gaps(spec, has_workload=True, has_source=True):
-        return {}
-    return {"workload": spec.workload_digest, "implementation": spec.implementation_digest}
-
-
-def early_runs(new: Iterable[FoundManifest], present: Container[str]) -> list[EarlyRun]:
-    return [
-        EarlyRun(each.manifest.digest, each.file, lacks)
-        for each in new
-        if (lacks := {kind: digest for kind, digest in companions(each).items() if digest not in present})
-    ]
-
-
-def unproved_levels(found: Iterable[FoundManifest], levels: Mapping[str, str]) -> list[UnprovedLevel]:
-    """`levels` has the ledger's level for each run that claims one."""
-    unproved = {}
-    for each in found:
-        digest, claimed = each.manifest.digest, each.claimed_level
-        if claimed and LEVELS.index(levels[digest]) < LEVELS.index(claimed):
-            unproved[digest] = UnprovedLevel(digest, each.file, claimed, levels[digest])
-    return list(unproved.values())
-
-
-_IN_FLIGHT: Final = 2
 
 
 class ChangedMetadata(msgspec.Struct, frozen=True):
@@ -84,7 +57,7 @@ class IngestReport(msgspec.Struct, rename="camel"):
     appended: int = 0
     skipped: int = 0
     appended_by_kind: dict[str, int] = {}
-    # The same digest with other metadata, which the ledger does not show.
+    # Manifests that the ledger holds with different metadata.
     changed_metadata: list[ChangedMetadata] = []
     retracted: int = 0
     superseded: int = 0
@@ -95,7 +68,7 @@ class IngestReport(msgspec.Struct, rename="camel"):
     runs: list[str] = []
     early_runs: list[EarlyRun] = []
     unproved_levels: list[UnprovedLevel] = []
-    # Left out when the files were read, so it is the caller who lists them.
+    # The caller fills this in, because these rows are skipped while the files are read.
     invalid_rows: list[InvalidRow] = []
     corrected: int = 0
     # Runs that the files retract or supersede, and an admin has reinstated since.
@@ -128,7 +101,7 @@ def ingest(
     if correct and client.ledger().policy == p.POLICY:
         raise Invalid("TYPE_NOT_IN_FORCE", "--correct", "needs policy v2; an admin must run `kiledger upgrade` first")
     needed = {digest: (each, kind) for each in distinct for digest, kind in _dependencies(each) if digest not in first}
-    wanted = {digest for each in distinct for digest in companions(each).values() if digest not in first}
+    wanted = {digest for each in distinct for digest in level_dependencies(each).values() if digest not in first}
     held = client.held([*first, *needed, *wanted])
     for digest, (each, kind) in needed.items():
         if digest not in held:
@@ -163,6 +136,32 @@ def ingest(
     return report
 
 
+def level_dependencies(found: FoundManifest) -> dict[str, str]:
+    """The manifests that a run's starting level depends on. Empty if it starts as `reported` even with them."""
+    spec = found.manifest.spec
+    if not isinstance(spec, BenchmarkRun) or starting_gaps(spec, has_workload=True, has_source=True):
+        return {}
+    return {"workload": spec.workload_digest, "implementation": spec.implementation_digest}
+
+
+def early_runs(new: Iterable[FoundManifest], present: Container[str]) -> list[EarlyRun]:
+    return [
+        EarlyRun(each.manifest.digest, each.file, lacks)
+        for each in new
+        if (lacks := {kind: digest for kind, digest in level_dependencies(each).items() if digest not in present})
+    ]
+
+
+def unproved_levels(found: Iterable[FoundManifest], levels: Mapping[str, str]) -> list[UnprovedLevel]:
+    """`levels` has the ledger's level for each run that claims one."""
+    unproved = {}
+    for each in found:
+        digest, claimed = each.manifest.digest, each.claimed_level
+        if claimed and LEVELS.index(levels[digest]) < LEVELS.index(claimed):
+            unproved[digest] = UnprovedLevel(digest, each.file, claimed, levels[digest])
+    return list(unproved.values())
+
+
 def _role_of(client: LedgerClient, key: PrivateKey) -> str | None:
     try:
         return client.key(key.id).role
@@ -190,14 +189,14 @@ def _send(client: LedgerClient, new: Sequence[FoundManifest], key: PrivateKey) -
         batch, sending = sent.popleft()
         return client.check_batch(batch, sending.result())
 
-    with ThreadPoolExecutor(_IN_FLIGHT) as senders:
+    with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as senders:
         for _, alike in groupby(new, key=lambda each: each.manifest.kind):
             for place, batch in enumerate(in_batches(map(sign, alike))):
                 # Batches can overtake each other, so a kind waits for the kinds that it may depend on.
                 while sent and place == 0:
                     yield from check_oldest()
                 sent.append((batch, senders.submit(client.send_batch, batch)))
-                if len(sent) > _IN_FLIGHT:
+                if len(sent) > _BATCHES_IN_FLIGHT:
                     yield from check_oldest()
         while sent:
             yield from check_oldest()
@@ -218,7 +217,7 @@ def _record_standing(
     ]
     wanted += [(each.manifest.digest, p.RunRetracted(reason=each.retraction)) for each in found if each.retraction]
     for run, predicate in wanted:
-        # Once is enough: if an admin reinstated the run since, that decision stands.
+        # Never record it twice: if an admin has reinstated the run since, that decision stands.
         if any(item.type == predicate.TYPE for item in client.history(run)):
             standing = client.run(run).standing
             holds_still = standing.retracted if isinstance(predicate, p.RunRetracted) else standing.superseded_by
@@ -236,11 +235,8 @@ def _record_standing(
             report.superseded += 1
 
 
-REASON: Final = "The metadata changed in its source"
-
-
 def correct_once(client: LedgerClient, stale: Sequence[Manifest], key: PrivateKey) -> list[Manifest]:
-    """Gives those that it corrected. It never brings back metadata that a maintainer's own correction replaced."""
+    """Returns the manifests that it corrected. It never restores metadata that a maintainer replaced by hand."""
     if not stale:
         return []
     newest = {each.subject: each.payload for each in client.events(type=ManifestCorrected.TYPE)}

@@ -1,43 +1,109 @@
-"""Holding a log to one history: across calls, across processes that share a state folder, and across addresses.
+"""What a client holds a server to: one log key, and one history.
 
-A checkpoint replaces the remembered one only with a proof that it extends it. One address may never go back.
-Another address may lag, but may never differ.
-
-A connection to one log: its pinned key, and the one history that all its checkpoints must share.
+`Pin` decides which key to expect. `SeenHistory` checks every checkpoint against the earlier ones, including those from
+other processes that share the state folder and from other addresses of the same log. A checkpoint replaces the stored
+one only with a proof that it extends it. An address may lag behind another, but it may never go back or differ.
 """
 
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Final, Self
+from typing import Final
 
-import httpx
 from cachetools import TTLCache
 
 from keys.errors import FormatError
 from keys.note import VerifierKey
-from kiledger.arguments import PathLike, load_log_key
 from kiledger.client.connection import Connection
 from kiledger.client.trust import Trust, warn_if_unsaved
-from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable
+from ledger.errors import LedgerError, NotFound, Tampering, Unreadable
 from ledger.tlog import merkle, tiles
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
 from projections import views
 
-# How long an address that gave no proof is left alone.
+# After another address fails to give a proof, it is not asked again for this long.
 _SILENCE_S: Final = 60
 _HASH_TILE_BYTES: Final = tiles.WIDTH * merkle.HASH_BYTES
 
 
 def fetch_tile(http: Connection, tile: tiles.Tile) -> bytes:
-    """A tile that a signed checkpoint implies, so its absence is the log's fault."""
+    """Fetch a tile that a signed checkpoint covers. If it is missing, the log is at fault."""
     try:
         return http.request("GET", f"/{tile.path}").content
     except NotFound:
         raise Tampering("BAD_TILE", tile.path, "is under a signed checkpoint, but is not served") from None
+
+
+class Pin:
+    """The log key to expect from one address. The server is first asked for its key when `log_key` is first used."""
+
+    def __init__(self, http: Connection, given_key: VerifierKey | None, trust: Trust | None) -> None:
+        self._http, self._given_key, self._trust = http, given_key, trust
+        self._previous_keys: list[VerifierKey] = []
+
+    @cached_property
+    def log_key(self) -> VerifierKey:
+        try:
+            pinned = self._trust.pinned() if self._trust else None
+        except Unreadable:
+            if not self._given_key:
+                raise
+            pinned = None
+        stated = self._http.get("/v1/ledger", views.LedgerView)
+        if expected := self._given_key or pinned:
+            self.require_stated(expected, stated)
+        try:
+            *self._previous_keys, key = map(VerifierKey.parse, (*stated.previous_keys, stated.log_key))
+        except FormatError as cause:
+            raise Tampering("WRONG_LOG_KEY", self._http.url, f"states a log key that {cause}") from None
+        if self._trust:
+            self._save(self._trust, key, pinned)
+        return key
+
+    @property
+    def previous_keys(self) -> list[VerifierKey]:
+        _ = self.log_key
+        return self._previous_keys
+
+    @cached_property
+    def history(self) -> "SeenHistory":
+        return SeenHistory(self._http, self.log_key, self._trust, self.previous_keys)
+
+    def checked_connection(self) -> Connection:
+        """The connection, once the server has stated the log key that was given or pinned."""
+        if self._given_key or self._trust:
+            _ = self.log_key
+        return self._http
+
+    def require_stated(self, expected: VerifierKey, stated: views.LedgerView) -> None:
+        if str(expected) in stated.previous_keys and stated.log_key != str(expected):
+            why = (
+                f"says that its log key {expected} was replaced by {stated.log_key}. A thief of the old key could "
+                "say so too, so confirm the new one elsewhere, and then give it as --log-key"
+            )
+            raise Tampering("LOG_KEY_CHANGED", self._http.url, why)
+        if stated.log_key != str(expected):
+            why = f"states the log key {stated.log_key}, not {expected}"
+            if self._given_key:
+                why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
+            else:
+                why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
+            raise Tampering("WRONG_LOG_KEY", self._http.url, why)
+
+    def _save(self, trust: Trust, key: VerifierKey, pinned: VerifierKey | None) -> None:
+        # Earlier keys stay on file, or a server could escape what it signed under one by no longer listing it.
+        stored = trust.keys_before(key)
+        self._previous_keys = list(dict.fromkeys([*stored, *self._previous_keys]))
+        if self._previous_keys != stored:
+            with warn_if_unsaved():
+                trust.keep_keys_before(key, self._previous_keys)
+        if key != pinned:
+            if pinned and pinned.name == key.name and pinned not in self._previous_keys:
+                why = f"does not list the pinned {pinned} as an earlier key, so it is taken for another ledger"
+                warnings.warn(f"{self._http.url} {why}", stacklevel=1)
+            with warn_if_unsaved():
+                trust.pin(key)
 
 
 class SeenHistory:
@@ -47,17 +113,17 @@ class SeenHistory:
         self._http, self._log_key, self._trust = http, log_key, trust
         self.newest = self._stored()
         self._under_old_keys = [each for key in previous_keys if trust for each in trust.all_under(key).items()]
-        # By address, a checkpoint that `newest` is proved to hold. So will everything that extends `newest`.
+        # For each other address, a checkpoint that `newest` is proved to extend, and that needs no second proof.
         self._held: dict[str, Checkpoint] = {}
         self._silent: TTLCache[str, bool] = TTLCache(maxsize=1000, ttl=_SILENCE_S)
 
     def fetch(self, *, uncached: bool = False) -> Checkpoint:
-        """Signed by the log, but not yet tied to earlier ones."""
+        """The server's checkpoint. Its signature is checked, but it is not compared with earlier ones."""
         return open_checkpoint(self._http.request("GET", "/checkpoint", uncached=uncached).text, self._log_key)
 
     def current(self) -> Checkpoint:
         """The server's checkpoint, proved and remembered."""
-        # What is known is read before the server is asked, or another process could remember a later one in between.
+        # Read the stored checkpoint first. A newer one that another process stores meanwhile is no rollback.
         current = self._fetch_since(_longest(self.newest, self._stored()))
         self.merge(current)
         return current
@@ -72,7 +138,7 @@ class SeenHistory:
             known = [self.newest, stored := self._stored()]
             head, read = checkpoint, tree
             if (longest := _longest(*known)) and longest.size > checkpoint.size:
-                # Replies can overtake each other. The log's present state must hold both.
+                # Replies can arrive out of order, so check that the server's current checkpoint extends both.
                 head, read = self._fetch_since(longest), None
             read = read or tiles.tile_reader(head.size, partial(fetch_tile, self._http))
             for earlier in filter(None, (*known, checkpoint)):
@@ -82,7 +148,7 @@ class SeenHistory:
             if self._replace(stored, head) or (stored and stored.size >= checkpoint.size):
                 break
         self.newest = _longest(self.newest, head)
-        # Once more after the write, so that of two processes at two addresses at least one sees the other's.
+        # Compare again after the write, so that of two processes at two addresses at least one sees the other's.
         compared = self._compare_elsewhere(head, read, compared)
         self._held = {name: other for name, other in compared.items() if other.size <= head.size}
 
@@ -90,7 +156,7 @@ class SeenHistory:
         return self._trust.newest(self._log_key) if self._trust else None
 
     def _replace(self, stored: Checkpoint | None, head: Checkpoint) -> bool:
-        """False if another process came first."""
+        """Store `head`. Returns False if another process changed the file first."""
         if self._trust and (stored is None or stored.size < head.size):
             with warn_if_unsaved():
                 return self._trust.replace(self._log_key, proved=stored, by=head)
@@ -107,7 +173,7 @@ class SeenHistory:
         return current
 
     def _require_old_keys_agree(self, head: Checkpoint, read: merkle.NodeReader) -> None:
-        """What any address showed under a key that has since been replaced still binds."""
+        """The log must also extend every checkpoint that was seen under a key that has since been replaced."""
         for file, earlier in self._under_old_keys:
             try:
                 if earlier.size > head.size:
@@ -122,7 +188,7 @@ class SeenHistory:
     def _compare_elsewhere(
         self, head: Checkpoint, read: merkle.NodeReader, compared: dict[str, Checkpoint]
     ) -> dict[str, Checkpoint]:
-        """Hold `head` to what each other address showed, except to those `compared` already."""
+        """Compare `head` with the checkpoint from each other address, except those already `compared`."""
         others = self._trust.elsewhere(self._log_key) if self._trust else {}
         for name, other in others.items():
             if compared.get(name) == other:
@@ -134,7 +200,7 @@ class SeenHistory:
         return others
 
     def _require_lagging(self, head: Checkpoint, longer: Checkpoint, name: str) -> None:
-        """Only the address with the longer log has the proof. A fork is evidence whoever serves it; silence is none."""
+        """Ask the address with the longer log for a proof. A fork is an error, and no answer is only a warning."""
         url = self._trust.address(name) if self._trust else None
 
         def fetch(tile: tiles.Tile) -> bytes:
@@ -152,149 +218,3 @@ class SeenHistory:
 
 def _longest(*checkpoints: Checkpoint | None) -> Checkpoint | None:
     return max(filter(None, checkpoints), key=lambda each: each.size, default=None)
-
-
-class PinnedClient:
-    def __init__(
-        self,
-        url: str,
-        *,
-        log_key: VerifierKey | PathLike | None = None,
-        state: PathLike | None = None,
-        patience_s: float = 30,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        """`state` is the folder in which the pin and the newest checkpoint outlive this object."""
-        self.http: Final = Connection(url, patience_s=patience_s, transport=transport)
-        self._trust = Trust(Path(state).expanduser(), self.http.url) if state else None
-        self._given_key = None if log_key is None else load_log_key(log_key)
-        self._previous_keys: list[VerifierKey] = []
-        self._last_verified: Checkpoint | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self.http.close()
-
-    @cached_property
-    def log_key(self) -> VerifierKey:
-        """The key given, else the key pinned for this address, else the one that the server states, now pinned."""
-        try:
-            pinned = self._trust.pinned() if self._trust else None
-        except Unreadable:
-            if not self._given_key:
-                raise
-            pinned = None
-        stated = self.http.get("/v1/ledger", views.LedgerView)
-        if expected := self._given_key or pinned:
-            self._require_stated(expected, stated)
-        try:
-            *self._previous_keys, key = map(VerifierKey.parse, (*stated.previous_keys, stated.log_key))
-        except FormatError as cause:
-            raise Tampering("WRONG_LOG_KEY", self.http.url, f"states a log key that {cause}") from None
-        if self._trust:
-            self._keep_lineage(self._trust, key)
-        if self._trust and key != pinned:
-            if pinned and pinned.name == key.name and pinned not in self._previous_keys:
-                why = f"does not list the pinned {pinned} as an earlier key, so it is taken for another ledger"
-                warnings.warn(f"{self.http.url} {why}", stacklevel=1)
-            with warn_if_unsaved():
-                self._trust.pin(key)
-        return key
-
-    @property
-    def previous_keys(self) -> list[VerifierKey]:
-        """Those that the server says were replaced, oldest first. They only open what was kept; they sign nothing."""
-        _ = self.log_key
-        return self._previous_keys
-
-    def file_named_by_key(self, name_file: Callable[[VerifierKey], Path]) -> Path:
-        """For what outlives a change of key: the file that exists under any of the log's keys, or else a new one."""
-        files = [name_file(key) for key in (*self.previous_keys, self.log_key)]
-        return next((file for file in files if file.exists()), files[-1])
-
-    def _keep_lineage(self, trust: Trust, key: VerifierKey) -> None:
-        """A server cannot take back an earlier key, to be rid of what was seen under it."""
-        kept = trust.keys_before(key)
-        self._previous_keys = list(dict.fromkeys([*kept, *self._previous_keys]))
-        if self._previous_keys != kept:
-            with warn_if_unsaved():
-                trust.keep_keys_before(key, self._previous_keys)
-
-    def _require_stated(self, expected: VerifierKey, stated: views.LedgerView) -> None:
-        if str(expected) in stated.previous_keys and stated.log_key != str(expected):
-            why = (
-                f"says that its log key {expected} was replaced by {stated.log_key}. A thief of the old key could "
-                "say so too, so confirm the new one elsewhere, and then give it as --log-key"
-            )
-            raise Tampering("LOG_KEY_CHANGED", self.http.url, why)
-        if stated.log_key != str(expected):
-            why = f"states the log key {stated.log_key}, not {expected}"
-            if self._given_key:
-                why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
-            else:
-                why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
-            raise Tampering("WRONG_LOG_KEY", self.http.url, why)
-
-    @contextmanager
-    def noticing_a_new_key(self) -> Iterator[None]:
-        """The key may be replaced while this client lives. That is then said, in place of `WRONG_LOG_KEY`."""
-        key = self.log_key
-        try:
-            yield
-        except Tampering as fault:
-            if fault.code == "WRONG_LOG_KEY":
-                with suppress(Unavailable):
-                    self._require_stated(key, self.http.get("/v1/ledger", views.LedgerView))
-            raise
-
-    @property
-    def newest(self) -> Checkpoint | None:
-        """The newest checkpoint seen at this address, now or in an earlier run."""
-        return self._seen.newest
-
-    @newest.setter
-    def newest(self, checkpoint: Checkpoint | None) -> None:
-        self._seen.newest = checkpoint
-
-    def checkpoint(self) -> Checkpoint:
-        """The server's checkpoint, proved to extend everything seen before."""
-        with self.noticing_a_new_key():
-            return self._seen.current()
-
-    def unproved_checkpoint(self) -> Checkpoint:
-        """Signed by the log, but not yet tied to earlier ones."""
-        with self.noticing_a_new_key():
-            return self._seen.fetch()
-
-    def remember(self, checkpoint: Checkpoint, tree: merkle.NodeReader | None = None) -> None:
-        """Prove it consistent with everything seen, and keep it. `tree` has its hashes, in place of the server."""
-        with self.noticing_a_new_key():
-            self._seen.merge(checkpoint, tree)
-
-    def tile(self, tile: tiles.Tile) -> bytes:
-        """A tile that a signed checkpoint implies, so its absence is the log's fault."""
-        return fetch_tile(self._checked, tile)
-
-    @property
-    def _checked(self) -> Connection:
-        """The connection, once the server has stated the log key that was given or pinned."""
-        if self._given_key or self._trust:
-            _ = self.log_key
-        return self.http
-
-    @cached_property
-    def _seen(self) -> SeenHistory:
-        return SeenHistory(self.http, self.log_key, self._trust, self.previous_keys)
-
-    def require_consistent(self, checkpoint: Checkpoint) -> None:
-        """Tie a checkpoint that came with a receipt, dossier or export to those seen before."""
-        if checkpoint is not self._last_verified:
-            self.remember(checkpoint)
-            self._last_verified = checkpoint
-
-    witness = require_consistent  # its name in release 1.0

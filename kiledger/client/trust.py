@@ -34,6 +34,8 @@ def warn_if_unsaved() -> Iterator[None]:
 
 
 class Trust:
+    """The files in a state folder, as seen from one address."""
+
     def __init__(self, folder: Path, url: str) -> None:
         self.pin_file: Final = folder / "pins" / file_name(url)
         self._folder, self._url = folder, url
@@ -51,26 +53,26 @@ class Trust:
         write_atomically(self.pin_file, f"{key}\n{self._url}\n".encode())
 
     def keys_before(self, key: VerifierKey) -> list[VerifierKey]:
-        """Those that a server has said this key replaced."""
+        """The keys that this one replaced, according to a server."""
         with suppress(FileNotFoundError, NotADirectoryError, FormatError):
-            return list(map(VerifierKey.parse, self._lineage_file(key).read_text(encoding="utf-8").split()))
+            return list(map(VerifierKey.parse, self._previous_keys_file(key).read_text(encoding="utf-8").split()))
         return []
 
     def keep_keys_before(self, key: VerifierKey, earlier: Sequence[VerifierKey]) -> None:
-        self._lineage_file(key).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._lineage_file(key), "".join(f"{each}\n" for each in earlier).encode())
+        self._previous_keys_file(key).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._previous_keys_file(key), "".join(f"{each}\n" for each in earlier).encode())
 
     def all_under(self, key: VerifierKey) -> dict[Path, Checkpoint]:
-        """The newest from every address, by its file."""
+        """The newest checkpoint from every address, by its file."""
         files = self._checkpoint_file(key).parent.glob("*.checkpoint")
         return {file: checkpoint for file in files if (checkpoint := _read(file, key))}
 
     def newest(self, key: VerifierKey) -> Checkpoint | None:
-        """From this address."""
+        """The newest checkpoint from this address."""
         return _read(self._checkpoint_file(key), key)
 
     def elsewhere(self, key: VerifierKey) -> dict[str, Checkpoint]:
-        """The newest from each other address of the same log, by the name of that address's files."""
+        """The newest checkpoint from each other address of the same log, by the name of that address's files."""
         own = self._checkpoint_file(key)
         return {file.stem: checkpoint for file, checkpoint in self.all_under(key).items() if file != own}
 
@@ -91,7 +93,7 @@ class Trust:
                 write_atomically(file, by.text.encode())
         return unchanged
 
-    def _lineage_file(self, key: VerifierKey) -> Path:
+    def _previous_keys_file(self, key: VerifierKey) -> Path:
         return self._checkpoint_file(key).with_name("previous-keys")
 
     def _checkpoint_file(self, key: VerifierKey) -> Path:

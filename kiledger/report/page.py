@@ -1,7 +1,4 @@
-"""Writing the report. It is one file, with no script and nothing to fetch.
-
-What the report tells beyond the audit's figures, gathered while the log is replayed.
-"""
+"""Writing an audit's report: one HTML file, with no script and nothing to fetch."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from keys.encoding import to_base64
 from keys.note import VerifierKey
+from kiledger.arguments import names_digest
 from kiledger.saving import require_replaceable, saving
 from ledger.canonical import plain_number
 from ledger.errors import Conflict, NotFound, Tampering
@@ -28,6 +26,11 @@ from projections.rows import CharterRow, HistoryRow, KeyRow, RunRow
 from projections.rules.ranking import all_ranks, replayed_results
 from projections.verify.replay import Applied, LogReplay
 from projections.verify.summary import AuditSummary
+
+_TEMPLATES: Final = Environment(
+    loader=PackageLoader("kiledger.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.filters.update(base64=to_base64, plain=plain_number, count="{:,}".format)
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -63,6 +66,8 @@ class Findings(msgspec.Struct, frozen=True):
 
 
 class Collector:
+    """Gathers the report's details while the log is replayed."""
+
     def __init__(self, names: Sequence[str] = ()) -> None:
         """Each name is a run's digest, a prefix of that, or its source/externalId."""
         self._matches: Final[dict[str, list[str]]] = {name: [] for name in names}
@@ -77,7 +82,7 @@ class Collector:
             metadata, source = event.manifests[0].metadata, event.predicate.source
             self._titles[event.subject] = metadata.title or metadata.name
             for name, matches in self._matches.items():
-                if _is_prefix(name, event.subject) or (source and name == f"{source.slug}/{source.external_id}"):
+                if names_digest(name, event.subject) or (source and name == f"{source.slug}/{source.external_id}"):
                     matches.append(event.subject)
                     self._histories[event.subject] = []
         if isinstance(event.predicate, ManifestCorrected) and event.subject in self._titles:
@@ -121,23 +126,11 @@ class Collector:
 
     def _only(self, name: str) -> str:
         if not (matches := self._matches[name]):
-            raise NotFound(
-                "UNKNOWN_RUN", name, "is no run in this log; give a digest, its prefix, or source/externalId"
-            )
+            why = "is not a run in this log; give a digest, its prefix, or source/externalId"
+            raise NotFound("UNKNOWN_RUN", name, why)
         if matches[1:]:
             raise Conflict("AMBIGUOUS_RUN", name, f"names {len(matches)} runs; give the digest of one")
         return matches[0]
-
-
-def _is_prefix(name: str, digest: str) -> bool:
-    digits = name.lower().removeprefix("sha256:")
-    return len(digits) >= 8 and digest.startswith(f"sha256:{digits}")
-
-
-_TEMPLATES: Final = Environment(
-    loader=PackageLoader("kiledger.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-)
-_TEMPLATES.filters.update(base64=to_base64, plain=plain_number, count="{:,}".format)
 
 
 class Report:
@@ -157,8 +150,8 @@ class Report:
         self._save(summary=summary, mismatches=mismatches, fault=None)
 
     @contextmanager
-    def telling_faults(self) -> Iterator[None]:
-        """A failed audit has a report too, so that none from an earlier, passed one is left in its place."""
+    def reporting_failure(self) -> Iterator[None]:
+        """Write a report for a failed audit too, so that an earlier report of success does not stay in its place."""
         try:
             yield
         except Tampering as fault:

@@ -1,1 +1,5 @@
-"""Holding a live server to its own log: the audit, and the monitor."""
+"""Checking a live server against its own log: the live audit, the monitor and the mirror.
+
+`live_audit` runs the audit. `questions` says what to ask, `expectations` what the answer should be, and `differences`
+how the two differ.
+"""

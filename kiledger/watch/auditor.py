@@ -1,4 +1,4 @@
-"""Holding a log's seals to a mirror's own replay, and signing those that are true."""
+"""Checking a log's seals against a mirror's own replay, and signing the correct ones."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ from projections.views import SealView
 
 
 def serves_seals(client: LedgerClient) -> bool:
-    """A server of release 1.0 does not."""
+    """False for a server of release 1.0."""
     try:
         return client.http.request("GET", "/v1/seals", limit=1).is_success
     except NotFound:
@@ -41,14 +41,14 @@ class SealChecker:
         self._results: dict[int | None, Results] = {}
 
     def results(self, reader: LedgerReader) -> Results:
-        """Worked out once for all sizes that no change lies between."""
+        """The results at the reader's size. They are cached until an event may have changed them."""
         changed = last_change(reader)
         if changed not in self._results:
             self._results[changed] = results_of(reader)
         return self._results[changed]
 
     def check(self, copy: LedgerReader, served: Iterable[SealView]) -> list[SealView]:
-        """Check and keep the newest seal and each auditor's newest, or raise `FALSE_SEAL`. One beyond us waits."""
+        """Check and store the newest seal and each auditor's newest, among those that the copy covers."""
         stated = [replace(view, size=open_seal(view.seal, self._log_key).size) for view in served]
         chosen = list(islice(_newest_of_each(each for each in stated if each.size <= copy.size), MAX_SIGNATURES))
         for view in chosen:
@@ -80,7 +80,7 @@ class Auditor:
         self._key = key
 
     def sign(self, checked: Sequence[SealView], client: LedgerClient, copy: Session) -> list[int]:
-        """Gives the sizes of those that it had not signed before."""
+        """Sign the seals that this auditor has not signed yet, and return their sizes."""
         unsigned = [view for view in checked if str(self.verifier) not in view.auditors]
         for view in unsigned:
             line = signature_line(split_note(view.seal)[0], name=self.verifier.name, key=self._key)
@@ -90,7 +90,7 @@ class Auditor:
 
 
 def _newest_of_each(served: Iterable[SealView]) -> Iterator[SealView]:
-    """So that auditors on different schedules meet on one seal."""
+    """The newest seal and each auditor's newest, so that auditors on different schedules sign a seal in common."""
     met: set[str] = set()
     for place, view in enumerate(sorted(served, key=lambda view: -view.size)):
         if place == 0 or not met.issuperset(view.auditors):

@@ -1,8 +1,7 @@
-"""Where a server's JSON differs from a view. Every member counts, but for what releases may differ in.
+"""How a server's answer differs from the expected one.
 
-How an answer contradicts the log, with a code and a place for each contradiction.
-
-Holds every tree hash and every tile that a server gives out to the reference copy's.
+`differences` compares JSON with a view, member by member. `mismatches` gives each difference an error code and a
+place. `hash_mismatches` and `tile_mismatches` do the same for the Merkle tree.
 """
 
 from collections.abc import Iterator
@@ -16,8 +15,8 @@ import msgspec
 
 from kiledger.client.client import LedgerClient
 from kiledger.watch import questions as r
-from kiledger.watch.expectations import Refused
-from kiledger.watch.questions import ROUTES, Question
+from kiledger.watch.expectations import ROUTES, Refused, parameters_of
+from kiledger.watch.questions import Question
 from kiledger.watch.reference import ReferenceCopy
 from ledger.errors import Tampering, Unavailable, at_event
 from ledger.limits import PAGE_ITEMS
@@ -30,7 +29,7 @@ from projections.wire import ProvedEvent
 
 ABSENT: Final = msgspec.UNSET
 
-# A server of release 1.0 lacks these. One that serves them is held to them.
+# A server of release 1.0 lacks these members, so they are compared only if they are present.
 ADDED_SINCE_1_0: Final = frozenset(
     {
         (views.RunView, "siblings"),
@@ -48,6 +47,17 @@ ADDED_SINCE_1_0: Final = frozenset(
 )
 # Sentences for people, which another release may word otherwise.
 _WORDING: Final = frozenset({(views.Reason, "detail"), (views.Evidence, "next_step")})
+# A difference in one of these members has its own error code, in place of the route's.
+_CODES: Final[dict[tuple[type, str], str]] = {
+    (views.Evidence, "level"): "LEVEL_DIFFERS",
+    (views.Evidence, "contested"): "LEVEL_DIFFERS",
+    (views.HistoryItem, "level"): "LEVEL_DIFFERS",
+    (views.HistoryItem, "contested"): "LEVEL_DIFFERS",
+    (views.RunView, "rank"): "RANK_DIFFERS",
+    (Receipt, "proof"): "BAD_PROOF",
+    (ProvedEntry, "proof"): "BAD_PROOF",
+}
+_SHOWN_CHARACTERS: Final = 200
 
 _fields = cache(msgspec.structs.fields)
 
@@ -62,6 +72,16 @@ class Difference(msgspec.Struct, frozen=True):
     expected: Any
 
 
+class Mismatch(msgspec.Struct, frozen=True):
+    code: str
+    where: str
+    why: str
+
+
+class _Listed(msgspec.Struct):
+    digest: str
+
+
 def differences(
     served: Any, expected: Any, path: str = "", owner: object = None, member: str = ""
 ) -> Iterator[Difference]:
@@ -74,7 +94,7 @@ def differences(
             inner = f"{path}.{name}".removeprefix(".")
             yield from differences(served.get(name, ABSENT), expected.get(name, ABSENT), inner, owner, member)
     elif isinstance(expected, list | tuple) and isinstance(served, list):
-        # Only the first item that differs: after a missing one, all would.
+        # Report only the first item that differs, because after a missing item all the rest would.
         for place in range(max(len(served), len(expected))):
             pair = (items[place] if place < len(items) else ABSENT for items in (served, expected))
             if found := list(differences(next(pair), next(pair), f"{path}[{place}]", owner, member)):
@@ -99,29 +119,6 @@ def _of_view(served: dict[str, Any], view: msgspec.Struct, path: str) -> Iterato
         yield from differences(found, expected, f"{path}.{field.encode_name}".removeprefix("."), view, field.name)
 
 
-# Members whose code is not their route's.
-_CODES: Final[dict[tuple[type, str], str]] = {
-    (views.Evidence, "level"): "LEVEL_DIFFERS",
-    (views.Evidence, "contested"): "LEVEL_DIFFERS",
-    (views.HistoryItem, "level"): "LEVEL_DIFFERS",
-    (views.HistoryItem, "contested"): "LEVEL_DIFFERS",
-    (views.RunView, "rank"): "RANK_DIFFERS",
-    (Receipt, "proof"): "BAD_PROOF",
-    (ProvedEntry, "proof"): "BAD_PROOF",
-}
-_SHOWN_CHARACTERS: Final = 200
-
-
-class Mismatch(msgspec.Struct, frozen=True):
-    code: str
-    where: str
-    why: str
-
-
-class _Listed(msgspec.Struct):
-    digest: str
-
-
 def mismatches(copy: ReferenceCopy, question: Question, served: bytes | Refused, expected: object) -> list[Mismatch]:
     if isinstance(served, Refused) or isinstance(expected, Refused):
         return [] if served == expected else [_refusal(copy, question, served, expected)]
@@ -133,14 +130,14 @@ def mismatches(copy: ReferenceCopy, question: Question, served: bytes | Refused,
         raise Unavailable("NOT_A_LEDGER", question.path, f"did not answer as a ledger does: {cause}") from None
     if question.route == r.RUNS and isinstance(expected, views.Page):
         return list(_of_run_list(copy, question, document, expected))
-    found = (each for each in differences(document, expected) if not _is_up_to_the_clock(question, each))
+    found = (each for each in differences(document, expected) if not _is_explained_by_expiry(question, each))
     return [_mismatch(question, _place(copy, question), each) for each in found]
 
 
 def _of_run_list(
     copy: ReferenceCopy, question: Question, document: Any, expected: views.Page[views.RunView]
 ) -> Iterator[Mismatch]:
-    """Run by run, so that each wrong one is named."""
+    """Compare a list of runs one by one, so that each wrong run is named."""
     try:
         page = msgspec.convert(document, views.Page[_Listed])
     except msgspec.ValidationError:
@@ -170,8 +167,8 @@ def _of_run_list(
         yield Mismatch("SEARCH_DIFFERS", _request(question), why)
 
 
-def _is_up_to_the_clock(question: Question, difference: Difference) -> bool:
-    """In the present, the server's own clock says whether an unanswered request has expired, within reason."""
+def _is_explained_by_expiry(question: Question, difference: Difference) -> bool:
+    """Without `at`, the server's clock decides whether an open rerun request has expired, within a tolerance."""
     rerun = difference.owner
     if question.at is not None or not isinstance(rerun, views.RerunView) or rerun.state == "completed":
         return False
@@ -217,7 +214,7 @@ def _run_place(copy: ReferenceCopy, run: str) -> str:
 
 
 def _request(question: Question) -> str:
-    return f"{question.path}?{urlencode(question.parameters, safe=':')}".removesuffix("?")
+    return f"{question.path}?{urlencode(parameters_of(question), safe=':')}".removesuffix("?")
 
 
 def _shown(value: Any) -> str:

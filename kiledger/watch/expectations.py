@@ -1,18 +1,19 @@
-"""What an honest server answers to a question, worked out from the reference copy.
+"""What an honest server would answer to each question, worked out from the reference copy.
 
-Some routes take no `at`, and speak of a log that may have grown since the export. Such an answer is held to the size
-that it names, once the copy has audited the log that far.
+Some routes take no `at`, so they describe a log that may have grown since the export. For those, the copy first
+audits the log up to the size that the answer states, and the answer is checked at that size.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgspec
 
 from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from kiledger.watch import questions as r
-from kiledger.watch.questions import ROUTES, Question
+from kiledger.watch.questions import Question
 from kiledger.watch.reference import ReferenceCopy
 from ledger.errors import Refusal
 from ledger.events.predicates import ERASABLE
@@ -21,22 +22,96 @@ from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import parse_proof
 from projections import views
-from projections.queries import lookups
+from projections.queries import cohorts, feed, histories, lookups, runs, search
 from projections.queries.dossiers import dossier_chunks
+from projections.queries.reader import LedgerReader
 from projections.verify.dossier_format import DOSSIER_FORMAT, Cover, Dossier, verify_cover
-from projections.wire import ProvedEvent
+from projections.views import Page
+from projections.wire import LogSize, ProvedEvent
 
 T = TypeVar("T")
 
 
 class Refused(msgspec.Struct, frozen=True):
-    """In place of an answer. Only an error's code is promised, not its wording."""
+    """An error in place of an answer. Only its code is compared, since its wording may change between releases."""
 
     code: str
 
 
 class _Indexed(msgspec.Struct):
     index: int
+
+
+class Route(msgspec.Struct, frozen=True):
+    # The error code for a wrong answer.
+    code: str
+    # None if the answer depends on a size or a checkpoint that the server chose; `expected_answer` handles those.
+    query: Callable[[LedgerReader, Question], object] | None
+    paged: bool = False
+    takes_at: bool = True
+
+
+def _run_page(reader: LedgerReader, asked: Question) -> object:
+    page = search.cohort_list if asked.route == r.COHORTS else search.run_page
+    return page(reader, msgspec.convert(asked.filters, search.RunFilter, strict=False), asked.limit, asked.cursor)
+
+
+def _change_page(reader: LedgerReader, asked: Question) -> object:
+    wanted, since = msgspec.convert(asked.filters, feed.ChangeFilter), int(asked.filters.get("since", 0))
+    return feed.change_page(reader, wanted, since, asked.limit, asked.cursor)
+
+
+def _list(code: str, page: Callable[..., object], *, takes_at: bool = True) -> Route:
+    """For a query that takes the name in the path, if there is one, and the route's filters by their own names."""
+
+    def query(reader: LedgerReader, asked: Question) -> object:
+        return page(reader, *filter(None, [asked.name]), asked.limit, asked.cursor, **asked.filters)
+
+    return Route(code, query, paged=True, takes_at=takes_at)
+
+
+ROUTES: Final[dict[str, Route]] = {
+    r.LEDGER: Route("LEDGER_DIFFERS", None, takes_at=False),
+    r.SIZE: Route(
+        "LEDGER_DIFFERS",
+        lambda reader, asked: LogSize(reader.log.size_at(asked.filters["time"], reader.size)),
+        takes_at=False,
+    ),
+    r.TOTALS: Route("TOTALS_DIFFER", lambda reader, asked: search.totals(reader)),
+    r.EVENTS: _list("EVENT_DIFFERS", lookups.event_page),
+    r.EVENT: Route("EVENT_DIFFERS", None, takes_at=False),
+    r.LEVEL_CHANGES: Route(
+        "LEVEL_DIFFERS",
+        lambda reader, asked: Page(lookups.level_changes(reader, reader.event_index(asked.name))),
+        takes_at=False,
+    ),
+    r.MANIFEST: Route("MANIFEST_DIFFERS", lambda reader, asked: lookups.manifest(reader, asked.name).document),
+    r.MANIFEST_LOOKUPS: Route(
+        "MANIFEST_DIFFERS", lambda reader, asked: Page(lookups.manifest_statuses(reader, asked.digests))
+    ),
+    r.RUNS: Route("RUN_DIFFERS", _run_page, paged=True),
+    r.RUN: Route("RUN_DIFFERS", lambda reader, asked: runs.run_view(reader, asked.name)),
+    r.HISTORY: _list("HISTORY_DIFFERS", histories.history_page),
+    r.RUN_RERUNS: _list("RERUNS_DIFFER", histories.run_rerun_page),
+    r.ATTESTATIONS: _list("HISTORY_DIFFERS", histories.attestation_page),
+    r.DOSSIER: Route("DOSSIER_DIFFERS", None, takes_at=False),
+    r.COHORT: _list("RANKING_DIFFERS", cohorts.cohort_page),
+    r.RECORDS: _list("RANKING_DIFFERS", cohorts.record_page),
+    r.KEYS: _list("KEY_DIFFERS", lookups.key_page),
+    r.KEY: Route("KEY_DIFFERS", lambda reader, asked: lookups.key(reader, asked.name)),
+    r.ACTS: _list("KEY_DIFFERS", lookups.act_page, takes_at=False),
+    r.RERUNS: _list("RERUNS_DIFFER", histories.rerun_page),
+    r.REPORTS: _list("REPORTS_DIFFER", histories.report_page),
+    r.CHANGES: Route("CHANGES_DIFFER", _change_page, paged=True),
+    r.COHORTS: Route("RANKING_DIFFERS", _run_page, paged=True),
+    r.COHORT_HISTORY: _list("RANKING_DIFFERS", feed.ranking_history),
+}
+
+
+def parameters_of(question: Question) -> dict[str, Any]:
+    paging = {"limit": question.limit, "cursor": question.cursor} if ROUTES[question.route].paged else {}
+    given = {"at": question.at, **question.filters, **paging}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def expected_answer(copy: ReferenceCopy, question: Question, served: bytes | Refused) -> object:
@@ -77,7 +152,7 @@ def _dossier(copy: ReferenceCopy, question: Question, body: bytes) -> Dossier:
         dossier = msgspec.json.decode(b"".join(chunks), type=Dossier)
     if stated is None or stated.checkpoint != checkpoint.text:
         return dossier
-    # Only the log can sign a cover, so the server's stands if it says what ours does.
+    # Only the log can sign a cover, so the server's cover is accepted if it says the same as ours.
     ours = msgspec.json.decode(Envelope.from_json(dossier.cover).payload, type=Cover)
     theirs = verify_cover(stated.cover, checkpoint, copy.log_key, v2=stated.format != DOSSIER_FORMAT)
     cover = stated.cover if msgspec.structs.replace(theirs, issued_at=ours.issued_at) == ours else dossier.cover
@@ -93,8 +168,8 @@ def _dossier(copy: ReferenceCopy, question: Question, body: bytes) -> Dossier:
 
 
 def _size_of_list(copy: ReferenceCopy, body: bytes) -> int:
-    """The least size at which a list of things that are only ever added could hold what this one does."""
-    page = _decoded(body, views.Page[_Indexed]) or views.Page([])
+    """The smallest log size that covers every item of this page. It is for lists that only ever grow."""
+    page = _decoded(body, Page[_Indexed]) or Page([])
     indexes = [item.index for item in page.items]
     with suppress(ValueError):
         indexes.append(int(page.next or ""))
@@ -102,14 +177,14 @@ def _size_of_list(copy: ReferenceCopy, body: bytes) -> int:
 
 
 def _proved_size(copy: ReferenceCopy, stated: int) -> int:
-    """The nearest size that the log has had since the export."""
+    """The stated size, limited to the sizes that the log has had since the export."""
     if stated > copy.newest.size:
         copy.catch_up()
     return min(max(stated, copy.size), copy.newest.size)
 
 
 def _proved_checkpoint(copy: ReferenceCopy, text: str | None) -> Checkpoint:
-    """The checkpoint that an answer holds. The export's own, if it holds none or an older one."""
+    """The checkpoint in an answer, or the export's if the answer has none or an older one."""
     if text is None or text == copy.checkpoint.text:
         return copy.checkpoint
     checkpoint = open_checkpoint(text, copy.log_key)

@@ -1,7 +1,4 @@
-"""A verified copy of a ledger, kept in an ordinary data folder by the server's own rules and store.
-
-A monitor that follows through a mirror, and so replays only what the copy lacks.
-"""
+"""A mirror: a verified copy of a ledger, kept in an ordinary data folder with the server's own rules and tables."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,7 +40,7 @@ class MirrorPass(msgspec.Struct, rename="camel", frozen=True):
     appended: int
     root: bytes
     results_root: bytes
-    # The sizes of the seals that the replay bore out, and of those among them that this pass signed.
+    # The sizes of the seals that the replay confirmed, and of those among them that this pass signed.
     seals: list[int]
     signed: list[int]
     # None without a witness policy, or if the log shows no witnessed checkpoint.
@@ -61,20 +58,20 @@ class Mirror:
         name: str | None = None,
         database_url: str | None = None,
     ) -> None:
-        """With a key to `sign` with and a `name` to sign under, it is an auditor."""
+        """Given a key in `sign` and a `name`, the mirror also acts as an auditor and signs seals."""
         self._folder, self._client = Path(folder).expanduser(), client
         self.home: Final = DataFolder(self._folder, database_url)
         self._witnesses = None if witnesses is None else load_witnesses(witnesses)
         self._auditor = None if sign is None else Auditor(load_key(sign), name or "")
 
     def update(self, progress: Progress = lambda done, total: None) -> MirrorPass:
-        """One pass. It commits once, so a fault in the log or a kill leaves the copy as it was."""
+        """Fetch and check the new events. They commit together, so an invalid log or a crash changes nothing."""
         if self.home.has_log_key():
             why = "holds a log key, so it is a ledger of its own; give the mirror another folder"
             raise Conflict("NOT_A_MIRROR", str(self._folder), why)
         self._folder.mkdir(parents=True, exist_ok=True)
         with locked(self._folder), self._client.noticing_a_new_key():
-            held = self._held()
+            held = self._resume_from_copy()
             # Both are fetched before the events, so that an honest log's copy then covers them.
             seals = served_seals(self._client)
             witnessed = self._client.witnessed(self._witnesses) if self._witnesses else None
@@ -92,7 +89,7 @@ class Mirror:
                 node.database.scrub()  # also finishes an erasure that a kill cut short
                 with node.reading() as reader:
                     if witnessed:
-                        _keep(reader, *witnessed)
+                        _store_witnessed(reader, *witnessed)
                     sound = checker.check(reader, seals)
                     signed = self._auditor.sign(sound, self._client, reader.session) if self._auditor else []
                     return MirrorPass(
@@ -105,8 +102,8 @@ class Mirror:
                         witnessed=witnessed[0] if witnessed else None,
                     )
 
-    def _held(self) -> Checkpoint | None:
-        """The copy's checkpoint, to which the client then holds all that it is shown."""
+    def _resume_from_copy(self) -> Checkpoint | None:
+        """The copy's checkpoint. From now on the client requires every checkpoint to extend it."""
         if not self.home.holds_ledger():
             return None
         with Node(self.home, read_only=True) as node, node.reading() as reader:
@@ -121,18 +118,11 @@ class Mirror:
         seen = [EarlierProof("the checkpoint last seen at this address", client.checkpoint())]
         with served_export(client, self._folder) as (lines, checkpoint), self.home.database() as database:
             migrate(database)
-            loading.load(
-                database,
-                lines,
-                checkpoint,
-                client.log_key,
-                against=seen,
-                progress=progress,
-                before_commit=before_commit,
-            )
+            key = client.log_key
+            loading.load(database, lines, checkpoint, key, against=seen, progress=progress, before_commit=before_commit)
 
     def _results_root(self, reader: LedgerReader, checker: SealChecker) -> bytes:
-        """Kept in a file, under the log's root at the last event that may have changed it."""
+        """Cached in a file, together with the log's root at the last event that may have changed a result."""
         file, changed = self._folder / "results-root", last_change(reader) or 0
         stamp = f"{reader.head.rebuilds} {reader.log.root_at(changed + 1).hex()} ".encode()
         with suppress(FileNotFoundError, ValueError):
@@ -143,13 +133,15 @@ class Mirror:
         return root
 
 
-def _keep(reader: LedgerReader, witnessed: Witnessed, checkpoint: Checkpoint) -> None:
+def _store_witnessed(reader: LedgerReader, witnessed: Witnessed, checkpoint: Checkpoint) -> None:
     if witnessed.cosigned_at:
         time = int(datetime.fromisoformat(witnessed.cosigned_at).timestamp())
         keep_witnessed(reader.session, WitnessedHead(checkpoint.size, time, checkpoint.text))
 
 
 class MirrorMonitor:
+    """A monitor that reads from a mirror, and so replays only the events that the copy lacks."""
+
     def __init__(self, mirror: Mirror, watch: Watch, seen: Checkpoint | None = None) -> None:
         """`seen` is where an earlier monitor stopped. The copy may be ahead of it, if others update it too."""
         self.seen, self.recorded_at = seen, ""

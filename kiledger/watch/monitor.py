@@ -1,7 +1,4 @@
-"""Follows a log, replaying every event, and says what changed. It believes nothing that the server derives.
-
-What a monitor says about an event.
-"""
+"""Following a log and reporting what changed. The monitor replays every event, and trusts no derived answer."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
@@ -45,7 +42,7 @@ class Watch(msgspec.Struct, frozen=True):
     keys: Collection[str] = ()
 
     def may_concern(self, leaf: Leaf) -> bool:
-        """False spares the reading of the event."""
+        """If this is False, the event gives no notice and need not be read."""
         is_watched = leaf.signer in self.keys or leaf.subject in self.keys or leaf.subject in self.runs
         return is_watched or leaf.type not in (p.ManifestIngested.TYPE, *p.COMMUNITY_TYPES)
 
@@ -57,18 +54,8 @@ class Watch(msgspec.Struct, frozen=True):
         approved_by = approvers(state, event.id, signer=event.signer, index=checked.index, recorded_at=moment)
 
         def notice(kind: str, subject: str, detail: str, before: str | None = None, after: str | None = None) -> Notice:
-            return Notice(
-                kind,
-                checked.index,
-                checked.recorded_at,
-                event.type,
-                event.signer,
-                subject,
-                detail,
-                before,
-                after,
-                approved_by,
-            )
+            common = (checked.index, checked.recorded_at, event.type, event.signer)
+            return Notice(kind, *common, subject, detail, before, after, approved_by)
 
         match event.predicate:
             case p.KeyGranted() as grant if everything or of_key:
@@ -104,7 +91,7 @@ class Monitor:
         self._client, self._watch = client, Watch(runs, keys)
         self._replay: Final = LogReplay(client.log_key)
         self._changes = ChangeFollower()
-        # Replayed, but not yet under a verified root. They survive an outage in the middle of a poll.
+        # Notices whose events are not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []
         self._root_at_seen: bytes | None = None
 
@@ -129,9 +116,8 @@ class Monitor:
         start, origin = replay.frontier.size, self._client.log_key.name
         entries = served_entries(self._client, start, checkpoint.size)
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
-            notices = list(
-                self._watch.notices(checked, self._changes.follow(replay.advance(checked).rows), replay.state)
-            )
+            changes = self._changes.follow(replay.advance(checked).rows)
+            notices = list(self._watch.notices(checked, changes, replay.state))
             if seen is None or checked.index >= seen.size:
                 self._unproved += notices
             elif checked.index + 1 == seen.size:

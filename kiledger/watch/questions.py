@@ -1,14 +1,12 @@
-"""What the live audit asks.
+"""What the live audit asks a server.
 
-Lists are read whole, which shows every event, manifest, run, key, rerun and report. So is the present of each run
-and cohort. For the other questions rows are drawn at random, so that a server cannot know which it may lie about.
-
-The read routes that the live audit compares, each with the query that answers it on an honest server.
+It reads every list to its end, which shows every event, manifest, run, key, rerun and report. It also asks for the
+current state of each run and cohort. The other questions are a random sample, so a server cannot predict them.
 """
 
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Final, get_args
 
 import msgspec
@@ -20,12 +18,9 @@ from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
 from projections.changes import ChangeType
-from projections.queries import cohorts, feed, histories, lookups, runs, search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.store import tables as t
-from projections.views import Page
-from projections.wire import LogSize
 
 LEDGER: Final = "/v1/ledger"
 SIZE: Final = "/v1/ledger/size"
@@ -66,7 +61,7 @@ class Question(msgspec.Struct, frozen=True):
     cursor: str | None = None
     # The body of a manifest look-up.
     digests: tuple[str, ...] = ()
-    # Release 1.0 lacks the route or the filter, or finds other words.
+    # Release 1.0 lacks the route or the filter, or matches search words differently.
     is_newer_than_1_0: bool = False
 
     @property
@@ -77,82 +72,10 @@ class Question(msgspec.Struct, frozen=True):
     def path(self) -> str:
         return re.sub(r"\{\w+\}", self.name, self.route)
 
-    @property
-    def parameters(self) -> dict[str, str | int]:
-        paging = {"limit": self.limit, "cursor": self.cursor} if ROUTES[self.route].paged else {}
-        given = {"at": self.at, **self.filters, **paging}
-        return {name: value for name, value in given.items() if value is not None}
 
-
-class Route(msgspec.Struct, frozen=True):
-    # Of a mismatch in its answer.
-    code: str
-    # None where the answer holds a size or a checkpoint of the server's choosing: see `expectations`.
-    query: Callable[[LedgerReader, Question], object] | None
-    paged: bool = False
-    takes_at: bool = True
-
-
-def _run_page(reader: LedgerReader, asked: Question) -> object:
-    page = search.cohort_list if asked.route == COHORTS else search.run_page
-    return page(reader, msgspec.convert(asked.filters, search.RunFilter, strict=False), asked.limit, asked.cursor)
-
-
-def _change_page(reader: LedgerReader, asked: Question) -> object:
-    wanted, since = msgspec.convert(asked.filters, feed.ChangeFilter), int(asked.filters.get("since", 0))
-    return feed.change_page(reader, wanted, since, asked.limit, asked.cursor)
-
-
-def _list(code: str, page: Callable[..., object], *, takes_at: bool = True) -> Route:
-    """For a query that takes the name in the path, if there is one, and the route's filters by their own names."""
-
-    def query(reader: LedgerReader, asked: Question) -> object:
-        return page(reader, *filter(None, [asked.name]), asked.limit, asked.cursor, **asked.filters)
-
-    return Route(code, query, paged=True, takes_at=takes_at)
-
-
-ROUTES: Final[dict[str, Route]] = {
-    LEDGER: Route("LEDGER_DIFFERS", None, takes_at=False),
-    SIZE: Route(
-        "LEDGER_DIFFERS",
-        lambda reader, asked: LogSize(reader.log.size_at(asked.filters["time"], reader.size)),
-        takes_at=False,
-    ),
-    TOTALS: Route("TOTALS_DIFFER", lambda reader, asked: search.totals(reader)),
-    EVENTS: _list("EVENT_DIFFERS", lookups.event_page),
-    EVENT: Route("EVENT_DIFFERS", None, takes_at=False),
-    LEVEL_CHANGES: Route(
-        "LEVEL_DIFFERS",
-        lambda reader, asked: Page(lookups.level_changes(reader, reader.event_index(asked.name))),
-        takes_at=False,
-    ),
-    MANIFEST: Route("MANIFEST_DIFFERS", lambda reader, asked: lookups.manifest(reader, asked.name).document),
-    MANIFEST_LOOKUPS: Route(
-        "MANIFEST_DIFFERS", lambda reader, asked: Page(lookups.manifest_statuses(reader, asked.digests))
-    ),
-    RUNS: Route("RUN_DIFFERS", _run_page, paged=True),
-    RUN: Route("RUN_DIFFERS", lambda reader, asked: runs.run_view(reader, asked.name)),
-    HISTORY: _list("HISTORY_DIFFERS", histories.history_page),
-    RUN_RERUNS: _list("RERUNS_DIFFER", histories.run_rerun_page),
-    ATTESTATIONS: _list("HISTORY_DIFFERS", histories.attestation_page),
-    DOSSIER: Route("DOSSIER_DIFFERS", None, takes_at=False),
-    COHORT: _list("RANKING_DIFFERS", cohorts.cohort_page),
-    RECORDS: _list("RANKING_DIFFERS", cohorts.record_page),
-    KEYS: _list("KEY_DIFFERS", lookups.key_page),
-    KEY: Route("KEY_DIFFERS", lambda reader, asked: lookups.key(reader, asked.name)),
-    ACTS: _list("KEY_DIFFERS", lookups.act_page, takes_at=False),
-    RERUNS: _list("RERUNS_DIFFER", histories.rerun_page),
-    REPORTS: _list("REPORTS_DIFFER", histories.report_page),
-    CHANGES: Route("CHANGES_DIFFER", _change_page, paged=True),
-    COHORTS: Route("RANKING_DIFFERS", _run_page, paged=True),
-    COHORT_HISTORY: _list("RANKING_DIFFERS", feed.ranking_history),
-}
-
-
-# Rows drawn for each kind of question.
+# How many rows are sampled for each kind of question.
 SAMPLE: Final = 64
-# A search is asked for a few runs from the one that it must find, since a common word matches most of the ledger.
+# A common word matches most of the ledger, so a search asks for only a few runs, starting at one that it must find.
 _SEARCH_ITEMS: Final = 3
 _FILTER_CHARACTERS: Final = 500
 _PREFIX_CHARACTERS: Final = len("sha256:") + 24
@@ -164,69 +87,61 @@ _UNTOUCHED = sa.select(_r.digest).where(_r.digest.not_in(_TOUCHED))
 
 
 class Questions:
-    """Only first pages. `reader` must be of a copy that has not grown beyond the reader's size."""
+    """The questions for one audit, each for a first page. The copy must hold no event beyond `reader`'s size."""
 
     def __init__(self, reader: LedgerReader, sample: int | None) -> None:
-        """With a `sample` of None, every row is drawn."""
+        """If `sample` is None, every row is asked about."""
         self._reader, self._sample = reader, sample
 
     def __iter__(self) -> Iterator[Question]:
         yield from map(Question, (LEDGER, RUNS, TOTALS, KEYS, RERUNS, REPORTS, EVENTS))
-        for kind in (
-            self._manifests,
-            self._keys,
-            self._runs,
-            self._cohorts,
-            self._searches,
-            self._queues,
-            self._past,
-            self._events,
-            self._dossiers,
-        ):
+        for kind in (self._manifests, self._keys, self._runs, self._cohorts, self._searches, self._queues):
             yield from kind()
-        for kind in (self._strangers, self._words, self._lists, self._changes, self._evidence):
+        for kind in (self._past, self._events, self._dossiers):
+            yield from kind()
+        for kind in (self._keys_without_roles, self._words, self._lists, self._changes, self._evidence):
             yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
         held = sa.select(t.manifests.c.digest)
-        # With those that runs name and the log may lack, since an invented one would be of use only there.
+        # Also ask for manifests that runs name but the log may lack: those are the ones worth inventing.
         named = (sa.select(column).where(column.is_not(None)) for column in (_r.workload, _r.implementation))
         digests = [digest for (digest,) in self._reader.select(sa.union(held, *named))]
         for start in range(0, len(digests), PAGE_ITEMS):
             yield Question(MANIFEST_LOOKUPS, digests=tuple(digests[start : start + PAGE_ITEMS]))
-        for (digest,) in self._drawn(held):
-            yield Question(MANIFEST, _spelling(digest))
+        for (digest,) in self._draw(held):
+            yield Question(MANIFEST, _digest_or_prefix(digest))
 
     def _keys(self) -> Iterator[Question]:
         key = t.keys.c
         for (granted,) in self._reader.select(sa.select(key.id).where(key.role.is_not(None)).distinct()):
             yield Question(KEY, granted)
             yield Question(ACTS, granted)
-        for (revoked,) in self._drawn(sa.select(key.id).where(key.role.is_(None)).distinct()):
+        for (revoked,) in self._draw(sa.select(key.id).where(key.role.is_(None)).distinct()):
             yield Question(KEY, revoked)
 
-    def _strangers(self) -> Iterator[Question]:
+    def _keys_without_roles(self) -> Iterator[Question]:
         key = t.keys.c
         yield Question(KEYS, filters={"banned": "true"})
         yield from (Question(KEY, vouched) for (vouched,) in self._reader.select(sa.select(t.vouches.c.id).distinct()))
-        for (stranger,) in self._drawn(sa.select(_h.signer).where(_h.signer.not_in(sa.select(key.id))).distinct()):
-            yield Question(KEY, stranger)
+        for (signer,) in self._draw(sa.select(_h.signer).where(_h.signer.not_in(sa.select(key.id))).distinct()):
+            yield Question(KEY, signer)
 
     def _runs(self) -> Iterator[Question]:
         for (run,) in self._reader.select(sa.select(_r.digest)):
             yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS))
-        # Notes are rows of a run's history, so that of an untouched run has shown that it has none.
-        for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._drawn(_UNTOUCHED)]:
+        # Notes appear in a run's history, which was checked above, so runs without later events are only sampled.
+        for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._draw(_UNTOUCHED)]:
             yield Question(ATTESTATIONS, run)
-        for run, signer in self._drawn(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
+        for run, signer in self._draw(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
             yield Question(ATTESTATIONS, run, {"signer": signer})
 
     def _cohorts(self) -> Iterator[Question]:
         for (cohort,) in self._reader.select(sa.select(_c.id).distinct()):
             yield Question(COHORT, cohort)
             yield Question(RECORDS, cohort)
-        for (key,) in self._drawn(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
-            yield Question(COHORT, _spelling(key))
+        for (key,) in self._draw(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
+            yield Question(COHORT, _digest_or_prefix(key))
 
     def _searches(self) -> Iterator[Question]:
         yield from (Question(RUNS, filters={"level": level}, first=SAMPLE) for level in LEVELS)
@@ -244,9 +159,8 @@ class Questions:
         return self._filtered(("q", t.terms.c.term))
 
     def _lists(self) -> Iterator[Question]:
-        yield from (
-            newer := list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
-        )
+        newer = list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
+        yield from newer
         yield Question(COHORTS)
         # Cohorts are found by the filters of runs, so each of those is tried once more.
         for filters in {tuple(each.filters): each.filters for each in (*self._searches(), *newer)}.values():
@@ -256,22 +170,22 @@ class Questions:
             yield from (Question(route, filters=filters, first=SAMPLE) for route in (RUNS, COHORTS))
         for table, subject in ((t.history, _h.run), (t.asides, t.asides.c.subject)):
             for name, column in (("type", table.c.type), ("signer", table.c.signer), ("subject", subject)):
-                for index, value in self._drawn(sa.select(table.c.log_index, column), share=4):
+                for index, value in self._draw(sa.select(table.c.log_index, column), share=4):
                     yield Question(EVENTS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _changes(self) -> Iterator[Question]:
         yield Question(CHANGES)
-        for index, run, cohort in self._turning_points():
+        for index, run, cohort in self._result_changes():
             yield Question(CHANGES, filters={"run": run, "since": str(index)})
             yield from (Question(CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
         yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in get_args(ChangeType))
-        for index, cohort in self._drawn(sa.select(_c.log_index, _c.id), share=4):
+        for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
             yield Question(COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
 
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
-            for index, value in self._drawn(sa.select(column.table.c.log_index, column).where(usable)):
+            for index, value in self._draw(sa.select(column.table.c.log_index, column).where(usable)):
                 yield Question(RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _queues(self) -> Iterator[Question]:
@@ -282,12 +196,12 @@ class Questions:
             yield Question(RERUNS, filters={"runner": runner})
             yield Question(RERUNS, filters={"runner": runner, "state": "open"}, at=self._reader.size)
         yield from (Question(REPORTS, filters={"state": state}) for state in get_args(views.ReportState))
-        for (run,) in self._drawn(sa.select(t.reports.c.run).distinct()):
+        for (run,) in self._draw(sa.select(t.reports.c.run).distinct()):
             yield Question(REPORTS, filters={"run": run})
 
     def _past(self) -> Iterator[Question]:
-        """A row is in force from the size after its event. Those that are still in force were seen in the present."""
-        for index, run, cohort in self._turning_points():
+        """Questions about earlier sizes of the log. The event at `index` takes effect at size `index + 1`."""
+        for index, run, cohort in self._result_changes():
             yield from (Question(RUN, run, at=size) for size in (index, index + 1))
             yield Question(LEVEL_CHANGES, self._event_name(index))
             if cohort:
@@ -296,35 +210,31 @@ class Questions:
             yield Question(RUN_RERUNS, run, at=index + 1)
         for index, key in self._reader.select(sa.select(t.keys.c.log_index, t.keys.c.id).where(t.keys.c.role > "")):
             yield Question(KEY, key, at=index + 1)
-        for index, run in self._drawn(sa.select(_h.log_index, _h.run)):
-            yield Question(RUN, _spelling(run), at=index + 1)
+        for index, run in self._draw(sa.select(_h.log_index, _h.run)):
+            yield Question(RUN, _digest_or_prefix(run), at=index + 1)
             yield Question(random.choice((HISTORY, ATTESTATIONS)), run, at=index + 1, first=SAMPLE)
-        for index, cohort in self._drawn(sa.select(_c.log_index, _c.id)):
+        for index, cohort in self._draw(sa.select(_c.log_index, _c.id)):
             yield from (Question(route, cohort, at=index + 1, first=SAMPLE) for route in (COHORT, RECORDS))
         marked = sa.select(t.marks.c.log_index, t.marks.c.target, _h.run, _h.type)
-        for index, target, run, kind in self._drawn(marked.join(t.history, _h.log_index == t.marks.c.target)):
+        for index, target, run, kind in self._draw(marked.join(t.history, _h.log_index == t.marks.c.target)):
             route, name = (ATTESTATIONS, run) if kind == AttestationFiled.TYPE else (REPORTS, "")
             yield from (Question(route, name, at=size, first=1, cursor=str(target)) for size in (index, index + 1))
-        # These few cost the server a pass over a table.
+        # Each of these makes the server scan a table, so there are few.
         for size in random.sample(range(1, self._reader.size + 1), min(4, self._reader.size)):
             yield Question(TOTALS, at=size)
             yield from (Question(route, at=size, first=SAMPLE) for route in (RUNS, KEYS, RERUNS, REPORTS))
 
-    def _turning_points(self) -> Iterator[tuple[int, str, str | None]]:
+    def _result_changes(self) -> Iterator[tuple[int, str, str | None]]:
         """Each event that changed a run's level, its standing or whether it is contested, with the run and cohort."""
         state = (_h.level, _h.contested, _h.retracted, _h.superseded_by)
-        changed = sa.or_(
-            *(
-                each.is_distinct_from(sa.func.lag(each).over(partition_by=_h.run, order_by=_h.log_index))
-                for each in state
-            )
-        )
+        before = (sa.func.lag(column).over(partition_by=_h.run, order_by=_h.log_index) for column in state)
+        changed = sa.or_(*(new.is_distinct_from(old) for new, old in zip(state, before, strict=True)))
         rows = sa.select(_h.log_index, _h.run, _h.type, changed.label("changed")).where(_h.run.in_(_TOUCHED)).subquery()
         query = sa.select(rows.c.log_index, rows.c.run, _r.cohort).join(t.runs, _r.digest == rows.c.run)
         yield from self._reader.select(query.where(rows.c.changed, rows.c.type != ManifestIngested.TYPE))
 
     def _events(self) -> Iterator[Question]:
-        for index, event in self._drawn(sa.select(events.c.log_index, events.c.id)):
+        for index, event in self._draw(sa.select(events.c.log_index, events.c.id)):
             yield Question(EVENT, event)
             yield Question(LEVEL_CHANGES, self._event_name(index))
             # Later events may yet be recorded at the time of the last one.
@@ -333,22 +243,22 @@ class Questions:
 
     def _dossiers(self) -> Iterator[Question]:
         for group in (_TOUCHED.distinct(), _UNTOUCHED):
-            yield from (Question(DOSSIER, run) for (run,) in self._drawn(group, share=4))
+            yield from (Question(DOSSIER, run) for (run,) in self._draw(group, share=4))
 
     def _evidence(self) -> Iterator[Question]:
-        for index, run in self._drawn(sa.select(_h.log_index, _h.run), share=4):
+        for index, run in self._draw(sa.select(_h.log_index, _h.run), share=4):
             yield Question(DOSSIER, run, {"scope": "evidence", "at": str(index + 1)})
 
     def _event_name(self, index: int) -> str:
         return str(index) if index < _INDEX_NAMES_BELOW else self._reader.log.leaves([index])[index].event
 
-    def _drawn(self, query: sa.Select[Any], *, share: int = 1) -> list[Record]:
-        """The sample, or one part in `share` of it."""
+    def _draw(self, query: sa.Select[Any], *, share: int = 1) -> list[Record]:
+        """A random sample of the query's rows. `share=4` takes a quarter as many."""
         if self._sample is not None:
             query = query.order_by(sa.func.random()).limit(-(-self._sample // share))
         return self._reader.select(query)
 
 
-def _spelling(digest: str) -> str:
+def _digest_or_prefix(digest: str) -> str:
     """The digest or a prefix of it, which the server looks up in different ways."""
     return random.choice((digest, digest[:_PREFIX_CHARACTERS]))

@@ -20,7 +20,7 @@ from projections.verify.summary import summarise
 
 
 class ReferenceCopy:
-    """For one thread. `checkpoint`, `size` and `summary` stay those of the export, however far the copy catches up."""
+    """Not thread-safe. `checkpoint`, `size` and `summary` describe the export, even after the copy catches up."""
 
     def __init__(self, client: LedgerClient, database: Database, replay: LogReplay, checkpoint: Checkpoint) -> None:
         self.log_key: Final = client.log_key
@@ -40,7 +40,7 @@ class ReferenceCopy:
 
     @contextmanager
     def reading(self, at: int | None = None) -> Iterator[LedgerReader]:
-        """By default at the export's size."""
+        """Read the copy at a size, by default the export's."""
         with self._database.read() as session:
             yield LedgerReader(session, self._log_key_text, self._rank_cache, at or self.size)
 
@@ -57,7 +57,7 @@ class ReferenceCopy:
         self.follow(self._client.unproved_checkpoint())
 
     def follow(self, checkpoint: Checkpoint) -> None:
-        """Audit and store the events up to a signed checkpoint. Raises `Tampering` if it is of another history."""
+        """Audit and store the events up to a signed checkpoint. Raises `Tampering` if the log has forked."""
         held = self.newest
         if checkpoint.size <= held.size:
             if checkpoint != held and checkpoint.size and checkpoint.root != self.root_at(checkpoint.size):

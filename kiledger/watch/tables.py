@@ -35,7 +35,7 @@ _FORMULA_STARTS: Final = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uf
 
 class Tables(msgspec.Struct, frozen=True):
     size: int
-    # By file.
+    # The number of rows in each file.
     rows: dict[str, int]
 
 
@@ -56,7 +56,7 @@ def write_tables(
 
 
 def _views(reader: LedgerReader) -> dict[str, Iterable[tuple[str | None, Any]]]:
-    """Each with the run that it is about, if it does not name that itself."""
+    """The views for each file. A view that does not name its run is paired with the run's digest."""
     runs = list(_every(partial(search.run_page, reader, search.RunFilter())))
 
     def of_runs(page: Callable[..., Any], least_events: int) -> Iterator[tuple[str, Any]]:

@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 from kiledger.client.client import LedgerClient
+from kiledger.watch.expectations import ROUTES
 from kiledger.watch.live_audit import Comparison
-from kiledger.watch.questions import ROUTES
 from kiledger.watch.reference import reference_copy
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
