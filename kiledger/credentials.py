@@ -1,4 +1,4 @@
-"""Private keys as people hold them: a file, or the text that a secret store gives."""
+"""Loading a private key from a file, or from its text as a secret store gives it."""
 
 import os
 from collections.abc import Callable

@@ -25,6 +25,6 @@ def digest(source: PathLike | dict[str, Any]) -> str:
     manifests = [found.manifest for found in read_manifests(file)]
     digests = {each.digest for each in manifests if each.kind in RUN_KINDS} or {each.digest for each in manifests}
     if len(digests) > 1:
-        why = f"holds {len(digests)} manifests that could be meant; `load_manifests` gives each with its digest"
+        why = f"holds {len(digests)} manifests; use `load_manifests` to get each one with its digest"
         raise Unreadable("NOT_ONE_MANIFEST", file.name, why)
     return digests.pop()

@@ -1,4 +1,4 @@
-"""Replacing a ledger's log key, on its database."""
+"""Replacing a ledger's log key. This works on the database directly, not through a server."""
 
 from pathlib import Path
 
@@ -7,12 +7,16 @@ from kiledger.arguments import PathLike
 from kiledger.credentials import load_key
 from ledger.events.predicates import RekeyReason
 from projections.node.folder import DataFolder
-from projections.node.rekeying import Rekeyed, rekeying
+from projections.node.rekeying import Rekeyed as Rekeyed
+from projections.node.rekeying import rekeying
 
 
 def rekey(
     folder: PathLike, *, key: PrivateKey | PathLike, reason: RekeyReason, database_url: str | None = None
 ) -> Rekeyed:
-    """`key` is an admin's. After `QUORUM_NOT_MET`, have the folder's `rekey/act.json` approved, and call this again."""
+    """Replace the log key, using an admin's `key`.
+
+    If this raises `QUORUM_NOT_MET`, have other admins approve the folder's `rekey/act.json`, and call it again.
+    """
     with rekeying(DataFolder(Path(folder).expanduser(), database_url)) as change:
         return change.carry_out(change.sign(load_key(key), reason))

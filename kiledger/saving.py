@@ -28,7 +28,7 @@ def saving(path: Path) -> Iterator[Sink]:
 
 
 def require_replaceable(path: Path) -> None:
-    """Checked before anything is signed or fetched, so that a slip of `-o` costs nothing."""
+    """Call this before signing or fetching anything, so that a mistyped `-o` does no harm."""
     if not path.absolute().parent.is_dir():
         raise Unreadable("FILE_ERROR", str(path), "is in a folder that does not exist")
     if not path.exists():

@@ -69,11 +69,11 @@ def verify_with_witnesses(
     with place:
         if isinstance(parsed, Certificate):
             if policy:
-                why = "is a certificate, and witnesses sign no seal; it takes auditors"
+                why = "is a certificate, which witnesses do not sign; give auditors instead"
                 raise Tampering("TOO_FEW_WITNESSES", "this proof", why)
             return verify_certificate(parsed, key, keys, quorum), None
         if keys:
-            raise Tampering("TOO_FEW_AUDITORS", "this proof", "is no certificate, and auditors sign nothing else")
+            raise Tampering("TOO_FEW_AUDITORS", "this proof", "is not a certificate, so auditors do not apply to it")
         verified, checkpoint = _under_checkpoint(parsed, key)
         return verified, require_witnessed(checkpoint, policy) if policy else None
 
@@ -81,14 +81,14 @@ def verify_with_witnesses(
 def _read(
     proof: PathLike | Receipt,
 ) -> tuple[Dossier | Certificate | Receipt | BareProof | str, AbstractContextManager[None]]:
-    """The proof, and what places an error in its file."""
+    """The parsed proof, and a context manager that adds its file's name to any error."""
     if isinstance(proof, Receipt):
         return proof, nullcontext()
     file = input_file(proof)
     if is_export(file):
         raise Unreadable("WRONG_FORMAT", file.name, "is an export; check it with `kiledger audit`")
     if isinstance(parsed := read_proof_as_given(file), str) and is_seal(parsed):
-        raise Unreadable("WRONG_FORMAT", file.name, "is a seal alone; hold an export to it with `audit --against`")
+        raise Unreadable("WRONG_FORMAT", file.name, "is only a seal; check an export against it with `audit --against`")
     return parsed, errors_within(file.name)
 
 

@@ -1,6 +1,9 @@
 """`import kiledger`: what it costs, and the forms in which it takes paths and keys."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -19,10 +22,9 @@ def loaded_by(statement):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-def test_importing_it_loads_nothing_else_of_ours_and_no_library():
-    assert {name for name in loaded_by("import kiledger") if name.split(".")[0] not in sys.stdlib_module_names} == {
-        "kiledger"
-    }
+def test_importing_it_loads_nothing_but_the_lazy_loader():
+    loaded = {name for name in loaded_by("import kiledger") if name.split(".")[0] not in sys.stdlib_module_names}
+    assert loaded == {"kiledger", "lazy_loader"}
 
 
 def test_the_offline_functions_load_no_network_or_database_code():
@@ -35,6 +37,11 @@ def test_every_name_is_there_and_no_other():
     assert all(getattr(kiledger, name) for name in kiledger.__all__)
     with pytest.raises(AttributeError):
         kiledger.adit  # noqa: B018
+
+
+def test_the_guide_names_everything_that_is_exported():
+    guide = (ROOT / "docs/python.md").read_text()
+    assert [name for name in kiledger.__all__ if not re.search(rf"`{name}[`(]", guide)] == []
 
 
 def test_a_log_key_is_an_object_its_text_or_its_file(tmp_path):
@@ -101,3 +108,30 @@ def test_a_project_with_its_own_api_gets_none_of_our_old_names_in_it(tmp_path):
     script = "from kiledger import LedgerClient; import api.client"
     failed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "No module named 'api.client'" in failed.stderr
+
+
+USES_A_DATABASE = """
+import sys, kiledger, migrations
+from pathlib import Path
+
+with kiledger.LedgerClient(sys.argv[1]) as client:
+    mirrored, tables = kiledger.Mirror("mirror", client).update(), kiledger.write_tables(client, "tables")
+assert isinstance(tables, kiledger.Tables) and tables.size == mirrored.size
+rekeyed = kiledger.rekey(sys.argv[2], key=Path(sys.argv[2], "admin.key"), reason="retired", database_url=sys.argv[3])
+assert isinstance(rekeyed, kiledger.Rekeyed) and rekeyed.receipt.index == mirrored.size
+print(mirrored.size, migrations.OWNER, "psycopg" in sys.modules, Path(kiledger.__file__).parents[1].name)
+"""
+
+
+def test_a_project_with_its_own_migrations_can_mirror_write_tables_and_rekey(served, tmp_path):
+    """Our packages are laid out as a wheel installs them, in a folder whose name Alembic could misread."""
+    installed, project = tmp_path / "100% installed", tmp_path / "project"
+    for package in ("keys", "migrations", "ledger", "projections", "kiledger"):
+        shutil.copytree(ROOT / package, installed / package)
+    (project / "migrations").mkdir(parents=True)
+    (project / "migrations" / "__init__.py").write_text("OWNER = 'theirs'")
+    served.upgrade()
+    size, home = served.size, served.home
+    command = [sys.executable, "-c", USES_A_DATABASE, served.url, home.folder, home.database_url or ""]
+    printed = subprocess.check_output(command, cwd=project, env=os.environ | {"PYTHONPATH": str(installed)}, text=True)
+    assert printed == f"{size} theirs {bool(home.database_url)} 100% installed\n"

@@ -1,0 +1,35 @@
+# The public API. Type checkers read this file, and so does `lazy_loader` when the package is imported.
+
+from .auditing import audit as audit
+from .client.client import LedgerClient as LedgerClient
+from .client.client import Submitted as Submitted
+from .credentials import load_key as load_key
+from .digests import digest as digest
+from .digests import load_manifests as load_manifests
+from .reexports import AuditSummary as AuditSummary
+from .reexports import Checkpoint as Checkpoint
+from .reexports import Envelope as Envelope
+from .reexports import LedgerError as LedgerError
+from .reexports import Manifest as Manifest
+from .reexports import NeedsUpgrade as NeedsUpgrade
+from .reexports import PrivateKey as PrivateKey
+from .reexports import Receipt as Receipt
+from .reexports import Refusal as Refusal
+from .reexports import ReplayedDossier as ReplayedDossier
+from .reexports import Tampering as Tampering
+from .reexports import Unavailable as Unavailable
+from .reexports import Unreadable as Unreadable
+from .reexports import VerifiedCertificate as VerifiedCertificate
+from .reexports import VerifiedDossier as VerifiedDossier
+from .reexports import VerifierKey as VerifierKey
+from .reexports import Witnessed as Witnessed
+from .reexports import predicates as predicates
+from .rekeying import Rekeyed as Rekeyed
+from .rekeying import rekey as rekey
+from .verifying import CheckpointOnly as CheckpointOnly
+from .verifying import VerifiedReceipt as VerifiedReceipt
+from .verifying import verify as verify
+from .watch.mirror import Mirror as Mirror
+from .watch.mirror import MirrorPass as MirrorPass
+from .watch.tables import Tables as Tables
+from .watch.tables import write_tables as write_tables
