@@ -1,7 +1,7 @@
 """KernelIndex's catalogue export: JSON Lines of `{"table", "row"}`.
 
 Rows state their own digests and comparison keys. Each is recomputed, and one that disagrees stops the read.
-A row that is whole and agrees with itself, but that the ledger cannot hold, is invalid, and the caller may skip it.
+A row is called invalid if it is undamaged but the ledger cannot hold it. The caller may skip such rows.
 """
 
 import re

@@ -38,12 +38,12 @@ def json_values(text: str, *, member: str | None = None) -> list[tuple[int, Any]
         line += text.count("\n", start.end(), position)
     _require_absent(member, text[position:], line)
     if not found and (opening := re.match(r"\s*(?=[{\[])", text)):
-        end_of_value(text, opening.end(), 1)  # for its account of what is wrong
+        end_of_value(text, opening.end(), 1)  # raises an error that says what is wrong
     return found
 
 
 def json_line(line: bytes, number: int) -> Any:
-    """One line of JSON Lines, where nothing else may stand."""
+    """Parse one line of a JSON Lines file, which may hold nothing but JSON."""
     try:
         return parse_json(line, f"line {number}")
     except Malformed as error:

@@ -66,7 +66,7 @@ def _read_documents(file: InputFile) -> list[FoundManifest]:
     if not documents.values and run_page.has_headings(documents.prose):
         why = 'is a run page without its manifest; open "Show manifest" and save again'
         raise Unreadable("MANIFEST_NOT_SHOWN", "", why)
-    if not any(_is_ours(value) for _, value in documents.values):
+    if not any(_may_hold_manifests(value) for _, value in documents.values):
         return []
     manifests: list[Manifest] = []
     for line, value in documents.values:
@@ -103,7 +103,7 @@ def _native(manifest: Manifest) -> dict[str, Any]:
     return native
 
 
-def _is_ours(value: Any) -> bool:
+def _may_hold_manifests(value: Any) -> bool:
     members = {*_MANIFEST_MEMBERS, *BUNDLE_MEMBERS, *SUBMISSION_MEMBERS}
     return any(isinstance(item, dict) and item.keys() & members for item in _items(value))
 

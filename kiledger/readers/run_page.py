@@ -1,8 +1,6 @@
-"""A web page as a server sends it or a browser saves it, split into its `<pre>` blocks and its other text.
+"""Reading a saved KernelIndex run page: its HTML, and what it prints around its manifest.
 
-Only `<pre>` keeps every space, so only there can a manifest have come through unchanged.
-
-What a saved KernelIndex run page prints around its manifest.
+Manifests are taken only from `<pre>` blocks, because HTML keeps every space nowhere else.
 """
 
 import email
@@ -12,12 +10,29 @@ from typing import Final
 
 import msgspec
 
-from kiledger.readers.found import WEB_ARCHIVE
+from kiledger.readers.found import TOP_KEY
 from ledger.errors import Tampering, Unreadable
 from ledger.events.predicates import Source
 
 _UNSEEN: Final = frozenset(("script", "style", "textarea"))
 _INLINE: Final = frozenset(("a", "b", "bdi", "code", "em", "font", "i", "small", "span", "strong", "time", "wbr"))
+_WEB_ARCHIVE = re.compile(r"^Content-Type: *multipart/related", re.IGNORECASE | re.MULTILINE)
+_HTML_DOCUMENT = re.compile(r"(?:\A\s*+|^)<(?:!doctype html|html)[\s>]", re.IGNORECASE | re.MULTILINE)
+_TAG_OPENS_LINE = re.compile(r"(?:\A\s*+|^)<[a-z!]", re.IGNORECASE | re.MULTILINE)
+_DOCUMENT_IN_PRE = re.compile(
+    rf"^[ \t]*+(?=<).*?<pre\b[^<>]*+>(?:\s|<[^<>]*+>){{0,200}}+(?:[{{\[]|(?:{TOP_KEY}):)", re.IGNORECASE | re.MULTILINE
+)
+
+_DIGEST = re.compile(r"(comparison key[\W_]{0,20})?(sha256:[0-9a-f]{8,64})", re.IGNORECASE)
+_DIGEST_LINE = re.compile(
+    r"^[ \t`*\"']*(?:(?:run )?digest[ \t`*:]*)?sha256:[0-9a-f]{8,64}[ \t`*\"'.…]*(?:copy[ \t]*)?$", re.M | re.I
+)
+_IDENTITY = re.compile(r"^[ \t#*]*Identity[ \t*]*$", re.MULTILINE)
+_PRINTED = {
+    "external_id": re.compile(r"^[ \t]*external id\s*(\S.{0,499}?)[ \t]*$", re.MULTILINE),
+    "upstream_id": re.compile(r"^[ \t]*Run ([0-9a-f]{8})\b", re.MULTILINE),
+    "published_at": re.compile(r"^[ \t]*Published ([0-9]{4}-[0-9]{2}-[0-9]{2})", re.MULTILINE),
+}
 
 
 class HtmlPage(msgspec.Struct, frozen=True):
@@ -25,8 +40,16 @@ class HtmlPage(msgspec.Struct, frozen=True):
     prose: str
 
 
+def is_html(text: str) -> bool:
+    """A whole page, or a piece of one with a document in a `<pre>`. Markdown that uses a few tags is neither."""
+    if "<" not in text:
+        return False
+    whole = _WEB_ARCHIVE.search(text) or _HTML_DOCUMENT.search(text)
+    return bool(whole or (_TAG_OPENS_LINE.search(text) and _DOCUMENT_IN_PRE.search(text)))
+
+
 def read_html(text: str) -> HtmlPage:
-    splitter, archive = _Splitter(), WEB_ARCHIVE.search(text)
+    splitter, archive = _Splitter(), _WEB_ARCHIVE.search(text)
     try:
         splitter.feed(_unpacked(text[archive.start() :]) if archive else text)
         splitter.close()
@@ -57,10 +80,10 @@ class _Splitter(HTMLParser):
             self.blocks.append((self.getpos()[0], []))
         elif tag == "br" and self._in_block:
             self.handle_data("\n")
-        self._cross(tag, opening=True)
+        self._track_tag(tag, opening=True)
 
     def handle_endtag(self, tag: str) -> None:
-        self._cross(tag, opening=False)
+        self._track_tag(tag, opening=False)
 
     def handle_data(self, data: str) -> None:
         if self._unseen:
@@ -70,25 +93,13 @@ class _Splitter(HTMLParser):
         else:
             self.prose.append(re.sub(r"\s+", " ", data))
 
-    def _cross(self, tag: str, *, opening: bool) -> None:
+    def _track_tag(self, tag: str, *, opening: bool) -> None:
         if tag == "pre":
             self._in_block = opening
         if tag in _UNSEEN:
             self._unseen = opening
         if tag not in _INLINE:
             self.prose.append("\n")
-
-
-_DIGEST = re.compile(r"(comparison key[\W_]{0,20})?(sha256:[0-9a-f]{8,64})", re.IGNORECASE)
-_DIGEST_LINE = re.compile(
-    r"^[ \t`*\"']*(?:(?:run )?digest[ \t`*:]*)?sha256:[0-9a-f]{8,64}[ \t`*\"'.…]*(?:copy[ \t]*)?$", re.M | re.I
-)
-_IDENTITY = re.compile(r"^[ \t#*]*Identity[ \t*]*$", re.MULTILINE)
-_PRINTED = {
-    "external_id": re.compile(r"^[ \t]*external id\s*(\S.{0,499}?)[ \t]*$", re.MULTILINE),
-    "upstream_id": re.compile(r"^[ \t]*Run ([0-9a-f]{8})\b", re.MULTILINE),
-    "published_at": re.compile(r"^[ \t]*Published ([0-9]{4}-[0-9]{2}-[0-9]{2})", re.MULTILINE),
-}
 
 
 def has_headings(prose: str) -> bool:
@@ -101,7 +112,7 @@ def is_page(prose: str) -> bool:
 
 
 def check_page(prose: str, digest: str) -> None:
-    """Copying can put anything around the run's digest, so it is whichever one under Identity is not the key."""
+    """Require the digest printed under Identity to be the run's. The comparison key printed there is ignored."""
     printed = [found[2].lower() for found in _DIGEST.finditer(_identity(prose)) if not found[1]]
     if printed and not digest.startswith(tuple(printed)):
         why = f"the page prints {printed[0]}…, but its manifest gives {digest}; save the page again, unedited"

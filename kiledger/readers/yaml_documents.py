@@ -1,15 +1,14 @@
-"""YAML 1.2 as JSON values. Timestamps stay the strings they were, because a digest covers their spelling.
+"""Reading YAML 1.2 as JSON values, so that a manifest has the same digest here as on KernelIndex.
 
-Holds ruamel.yaml to YAML 1.2 on white space, where it keeps the habits of 1.1.
+ruamel.yaml parses the text into nodes. Two things are added to it:
 
-In 1.2, U+0085, U+2028 and U+2029 are content and not line breaks (section 5.4), and a tab separates like a space
-everywhere but in indentation (6.1, 6.2).
-
-Tells YAML from the prose and code fences around it.
+- White space, where it still follows YAML 1.1. In 1.2, U+0085, U+2028 and U+2029 are content and not line breaks
+  (section 5.4), and a tab separates like a space everywhere but in indentation (6.1, 6.2).
+- Turning nodes into values. Its own constructor would turn timestamps into dates, which changes a digest, and would
+  put no limit on how far aliases expand.
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any, Final
 
 from ruamel.yaml import YAML
@@ -18,7 +17,6 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import Reader
 from ruamel.yaml.scanner import Scanner
 
-from kiledger.readers.found import JSON_START, TOP_KEY, YAML_MARK, YAML_TOP_KEY, opens_as_json
 from ledger import limits
 from ledger.errors import Malformed, TooLarge, Unreadable
 from ledger.strict_json import too_deep
@@ -27,13 +25,38 @@ _OLD_BREAK: Final = re.compile("[\x85\u2028\u2029]")
 _AFTER_INDENTATION: Final = re.compile(r"[^ \t\n].*")
 _UNESCAPED_TAB: Final = re.compile(r"(?<!\\)\t")
 _REST_OF_EMPTY_LINE: Final = re.compile(r"\t[ \t]*+(?=[#\n\0])")
+_CORE = "tag:yaml.org,2002:"
+_DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 
 
-def compose_all(text: str) -> Iterator[Node]:
-    yaml = YAML(typ="safe", pure=True)
+def parse_yaml(text: str) -> list[tuple[int, Any]]:
+    """Each document that is not empty, with the line that it starts on."""
+    if len(text) > limits.YAML_BYTES:
+        raise TooLarge("FILE_TOO_LARGE", "", f"is more than {limits.describe_bytes(limits.YAML_BYTES)} of YAML")
+    if deep := re.search(rf"(?:[\[{{]\s*){{{limits.NESTING + 1}}}", text):  # the scanner is quadratic on these
+        raise too_deep(f"line {text.count(chr(10), 0, deep.start()) + 1}")
+    builder, yaml = _Builder(), YAML(typ="safe", pure=True)
     yaml.Reader, yaml.Scanner = _Reader, _Scanner
-    nodes: Iterator[Node] = yaml.compose_all(text)
-    return nodes
+    try:
+        documents = [(node.start_mark.line + 1, builder.value(node, 1)) for node in yaml.compose_all(text)]
+    except MarkedYAMLError as cause:
+        raise _explain(cause, text) from None
+    except (YAMLError, ValueError, OverflowError, AssertionError) as cause:
+        raise Unreadable("MALFORMED_YAML", "", f"is not valid YAML: {str(cause).partition(chr(10))[0]}") from None
+    except RecursionError:
+        raise too_deep("") from None
+    return [(line, document) for line, document in documents if document is not None]
+
+
+def _explain(cause: MarkedYAMLError, text: str) -> Unreadable:
+    """The parser does not name an invisible character that it fails on, and often reports the next line."""
+    if pasted := re.search(r"^[ -]*\w+:\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return Unreadable("MALFORMED_YAML", f"line {line}", "has a no-break space after its colon; type a plain one")
+    place = f"line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
+    advice = "; indent with spaces, not tabs" if r"'\t'" in str(cause.problem) else ""
+    return Unreadable("MALFORMED_YAML", place, f"is not valid YAML: {cause.problem}{advice}")
 
 
 class _Reader(Reader):
@@ -55,39 +78,6 @@ class _Scanner(Scanner):
         while blank := _REST_OF_EMPTY_LINE.match(self.reader.buffer, self.reader.pointer):
             self.reader.forward(len(blank[0]))
             super().scan_to_next_token()
-
-
-_CORE = "tag:yaml.org,2002:"
-_DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
-_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
-
-
-def parse_yaml(text: str) -> list[tuple[int, Any]]:
-    """Each document that is not empty, with the line that it starts on."""
-    if len(text) > limits.YAML_BYTES:
-        raise TooLarge("FILE_TOO_LARGE", "", f"is more than {limits.describe_bytes(limits.YAML_BYTES)} of YAML")
-    if deep := re.search(rf"(?:[\[{{]\s*){{{limits.NESTING + 1}}}", text):  # the scanner is quadratic on these
-        raise too_deep(f"line {text.count(chr(10), 0, deep.start()) + 1}")
-    builder = _Builder()
-    try:
-        documents = [(node.start_mark.line + 1, builder.value(node, 1)) for node in compose_all(text)]
-    except MarkedYAMLError as cause:
-        raise _explain(cause, text) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as cause:
-        raise Unreadable("MALFORMED_YAML", "", f"is not valid YAML: {str(cause).partition(chr(10))[0]}") from None
-    except RecursionError:
-        raise too_deep("") from None
-    return [(line, document) for line, document in documents if document is not None]
-
-
-def _explain(cause: MarkedYAMLError, text: str) -> Unreadable:
-    """The parser trips over invisible characters without naming them, and often a line late."""
-    if pasted := re.search(r"^[ -]*\w+:\xa0", text, re.MULTILINE):
-        line = text.count("\n", 0, pasted.start()) + 1
-        return Unreadable("MALFORMED_YAML", f"line {line}", "has a no-break space after its colon; type a plain one")
-    place = f"line {cause.problem_mark.line + 1}" if cause.problem_mark else ""
-    advice = "; indent with spaces, not tabs" if r"'\t'" in str(cause.problem) else ""
-    return Unreadable("MALFORMED_YAML", place, f"is not valid YAML: {cause.problem}{advice}")
 
 
 class _Builder:
@@ -163,52 +153,3 @@ def _text(node: ScalarNode) -> str:
 
 def _line(node: Node) -> str:
     return f"line {node.start_mark.line + 1}"
-
-
-_YAML_START = re.compile(rf"^(?:-[ \t]+)?(?:{TOP_KEY})[ \t]*:", re.MULTILINE)
-_YAML_MANIFEST = re.compile(rf"{YAML_MARK.pattern}|^(?:kind|spec)[ \t]*:", re.MULTILINE)
-_YAML_KEY_LINE = re.compile(r"^[ \t-]*[a-z]\w*:(?:[ \t]|$)", re.MULTILINE)
-_PROSE_LINE = re.compile(r"^(?![\s#%\]}]|-[ \t]|---|\.\.\.|[\"']?[a-z]\w*[\"']?[ \t]*:(?:[ \t]|$)).", re.MULTILINE)
-# A line that the next cannot be a wrapped part of: blank, a marker, a comment, or a value that is plainly whole.
-_FINISHED_LINE = re.compile(
-    r"""|---|\.\.\.|(?:.*\s)?#.*|[\s\]}]+|[ \t-]*+(?:\S+:[ \t]+)?"""
-    r"""(?:".*"|'.*'|[\[{].*[\]}]|sha256:\w{64}|[0-9-]{10}T\S+Z|true|false)"""
-)
-_FENCE = re.compile(r"^(?:`{3,}|~{3,})[\w \t]*$", re.MULTILINE)
-
-
-def split_blocks(text: str) -> tuple[str, str]:
-    """The YAML and all the rest, each on its original lines. A code fence ends a document."""
-    mark = _YAML_MANIFEST if YAML_MARK.search(text) else YAML_TOP_KEY
-    yaml, rest, line = [], [], 1
-    for block in _FENCE.split(text):
-        before, body, after = _split_yaml(block, line) if mark.search(block) else (block, "", "")
-        yaml.append(_blank(before) + body + ("---" + _blank(after) if "\n" in after else ""))
-        rest.append(before + _blank(body) + after)
-        line += block.count("\n")
-    return "---".join(yaml), "".join(rest)
-
-
-def _split_yaml(text: str, line: int) -> tuple[str, str, str]:
-    """The prose before the YAML, the YAML, and the prose after. Text that might itself hold fields is not prose."""
-    start = _YAML_START.search(text)
-    if start is None or opens_as_json(text):
-        return "", text, ""
-    first = 0 if _has_fields(text[: start.start()]) else start.start()
-    end = _PROSE_LINE.search(text, start.end())
-    if end is None or _has_fields(text[end.start() :]):
-        return text[:first], text[first:], ""
-    body, after = text[first : end.start()], text[end.start() :]
-    if not _FINISHED_LINE.fullmatch(body[:-1].rpartition("\n")[2].rstrip()) and not JSON_START.match(after):
-        line += text.count("\n", 0, end.start())
-        why = "may be the rest of the value above; indent it if so, or else put a blank line before it"
-        raise Unreadable("MALFORMED_YAML", f"line {line}", why)
-    return text[:first], body, after
-
-
-def _has_fields(text: str) -> bool:
-    return bool(_YAML_KEY_LINE.search(text) or YAML_MARK.search(text))
-
-
-def _blank(text: str) -> str:
-    return "\n" * text.count("\n")

@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's entries, survive a power cut."""
-    if sys.platform == "win32":  # which can open neither for flushing
+    if sys.platform == "win32":  # Windows cannot flush a folder, or a file opened for reading
         return
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -67,7 +67,7 @@ def locked(folder: Path, *, wait_s: float | None = None) -> Iterator[None]:
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    raise TimeoutError("another process holds its folder's lock") from None
+                    raise TimeoutError("another process holds the lock on this folder") from None
                 time.sleep(0.005)
         yield
     finally:

@@ -1,8 +1,6 @@
-"""A file or standard input as UTF-8 with `\\n` line ends, however it was saved or compressed.
+"""Reading a file or standard input as UTF-8 with `\\n` line ends, however it was saved or compressed.
 
-The content decides the format, never the name. Everything is bounded.
-
-Reading gzip and zstd, with a bound on how far they expand.
+The content decides the format, never the name. Sizes are limited, and so is how far gzip and zstd may expand.
 """
 
 import gzip
@@ -29,6 +27,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
+STDIN: Final = "-"
+_START_CHARACTERS: Final = 64 * limits.KIB
 _OPENERS: Final[dict[bytes, Callable[[Any], Any]]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
@@ -36,62 +36,8 @@ _OPENERS: Final[dict[bytes, Callable[[Any], Any]]] = {
 }
 # Any file may expand this far, whatever its size.
 _FREE_BYTES: Final = 8 * MIB
-# Compressed input is taken in slices, so that a bomb is known for one by its first few.
+# Compressed input is taken in slices, so that a decompression bomb is noticed early.
 _SLICE_BYTES: Final = 512
-
-
-def decompressed(file: "io.BufferedReader[Any]", name: str, ratio: int) -> "io.BufferedReader[Any]":
-    """The file itself if it is not compressed."""
-    for magic, opener in _OPENERS.items():
-        if file.peek(len(magic)).startswith(magic):
-            return io.BufferedReader(_BoundedExpansion(file, opener, name, ratio), MIB // 4)
-    return file
-
-
-class Borrowed(io.RawIOBase):
-    """Reads a file without ever closing it, at most `step` bytes at a time, and counts them."""
-
-    def __init__(self, file: IO[bytes], step: int = MIB) -> None:
-        self.taken, self._file, self._step = 0, file, step
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any, /) -> int:
-        data = self._file.read(min(len(buffer), self._step))
-        buffer[: len(data)] = data
-        self.taken += len(data)
-        return len(data)
-
-    def read(self, size: int = -1, /) -> bytes:
-        return super().read(min(size, self._step)) or b""  # or a buffer of `size` would be made for each step
-
-
-class _BoundedExpansion(io.RawIOBase):
-    def __init__(self, file: IO[bytes], opener: Callable[[Any], Any], name: str, ratio: int) -> None:
-        self._input, self._name, self._ratio, self._given = Borrowed(file, _SLICE_BYTES), name, ratio, 0
-        self._output = opener(self._input)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any, /) -> int:
-        try:
-            count: int = self._output.readinto(buffer)
-        except EOFError:
-            why = "the compressed data is cut short; fetch the file again"
-            raise Unreadable("DAMAGED_FILE", self._name, why) from None
-        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as cause:
-            raise Unreadable("DAMAGED_FILE", self._name, f"cannot be decompressed: {cause}") from None
-        self._given += count
-        if self._given > _FREE_BYTES + self._ratio * self._input.taken:
-            why = f"expands more than {self._ratio} times; if it is genuine, decompress it first"
-            raise TooLarge("DECOMPRESSION_BOMB", self._name, why)
-        return count
-
-
-STDIN: Final = "-"
-_START_CHARACTERS: Final = 64 * limits.KIB
 
 
 class InputFile:
@@ -106,7 +52,7 @@ class InputFile:
 
     @cached_property
     def digest(self) -> str:
-        """Of the bytes as they lie on disk."""
+        """The digest of the bytes on disk, before any decompression."""
         with self._raw() as file:
             return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -160,7 +106,7 @@ class InputFile:
                     yield file
             else:
                 self._copy.seek(0)
-                yield io.BufferedReader(Borrowed(self._copy))
+                yield io.BufferedReader(_CountingReader(self._copy))
         except OSError as cause:
             raise Unreadable("UNREADABLE_FILE", self.name, cause.strerror or str(cause)) from None
 
@@ -168,7 +114,7 @@ class InputFile:
     def _decoded(self, ratio: int) -> Iterator[io.TextIOWrapper]:
         """Bytes that are not UTF-8 pass through, so that whoever parses them can name their place."""
         with self._raw() as file:
-            plain = decompressed(file, self.name, ratio)
+            plain = _decompressed(file, self.name, ratio)
             encoding = json.detect_encoding(plain.peek(4)[:4])
             try:
                 yield io.TextIOWrapper(plain, encoding, "surrogateescape" if "utf-8" in encoding else "strict")
@@ -197,3 +143,53 @@ def _spool(stream: IO[bytes]) -> IO[bytes]:
     copy = tempfile.SpooledTemporaryFile(limits.DOCUMENT_BYTES)  # noqa: SIM115 (lives as long as its InputFile)
     shutil.copyfileobj(stream, copy)
     return copy
+
+
+def _decompressed(file: "io.BufferedReader[Any]", name: str, ratio: int) -> "io.BufferedReader[Any]":
+    """The file itself if it is not compressed."""
+    for magic, opener in _OPENERS.items():
+        if file.peek(len(magic)).startswith(magic):
+            return io.BufferedReader(_BoundedExpansion(file, opener, name, ratio), MIB // 4)
+    return file
+
+
+class _CountingReader(io.RawIOBase):
+    """Reads a file without ever closing it, at most `step` bytes at a time, and counts them."""
+
+    def __init__(self, file: IO[bytes], step: int = MIB) -> None:
+        self.taken, self._file, self._step = 0, file, step
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self._file.read(min(len(buffer), self._step))
+        buffer[: len(data)] = data
+        self.taken += len(data)
+        return len(data)
+
+    def read(self, size: int = -1, /) -> bytes:
+        return super().read(min(size, self._step)) or b""  # or a buffer of `size` would be made for each step
+
+
+class _BoundedExpansion(io.RawIOBase):
+    def __init__(self, file: IO[bytes], opener: Callable[[Any], Any], name: str, ratio: int) -> None:
+        self._input, self._name, self._ratio, self._given = _CountingReader(file, _SLICE_BYTES), name, ratio, 0
+        self._output = opener(self._input)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        try:
+            count: int = self._output.readinto(buffer)
+        except EOFError:
+            why = "the compressed data is cut short; fetch the file again"
+            raise Unreadable("DAMAGED_FILE", self._name, why) from None
+        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as cause:
+            raise Unreadable("DAMAGED_FILE", self._name, f"cannot be decompressed: {cause}") from None
+        self._given += count
+        if self._given > _FREE_BYTES + self._ratio * self._input.taken:
+            why = f"expands more than {self._ratio} times; if it is genuine, decompress it first"
+            raise TooLarge("DECOMPRESSION_BOMB", self._name, why)
+        return count

@@ -1,4 +1,4 @@
-"""Connections and transactions. Every driver error leaves here as an outage, as damage, or as our own bug."""
+"""Connections and transactions. A driver error becomes `Unavailable` or `Tampering`, unless our SQL caused it."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Session]:
         """No transaction. Rows are only ever added, so reads bounded by one log size agree without one."""
-        with self._outages(), self.engine.connect() as connection:
+        with self._translating_errors(), self.engine.connect() as connection:
             session = Session(connection)
             try:
                 yield session
@@ -75,7 +75,7 @@ class Database:
         """A SQLAlchemy connection in a transaction that excludes other schema changes."""
         begin = "BEGIN; SELECT pg_advisory_xact_lock(6962)" if self.postgres else sqlite.BEGIN_WRITE
         # `engine.begin` tells Alembic that committing is not its job.
-        with self._outages(), self.engine.begin() as connection, _transaction(Session(connection), begin):
+        with self._translating_errors(), self.engine.begin() as connection, _transaction(Session(connection), begin):
             yield connection
 
     def scrub(self) -> bool:
@@ -98,7 +98,7 @@ class Database:
             return len(session.select(postgres.EVICT_FROZEN_WRITERS))
 
     def table_names(self) -> set[str]:
-        with self._outages():
+        with self._translating_errors():
             return set(sa.inspect(self.engine).get_table_names())
 
     def close(self) -> None:
@@ -116,21 +116,18 @@ class Database:
         return sqlite.connect(arguments[0], lock_wait_s=LOCK_WAIT_S)
 
     @contextmanager
-    def _outages(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (self._driver.Error, sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = getattr(error, "orig", error)
             where, reason = f"database {self.name}", str(cause).strip().partition("\n")[0]
-            if (missing := _MISSING.match(reason)) and _is_ours(missing[1]):
-                why = (
-                    f"has lost {missing[1]}; `kiledger rebuild` makes a projection's table again once it is wholly gone"
-                )
+            if (missing := _MISSING.match(reason)) and _is_in_schema(missing[1]):
+                why = f"has lost {missing[1]}; `kiledger rebuild` recreates a projection's table if all of it is gone"
                 raise Tampering("PROJECTION_DAMAGED", "database", why) from error
             if reason.endswith("already exists"):
-                raise Unavailable(
-                    "DATABASE_IN_USE", where, f"{reason}; give the ledger a database of its own"
-                ) from error
+                why = f"{reason}; give the ledger a database of its own"
+                raise Unavailable("DATABASE_IN_USE", where, why) from error
             if self._is_our_mistake(cause):
                 raise
             raise Unavailable("DATABASE_UNAVAILABLE", where, reason) from error
@@ -145,8 +142,8 @@ class Database:
         return is_bad_sql or isinstance(cause, driver.ProgrammingError | driver.IntegrityError | driver.DataError)
 
 
-def _is_ours(name: str) -> bool:
-    """Whether the schema has this table, or this `table.column`. A name that it lacks is a slip in our SQL."""
+def _is_in_schema(name: str) -> bool:
+    """Whether the schema has this table, or this `table.column`. Any other name is a bug in our SQL."""
     table, _, column = name.partition(".")
     return table in metadata.tables and (not column or column in metadata.tables[table].columns)
 

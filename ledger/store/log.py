@@ -1,7 +1,4 @@
-"""Reading the stored log.
-
-The newest checkpoint that met the witnesses' quorum.
-"""
+"""Reading the stored log, and keeping the newest checkpoint that enough witnesses cosigned."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -26,7 +23,7 @@ from ledger.tlog.receipt import Receipt, format_proof
 
 PAGE_BYTES: Final = 8 * MIB
 
-_e = events.c
+_e, _w = events.c, witnessed.c
 _in_range = sa.and_(_e.log_index >= sa.bindparam("start"), _e.log_index < sa.bindparam("end"))
 _select_head = sa.select(head.c.size, head.c.recorded_at, head.c.checkpoint, head.c.frontier, head.c.rebuilds)
 _HEAD = Query(_select_head.where(head.c.id == 1))
@@ -50,6 +47,14 @@ class Head(msgspec.Struct, frozen=True):
     checkpoint: str
     frontier: bytes
     rebuilds: int
+
+
+class WitnessedHead(msgspec.Struct, frozen=True):
+    size: int
+    # POSIX seconds.
+    cosigned_at: int
+    # With the cosignatures.
+    checkpoint: str
 
 
 class Log:
@@ -151,6 +156,29 @@ class Log:
         return bisect_right(range(size), moment, key=self.recorded_at)
 
 
+def witnessed_head(session: Session) -> WitnessedHead | None:
+    rows = session.select(sa.select(_w.size, _w.cosigned_at, _w.checkpoint).where(_w.id == 1))
+    return WitnessedHead(*rows[0]) if rows else None
+
+
+def head_covering(session: Session, size: int, log_key: VerifierKey) -> WitnessedHead:
+    """The witnessed checkpoint, if the current log key signed it and it covers at least `size` events."""
+    head = witnessed_head(session)
+    if head is None or not key_named_in(head.checkpoint, [log_key]):
+        why = "has no checkpoint under its present key that a quorum of witnesses cosigned"
+        raise NotFound("NOT_WITNESSED", "this log", why)
+    if head.size < size:
+        raise NotFound("NOT_WITNESSED", "this log", f"is witnessed up to size {head.size}, not {size}; try again soon")
+    return head
+
+
+def keep_witnessed(session: Session, head: WitnessedHead) -> None:
+    """Store the witnessed checkpoint, unless another node has stored a larger one."""
+    values = msgspec.structs.asdict(head)
+    insert = session.insert_into(witnessed).values(id=1, **values)
+    session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values, where=_w.size <= head.size))
+
+
 def _count_fitting(lengths: Iterable[int | None]) -> int:
     totals = list(accumulate(length or 0 for length in lengths))
     return min(bisect_left(totals, PAGE_BYTES) + 1, len(totals))
@@ -164,37 +192,3 @@ def _all_of(indexes: Collection[int], rows: list[Record]) -> list[Record]:
 
 def _missing(index: int) -> Tampering:
     return Tampering("MISSING_EVENT", at_event(index), "is under the signed checkpoint, but not in the database")
-
-
-_w = witnessed.c
-
-
-class WitnessedHead(msgspec.Struct, frozen=True):
-    size: int
-    # POSIX seconds.
-    cosigned_at: int
-    # With the cosignatures.
-    checkpoint: str
-
-
-def witnessed_head(session: Session) -> WitnessedHead | None:
-    rows = session.select(sa.select(_w.size, _w.cosigned_at, _w.checkpoint).where(_w.id == 1))
-    return WitnessedHead(*rows[0]) if rows else None
-
-
-def head_covering(session: Session, size: int, log_key: VerifierKey) -> WitnessedHead:
-    head = witnessed_head(session)
-    if head is None or not key_named_in(head.checkpoint, [log_key]):
-        raise NotFound(
-            "NOT_WITNESSED", "this log", "has no checkpoint under its present key that a quorum of witnesses cosigned"
-        )
-    if head.size < size:
-        raise NotFound("NOT_WITNESSED", "this log", f"is witnessed up to size {head.size}, not {size}; try again soon")
-    return head
-
-
-def keep_witnessed(session: Session, head: WitnessedHead) -> None:
-    """Unless another node has kept a larger one."""
-    values = msgspec.structs.asdict(head)
-    insert = session.insert_into(witnessed).values(id=1, **values)
-    session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values, where=_w.size <= head.size))

@@ -1,4 +1,4 @@
-"""What is particular to PostgreSQL."""
+"""PostgreSQL's connection settings and transaction statements."""
 
 from typing import Any, Final
 
@@ -9,8 +9,8 @@ from ledger.errors import Unreadable
 BEGIN_SNAPSHOT: Final = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Read committed: a snapshot taken before the head lock would be stale once the lock is held.
 BEGIN_LONG_WRITE: Final = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
-# A node that freezes in an append must lose the head lock. Between statements the timeout sees to that. In the
-# middle of one, such as a COPY, no timeout applies, so the other nodes look for this name.
+# A node that freezes in an append must lose the head lock. Between statements the timeout ends it. During
+# one, such as a COPY, no timeout applies, so other nodes find it by this application name and end it.
 BEGIN_WRITE: Final = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'; "
     "SET LOCAL application_name = 'kiledger append'"
@@ -44,9 +44,9 @@ _SETTINGS: Final = (
 
 
 def connect(parameters: dict[str, Any], *, lock_wait_s: float, silence_limit_s: float | None) -> Any:
-    from ledger.store.timeouts import ImpatientConnection  # psycopg is slow to import, and SQLite needs none of it
+    from ledger.store.timeouts import TimeLimitedConnection  # imports psycopg, which is slow
 
-    connection = ImpatientConnection.connect(**_DEFAULTS | parameters, autocommit=True)
+    connection = TimeLimitedConnection.connect(**_DEFAULTS | parameters, autocommit=True)
     connection.silence_limit_s = silence_limit_s
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         name = connection.info.dbname

@@ -1,4 +1,4 @@
-"""Limits on what strangers may add. They are the server's own, and no replay applies them.
+"""Limits on what keys without a role may add. Only the server applies them; a replay of the log does not.
 
 The counters of the rate limits live in the database, so they hold across nodes.
 """
@@ -63,16 +63,12 @@ class Quotas:
 
 
 def require_small_if_permanent(event: Event) -> None:
-    """Nobody can erase a withdrawal or a self-revocation, so padding in one would weigh on its dossiers for good."""
-    if (
-        event.open_to_anyone
-        and event.type not in ERASABLE
-        and len(event.payload or b"") > limits.PERMANENT_PAYLOAD_BYTES
-    ):
+    """Nobody can erase a withdrawal or a self-revocation, so a padded one would enlarge its dossiers forever."""
+    is_permanent = event.open_to_anyone and event.type not in ERASABLE
+    if is_permanent and len(event.payload or b"") > limits.PERMANENT_PAYLOAD_BYTES:
         allowed = limits.describe_bytes(limits.PERMANENT_PAYLOAD_BYTES)
-        raise TooLarge(
-            "PAYLOAD_TOO_LARGE", "payload", f"is larger than {allowed}, and {event.type} can never be erased"
-        )
+        why = f"is larger than {allowed}, and {event.type} can never be erased"
+        raise TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
 
 
 def _window_s(bucket: str) -> int:

@@ -20,7 +20,7 @@ head = sa.Table(
     sa.Column("frontier", sa.LargeBinary, nullable=False),
     # Counts repairs of the projections, so that nodes know to drop what they cached from them.
     sa.Column("rebuilds", Integer, nullable=False),
-    # Release 1.0 does not count its commits. By that a trigger keeps it from appending to an upgraded ledger.
+    # Release 1.0 does not raise this count, so a trigger can stop it from appending to an upgraded ledger.
     sa.Column("commits", Integer, nullable=False, server_default="0"),
 )
 
@@ -46,7 +46,7 @@ events = sa.Table(
     ),
 )
 
-# Rate-limit counters. They are the server's own affair, and no part of the log.
+# Rate-limit counters. They are not part of the log.
 quotas = sa.Table(
     "quotas",
     metadata,
@@ -56,7 +56,7 @@ quotas = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# One row: the newest checkpoint that enough witnesses cosigned, with their signatures. No part of the log.
+# One row: the newest checkpoint that enough witnesses cosigned, with their signatures. It is not part of the log.
 witnessed = sa.Table(
     "witnessed",
     metadata,

@@ -1,4 +1,4 @@
-"""What is particular to SQLite."""
+"""SQLite's connection settings and transaction statements."""
 
 import sqlite3
 from typing import Any, Final

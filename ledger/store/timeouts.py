@@ -6,8 +6,8 @@ from typing import Any
 import psycopg
 
 
-class ImpatientConnection(psycopg.Connection[Any]):
-    """Gives up on a server that says nothing. Keepalives cannot, since a stopped process's kernel answers them."""
+class TimeLimitedConnection(psycopg.Connection[Any]):
+    """Gives up on a silent server. TCP keepalives miss that, because the kernel answers for a stopped process."""
 
     silence_limit_s: float | None = None
 

@@ -1,1 +1,1 @@
-"""A ledger as one machine holds it: set-up, opening, restore and rebuild."""
+"""A ledger on one machine: creating, opening, restoring and rebuilding it, sealing it, and replacing its key."""

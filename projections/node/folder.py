@@ -51,7 +51,7 @@ class DataFolder(msgspec.Struct, frozen=True):
         return read_key(self.log_key_file)
 
     def private_half(self, log_key: VerifierKey) -> PrivateKey | None:
-        # The waiting key comes first, since `rekey` may move it at any moment.
+        """The private key for `log_key`, if it is here. `rekey/` is tried first, as its key may move at any time."""
         for file in (self.next_log_key_file, self.log_key_file):
             with suppress(Unreadable):
                 if (key := read_key(file)).public == log_key.public:

@@ -73,7 +73,7 @@ def load(
 def extend(
     database: Database, replay: LogReplay, entries: Iterable[Unchecked], checkpoint: Checkpoint, log_key: VerifierKey
 ) -> None:
-    """Go on from where `replay` loaded the database to, up to a later checkpoint. After a fault `replay` is spent.
+    """Continue a `load` up to a later checkpoint. If this raises, `replay` cannot be used again.
 
     An entry may have been erased by a redaction beyond the checkpoint. It stays in `replay.unexplained` until then.
     """

@@ -41,7 +41,7 @@ class Node:
         silence_limit_s: float | None = None,
         rekeying: bool = False,
     ) -> None:
-        """`rekeying` opens it even if the key in force is lost."""
+        """With `rekeying`, it opens even if the current log key is lost."""
         home.require_ledger()
         self.home: Final = home
         self.database: Final = home.database(silence_limit_s)
@@ -82,7 +82,7 @@ class Node:
 
     @property
     def signing_key(self) -> PrivateKey:
-        """For programs written against release 1.0. It passes no guard, so nothing here signs with it."""
+        """For programs written against release 1.0. It bypasses the fork guard, so we never sign with it."""
         if self.read_only:
             raise refused_as_read_only()
         return self.log_keys.private()
@@ -94,7 +94,7 @@ class Node:
 
     @contextmanager
     def signing(self) -> Iterator[tuple[LedgerReader, Permit]]:
-        """A snapshot that the log key may vouch for."""
+        """A snapshot, with the fork guard's permit to sign statements about it."""
         with self.guard.permit(write=False) as permit:
             yield LedgerReader(permit.session, self._log_key_text, self._rank_cache), permit
 
@@ -112,7 +112,7 @@ class Node:
         self._timekeeper.time_after(head.recorded_at, reader.session)
 
     def checkpoint_of(self, snapshot: LedgerReader) -> str:
-        """The checkpoint that a snapshot ends at, to be given out."""
+        """The checkpoint that a snapshot ends at, once the fork guard has allowed it to be served."""
         return self.guard.give_out(snapshot.log).checkpoint
 
     def close(self) -> None:
@@ -137,9 +137,8 @@ class Node:
                 if file:
                     require_room(file.parent, size)
             except OSError as cause:
-                raise Unavailable(
-                    code, f"the folder of {file and file.name}", f"cannot be written ({cause.strerror})"
-                ) from None
+                where = f"the folder of {file and file.name}"
+                raise Unavailable(code, where, f"cannot be written ({cause.strerror})") from None
 
     def __enter__(self) -> Self:
         return self

@@ -37,7 +37,7 @@ _STORED = {shape: sa.select(table).order_by(table.c.log_index, table.c[shape.KEY
 _e = schema.events.c
 _STORED_EVENTS = sa.select(_e.log_index, _e.id, _e.hashes).order_by(_e.log_index)
 _COUNT_REBUILD = sa.update(schema.head).values(rebuilds=schema.head.c.rebuilds + 1)
-# They may have been made from the damaged rows. The node seals again.
+# Seals that no auditor signed may have been made from the damaged rows. The node makes new ones.
 _DROP_UNAUDITED_SEALS = sa.delete(seals).where(seals.c.size.not_in(sa.select(seal_signatures.c.size)))
 
 Progress = Callable[[int, int], None]  # events done, and their total
@@ -82,15 +82,8 @@ def check(database: Database, log_key: VerifierKey, progress: Progress = lambda 
     report, stored_state, replay = RebuildReport(), StateHasher(), LogReplay(log_key)
     present = _present_tables(database)
     with database.snapshot() as session, ExitStack() as streams:
-        tables = {
-            shape: _Comparison(
-                shape,
-                streams.enter_context(closing(session.stream(_STORED[shape]))) if shape in present else iter(()),
-                report,
-                stored_state,
-            )
-            for shape in TABLES
-        }
+        stored = {shape: streams.enter_context(closing(session.stream(_STORED[shape]))) for shape in present}
+        tables = {shape: _Comparison(shape, stored.get(shape, iter(())), report, stored_state) for shape in TABLES}
         for rows in streams.enter_context(closing(_replayed(session, Log(session).head(), replay, progress))):
             for row in rows:
                 tables[type(row)].expect(astuple(row))
@@ -128,7 +121,7 @@ def migrate(database: Database, progress: Progress = lambda done, total: None) -
     """Bring the schema and the look-up tables up to date, in one transaction. Returns the revision that it had."""
 
     def reindex(session: Session) -> None:
-        if (log := Log(session)).exists():  # and is of release 1.0, so it has its first key
+        if (log := Log(session)).exists():  # such a ledger is from release 1.0, so its key never changed
             _refill(session, INDEX_ROWS, log.head(lock=True), LogReplay(log.stated_log_key()), progress)
 
     return revisions.migrate(database, reindex)
@@ -164,11 +157,8 @@ def _replayed(session: Session, head: Head, replay: LogReplay, progress: Progres
             yield applied.rows + index_event(replay.state, applied.checked.event, applied.checked.index)
         if beyond := next(stored, None):
             raise Tampering("UNSIGNED_EVENT", at_event(beyond[0]), "is stored, but lies beyond the signed checkpoint")
-    if (head.size, head.frontier, head.recorded_at) != (
-        checkpoint.size,
-        b"".join(replay.frontier.hashes),
-        replay.recorded_at,
-    ):
+    signed = (checkpoint.size, b"".join(replay.frontier.hashes), replay.recorded_at)
+    if (head.size, head.frontier, head.recorded_at) != signed:
         raise Tampering("BAD_FRONTIER", "table head", "its size, frontier or time is not that of the signed log")
 
 

@@ -1,4 +1,4 @@
-"""Replacing the log key, so that a kill at any moment leaves the old key or the new in force, and both files.
+"""Replacing the log key, so that a crash at any moment leaves either key in force and loses neither key's file.
 
 The new key and the signed act wait in the data folder's `rekey/`, where a node finds the key too. Only after the
 commit does the key move to its place. Running the same command again goes on from wherever it stopped.
@@ -25,8 +25,8 @@ from projections.node import sealing
 from projections.node.folder import DataFolder, read_key
 from projections.node.node import Node
 
-# No approval can mend these, so the act need not wait.
-_HOPELESS: Final = ("TYPE_NOT_IN_FORCE", "NOT_ALLOWED", "KEY_REVOKED")
+# Approvals cannot fix these refusals, so the waiting act and its key are deleted.
+_FINAL_REFUSALS: Final = ("TYPE_NOT_IN_FORCE", "NOT_ALLOWED", "KEY_REVOKED")
 
 
 class Rekeyed(msgspec.Struct, rename="camel", frozen=True):
@@ -38,18 +38,17 @@ class Rekeyed(msgspec.Struct, rename="camel", frozen=True):
 
 
 class Rekeying:
-    """Obtained from `rekeying`."""
+    """One attempt to replace the log key. Get it from `rekeying`, which locks the folder."""
 
     def __init__(self, node: Node) -> None:
         self._node, self._home, self._key_file = node, node.home, node.home.next_log_key_file
         self.act_file: Final = self._key_file.with_name("act.json")
 
     def sign(self, admin: PrivateKey, reason: RekeyReason) -> Envelope:
-        """A new act, unless an admin's for the same reason is waiting: that one may have approvals."""
+        """Make a new key and sign the act. A waiting act with the same reason is reused: it may have approvals."""
         if not self._is_admin(admin.id):
-            raise Forbidden(
-                "NOT_ALLOWED", "--key", "is not that of an unrevoked admin, which replacing the log key needs"
-            )
+            why = "is not the key of an unrevoked admin, and only an admin may replace the log key"
+            raise Forbidden("NOT_ALLOWED", "--key", why)
         if self.act_file.exists():
             data = self.act_file.read_bytes()
             waiting = open_envelope(data, self._node.origin)
@@ -57,7 +56,7 @@ class Rekeying:
             if can_go_on and getattr(waiting.predicate, "reason", None) == reason:
                 return Envelope.from_json(msgspec.json.decode(data))
         self._move_into_place()  # if an earlier attempt got as far as its commit
-        self._discard()  # any other key signed nothing, and whoever stole the old key may have it too
+        self._discard()  # a waiting key has signed nothing yet, and a thief of the old key may have it too
         write_private_key(self._key_file, key := PrivateKey.generate())
         act = LedgerRekeyed(log_key=str(VerifierKey(self._node.origin, key.public)), reason=reason)
         envelope = sign_event(act, subject=admin.id, origin=self._node.origin, key=admin, issued_at=now())
@@ -69,15 +68,13 @@ class Rekeying:
         event = open_event(act.payload, signature=act.signature, origin=node.origin)
         key = self._home.private_half(node.log_key) if self._is_in_force(event) else self._waiting_key()
         if key is None:
-            raise Unreadable(
-                "NO_LOG_KEY", str(self._key_file), "is missing; use the data folder where the act was signed"
-            )
+            why = "is missing; use the data folder where the act was signed"
+            raise Unreadable("NO_LOG_KEY", str(self._key_file), why)
         if isinstance(outcome := node.sequencer.rekey(event, key), Refusal):
-            if outcome.code in _HOPELESS:
+            if outcome.code in _FINAL_REFUSALS:
                 self._discard()
             if outcome.code == "QUORUM_NOT_MET":
-                advice = f"Have other admins run `kiledger approve {self.act_file}`, and then run this again"
-                outcome.why = f"{outcome.why.partition('. ')[0]}. {advice}"
+                outcome.why += f". Have other admins run `kiledger approve {self.act_file}`, and then run this again"
             raise outcome
         self._move_into_place()
         sealing.seal(node)  # the old key's seals are no longer served
@@ -101,7 +98,7 @@ class Rekeying:
 
     def _move_into_place(self) -> None:
         place = self._home.log_key_file
-        with suppress(Unreadable):  # half a key is not the one in force
+        with suppress(Unreadable):  # a half-written key cannot be the one in force
             if not (key := self._waiting_key()) or key.public != self._node.log_key.public:
                 return
             if place.exists():

@@ -31,14 +31,14 @@ def seal(node: Node, at: int | None = None) -> SealView:
 
 
 def seal_if_due(node: Node, every_s: float) -> SealView | None:
-    """If a result may have changed since the newest seal, and that is at least `every_s` old."""
+    """Seal the log if a result may have changed since the newest seal, and that seal is at least `every_s` old."""
     # A lock on the key's file keeps the workers of one node from all doing the work.
     key_file = node.home.log_key_file if node.home.log_key_file.exists() else node.home.next_log_key_file
     with suppress(TimeoutError), locked(key_file, wait_s=0):
         with node.reading() as reader:
             changed, made_at = seals.last_change(reader), seals.last_made_at(reader) or 0
             is_due = changed is not None and changed >= (seals.newest_size(reader) or 0)
-        # A seal from the future is of a clock that has been set back since.
+        # A seal can seem to come from the future if the clock was set back.
         if is_due and abs(time.time() - made_at) >= every_s:
             return seal(node)
     return None

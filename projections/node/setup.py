@@ -1,16 +1,11 @@
-"""Bringing a ledger into being: new, or from an export. Either can be run again, wherever it was interrupted.
+"""Creating a ledger, either new (`init`) or from an export (`restore`). Both can be run again after a crash.
 
-Event 0 is only ever signed by a key made for it in the same call, so no key begins two logs.
-
-The trace that `init` or `restore` keeps in the data folder until it has finished.
-
-A database commit and a key file cannot be made in one step. So keys wait in a hidden folder, where no node looks, and
-move to their places once the database holds their log. The folder's name says which log that is.
+A database commit and a key file cannot be written in one step. So the keys wait in a hidden staging folder, and move
+into place once the database holds their log. Event 0 is always signed by a new key, so no key begins two logs.
 """
 
 import shutil
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 from typing import Final, Literal
@@ -36,50 +31,6 @@ from projections.verify.audit import audited, check_entries, workers_for
 from projections.verify.replay import LogReplay
 
 _PREFIX: Final = ".unfinished-"
-
-
-def any_unfinished(home: DataFolder) -> bool:
-    return home.folder is not None and any(home.folder.glob(f"{_PREFIX}*"))
-
-
-class Unfinished:
-    def __init__(self, home: DataFolder, command: Literal["init", "restore"], log_key: VerifierKey) -> None:
-        self._home, self._data = home, home.log_key_file.parent
-        self._folder = self._data / f"{_PREFIX}{command}-{log_key.public.hex()}"
-
-    def exists(self) -> bool:
-        return self._folder.exists()
-
-    def begin(self) -> None:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        sync(self._data)
-
-    def hold(self, place: Path, key: PrivateKey) -> None:
-        """Keep a key that `finish` will move to `place`."""
-        held = self._folder / place.name
-        held.unlink(missing_ok=True)  # an earlier attempt may have written half of it
-        write_private_key(held, key)
-        sync(self._folder)
-
-    def finish(self) -> None:
-        """Call with the data folder locked, and only when the database holds this log."""
-        for place in (self._home.admin_key_file, self._home.log_key_file):
-            held = self._folder / place.name
-            if held.exists():
-                if place.exists():
-                    raise Conflict("ALREADY_INITIALISED", str(place), f"is in the way of {held}; move it elsewhere")
-                held.rename(place)
-        sync(self._data)
-        # Any other is from an attempt that told nobody its key, and whose log nothing was ever appended to.
-        for other in set(self._data.glob(f"{_PREFIX}*")) - {self._folder}:
-            shutil.rmtree(other)
-        self.discard()
-
-    def discard(self) -> None:
-        if self.exists():
-            shutil.rmtree(self._folder)
-
-
 _MAX_ORIGIN: Final = 255
 
 
@@ -88,31 +39,32 @@ def initialise(home: DataFolder, origin: str, clock: Callable[[], datetime] = no
     _require_valid_origin(origin)
     if not needs_initialising(home):
         raise _occupied(home)
-    with _locked_folder(home):
+    with locked(_make_folder(home)):
         if not needs_initialising(home):
             raise _occupied(home)
         log_key = _stored_log_key(home) or _create(home, origin, clock())
         if log_key.name != origin:
             why = f"holds a ledger that was begun as {log_key.name}; give that --origin, or use an empty database"
             raise Conflict("ALREADY_INITIALISED", f"database {home.database().name}", why)
-        Unfinished(home, "init", log_key).finish()
+        _StagingFolder(home, "init", log_key).finish()
     return log_key
 
 
 def initialise_if_needed(home: DataFolder, default_origin: str) -> None:
     """For a server, which takes the ledger that it finds, even one that another is creating at this moment."""
     if needs_initialising(home):
-        with _locked_folder(home):
+        with locked(_make_folder(home)):
             if needs_initialising(home):
-                Unfinished(home, "init", _stored_log_key(home) or _create(home, default_origin, now())).finish()
+                _StagingFolder(home, "init", _stored_log_key(home) or _create(home, default_origin, now())).finish()
 
 
 def needs_initialising(home: DataFolder) -> bool:
     """Whether the database is empty, or holds a ledger whose `init` in this folder did not finish."""
     if not home.holds_ledger():
         return True
-    log_key = _stored_log_key(home) if any_unfinished(home) else None
-    return log_key is not None and Unfinished(home, "init", log_key).exists()
+    was_interrupted = home.folder is not None and any(home.folder.glob(f"{_PREFIX}*"))
+    log_key = _stored_log_key(home) if was_interrupted else None
+    return log_key is not None and _StagingFolder(home, "init", log_key).exists()
 
 
 def reopen(home: DataFolder, origin: str) -> VerifierKey:
@@ -140,39 +92,78 @@ def restore(
         except FormatError as cause:
             raise Tampering("BAD_CHECKPOINT", "checkpoint", f"its origin {cause}") from None
     if verifier is None:
-        raise Unreadable(
-            "NO_LOG_KEY", str(home.log_key_file), "is missing; copy the ledger's log.key there, or give --log-key"
-        )
+        why = "is missing; copy the ledger's log.key there, or give --log-key"
+        raise Unreadable("NO_LOG_KEY", str(home.log_key_file), why)
     checkpoint = open_checkpoint(text, verifier)
-    unfinished = Unfinished(home, "restore", verifier)
+    staging = _StagingFolder(home, "restore", verifier)
     loaded = home.holds_ledger()
-    if loaded and not (unfinished.exists() and _stored_checkpoint(home) == checkpoint.text):
+    if loaded and not (staging.exists() and _stored_checkpoint(home) == checkpoint.text):
         raise _occupied(home)
-    # A node that served this log remembers what it gave out. An export that lacks some of that is too old.
-    given_out = _given_out(home, export, verifier)
+    # A node that served this log saved its checkpoints. An export that does not extend them is too old.
+    served = _served_checkpoints(home, export, verifier)
     if loaded:
         replay = LogReplay(verifier)
         entries = check_entries(lines, verifier.name, workers=workers_for(checkpoint.size))
-        for applied in audited(replay, (checked for _, checked in entries), checkpoint, given_out):
+        for applied in audited(replay, (checked for _, checked in entries), checkpoint, served):
             progress(applied.checked.index + 1, checkpoint.size)
     else:
         _make_folder(home)
         with home.database() as database:
             migrate(database)
-            unfinished.begin()
+            staging.begin()
             try:
-                replay = loading.load(database, lines, checkpoint, verifier, against=given_out, progress=progress)
-            except (Tampering, Unreadable, NeedsUpgrade):  # after any other, the commit may have happened
-                unfinished.discard()
+                replay = loading.load(database, lines, checkpoint, verifier, against=served, progress=progress)
+            except (Tampering, Unreadable, NeedsUpgrade):  # after other errors, the commit may have happened
+                staging.discard()
                 raise
-    with _locked_folder(home):
+    with locked(_make_folder(home)):
         if private and not home.log_key_file.exists():
-            unfinished.hold(home.log_key_file, private)
-        unfinished.finish()
+            staging.hold(home.log_key_file, private)
+        staging.finish()
     return replay, verifier
 
 
-def _given_out(home: DataFolder, export: InputFile, log_key: VerifierKey) -> list[EarlierProof]:
+class _StagingFolder:
+    """Exists until `init` or `restore` has finished. Its name says which command and which log it is for."""
+
+    def __init__(self, home: DataFolder, command: Literal["init", "restore"], log_key: VerifierKey) -> None:
+        self._home, self._data = home, home.log_key_file.parent
+        self._folder = self._data / f"{_PREFIX}{command}-{log_key.public.hex()}"
+
+    def exists(self) -> bool:
+        return self._folder.exists()
+
+    def begin(self) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        sync(self._data)
+
+    def hold(self, place: Path, key: PrivateKey) -> None:
+        """Keep a key that `finish` will move to `place`."""
+        held = self._folder / place.name
+        held.unlink(missing_ok=True)  # an earlier attempt may have written half of it
+        write_private_key(held, key)
+        sync(self._folder)
+
+    def finish(self) -> None:
+        """Call with the data folder locked, and only when the database holds this log."""
+        for place in (self._home.admin_key_file, self._home.log_key_file):
+            held = self._folder / place.name
+            if held.exists():
+                if place.exists():
+                    raise Conflict("ALREADY_INITIALISED", str(place), f"is in the way of {held}; move it elsewhere")
+                held.rename(place)
+        sync(self._data)
+        # Other staging folders are from failed attempts, whose keys were never published or used.
+        for other in set(self._data.glob(f"{_PREFIX}*")) - {self._folder}:
+            shutil.rmtree(other)
+        self.discard()
+
+    def discard(self) -> None:
+        if self.exists():
+            shutil.rmtree(self._folder)
+
+
+def _served_checkpoints(home: DataFolder, export: InputFile, log_key: VerifierKey) -> list[EarlierProof]:
     def opened(text: str, where: str) -> Checkpoint:
         earlier_keys = [] if key_named_in(text, [log_key]) else stated_log_keys(export)
         return open_under_any(text, [*earlier_keys, log_key], where)
@@ -192,10 +183,10 @@ def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:
     entry, checkpoint = loading.genesis(origin, log=log, admin=admin, now=moment)
     with home.database() as database:
         migrate(database)
-        unfinished = Unfinished(home, "init", log_key)
-        unfinished.begin()
-        unfinished.hold(home.log_key_file, log)
-        unfinished.hold(home.admin_key_file, admin)
+        staging = _StagingFolder(home, "init", log_key)
+        staging.begin()
+        staging.hold(home.log_key_file, log)
+        staging.hold(home.admin_key_file, admin)
         loading.load(database, [entry], checkpoint, log_key)
     return log_key
 
@@ -227,12 +218,6 @@ def _make_folder(home: DataFolder) -> Path:
     return folder
 
 
-def _locked_folder(home: DataFolder) -> AbstractContextManager[None]:
-    return locked(_make_folder(home))
-
-
 def _occupied(home: DataFolder) -> Conflict:
-    why = (
-        "already holds a ledger; to restore another, move it aside, and keep the folder's log.key and checkpoint files"
-    )
+    why = "already holds a ledger; to restore another, move it aside but keep the log.key and checkpoint files"
     return Conflict("ALREADY_INITIALISED", f"database {home.database().name}", why)
