@@ -60,7 +60,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     "ledger.files.marks": ["kiledger.readers.found"],
     "ledger.files.page": ["kiledger.readers.run_page"],
     "ledger.files.reader": ["kiledger.readers.reader"],
-    "ledger.files.yaml_blocks": ["kiledger.readers.yaml_documents"],
+    "ledger.files.yaml_blocks": ["kiledger.readers.documents"],
     "ledger.files.yaml_documents": ["kiledger.readers.yaml_documents"],
     "ledger.harness": [],
     "ledger.harness.arithmetic": ["kiledger.harness.reading"],

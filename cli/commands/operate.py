@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 import msgspec
 
-import migrations
 from cli import output
 from cli.options import data_folder, data_option, database_option, log_key_option, parse_log_key
 from cli.output import counted
@@ -76,13 +75,11 @@ def migrate(data: Path | None, database_url: str | None, service_role: str | Non
         before = rebuilding.migrate(database, advance)
         if service_role:
             revisions.grant_service_role(database, service_role, metadata.tables)
-    changed = before != migrations.REVISION
+    changed = before != revisions.REVISION
     message = (
-        f"Migrated to revision {migrations.REVISION}."
-        if changed
-        else f"The schema is up to date, at revision {before}."
+        f"Migrated to revision {revisions.REVISION}." if changed else f"The schema is up to date, at revision {before}."
     )
-    output.result({"from": before, "revision": migrations.REVISION, "changed": changed}, lambda: output.say(message))
+    output.result({"from": before, "revision": revisions.REVISION, "changed": changed}, lambda: output.say(message))
 
 
 @click.command()

@@ -74,9 +74,7 @@ def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follo
         (tmp_path / own).mkdir()
         (tmp_path / own / "__init__.py").write_text("raise ImportError('this is the project, not the ledger')")
     script = "".join(blocks("docs/python.md", "python"))
-    # What keeps a database needs our `migrations`, as the guide says.
-    shown = follow([sys.executable, "-c"], "".join(blocks("docs/python.md", "python")[:-1]))
-    shown += follow([sys.executable, "-P", "-c"], script)
+    shown = follow([sys.executable, "-c"], script)
     for expected in (
         "recorded at index",
         "level replicated rank 1",
