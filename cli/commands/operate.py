@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 import msgspec
 
-import migrations
 from cli import output
 from cli.options import data_folder, folder_options, log_key_option, parse_log_key
 from cli.output import counted
@@ -64,7 +63,7 @@ def migrate(data: Path | None, database_url: str | None, service_role: str | Non
         before = rebuilding.migrate(database, advance)
         if service_role:
             revisions.grant_service_role(database, service_role, metadata.tables)
-    latest = migrations.REVISION
+    latest = revisions.REVISION
     done = "The schema is up to date, at" if before == latest else "Migrated to"
     output.result({"from": before, "revision": latest, "changed": before != latest}, f"{done} revision {latest}.")
 
