@@ -1,15 +1,18 @@
-"""How an event changed a run. The server, the monitor and the live audit all ask here."""
+"""Works out how an event changed a run. The server, the monitor and the live audit share this."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from ledger.events.predicates import CHANGING_TYPES, ManifestIngested
 from projections.rows import HistoryRow, Row
 from projections.state import Lookup
 from projections.views import LevelChange, RankedRun, View
 
-ChangeType = Literal[
-    "manifest.ingested", "rerun.completed", "key.revoked", "run.retracted", "run.superseded", "run.reinstated"
-]
+# The types of event that the feed of changes lists. A type checker cannot read a `Literal` that is computed.
+if TYPE_CHECKING:
+    ChangeType = str
+else:
+    ChangeType = Literal[(ManifestIngested.TYPE, *CHANGING_TYPES)]
 
 
 class RunState(View, frozen=True):
@@ -62,7 +65,7 @@ def level_changes(changes: Iterable[RunChange]) -> list[LevelChange]:
 
 
 def describe_change(change: RunChange) -> dict[str, str]:
-    """In words, under `ingested`, `level`, `contested` and `standing`, whichever apply."""
+    """The change in words, under those of the keys `ingested`, `level`, `contested` and `standing` that apply."""
     before, after = change.before, change.after
     if before is None:
         return {"ingested": f"ingested as {after.level}"}
@@ -86,7 +89,7 @@ class ChangeFollower:
         self._latest = Lookup[str, HistoryRow | None](None) if latest is None else latest
 
     def follow(self, rows: Iterable[Row]) -> list[RunChange]:
-        """Takes the next event's rows."""
+        """The changes that the next event made, given its rows."""
         changes = []
         for row in rows:
             if isinstance(row, HistoryRow):

@@ -1,7 +1,4 @@
-"""Levels and verdicts put into words for people. Nothing here decides anything.
-
-An act of authority in words, for an admin who is asked to approve it and for a monitor.
-"""
+"""Puts levels, verdicts, admins' acts and corrections into words. Nothing here decides anything."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -44,19 +41,17 @@ class Reason(msgspec.Struct, frozen=True):
 
 
 def reasons(run: RunRow, reruns: Sequence[RerunRow]) -> list[Reason]:
-    """Why the run has its level, the weightiest first."""
+    """Why the run has its level, the most important reason first."""
     counted = confirmations(reruns)
     found = [Reason("CONFIRMED", f"{_rerun(row)} confirmed it.") for row in counted]
     found += [Reason("CONTESTED", f"{_rerun(row)} {row.verdict}.") for row in disputes(reruns)]
     for row in results(reruns):
         if row.voided_at is not None:
-            found.append(
-                Reason("VOIDED", f"{_rerun(row)} was voided when its key was distrusted at event {row.voided_at}.")
-            )
+            why = f"was voided when its key was distrusted at event {row.voided_at}"
+            found.append(Reason("VOIDED", f"{_rerun(row)} {why}."))
         elif row.verdict == "confirmed" and row not in counted:
-            found.append(
-                Reason("WITHDRAWN", f"{_rerun(row)} no longer counts: a later one by that operator disagreed.")
-            )
+            why = "no longer counts: a later one by that operator disagreed"
+            found.append(Reason("WITHDRAWN", f"{_rerun(row)} {why}."))
     if counted:
         return found
     found += [Reason(code, _GAPS[code]) for code in run.gaps.split()]
@@ -89,7 +84,7 @@ def _rerun(row: RerunRow) -> str:
 
 
 def describe_act(event: Event, name_key: Callable[[str], str] = str) -> str | None:
-    """What it would do, as an order. None for the types that bear on no key and not on the ledger's terms."""
+    """What the event would do, for an admin to approve. None unless it changes a key or how the ledger is run."""
     match event.predicate:
         case p.KeyGranted() as grant:
             place = f", run by {grant.operator} on {grant.host}" if grant.operator else ""
@@ -121,5 +116,5 @@ def describe_correction(before: Mapping[str, Any], after: Mapping[str, Any]) -> 
 
 
 def quoted(value: object) -> str:
-    """So that a name cannot pass for the words around it."""
+    """Quote a name, so that it cannot be mistaken for the words around it."""
     return json.dumps(value, ensure_ascii=False)

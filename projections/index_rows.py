@@ -10,8 +10,8 @@ class ActRow(Row, frozen=True):
     signer: str
 
 
-class AsideRow(Row, frozen=True):
-    """An event whose subject is no run. With the runs' histories, these list every event."""
+class NonRunEventRow(Row, frozen=True):
+    """An event whose subject is not a run. These and the runs' histories together list every event."""
 
     TABLE = "asides"
     type: str
@@ -36,20 +36,20 @@ class ListingRow(Row, frozen=True):
     hardware: str
     hardware_words: str
     observed: str
-    # The primary measurement. One that is no duration sorts last.
+    # The primary measurement. It sorts last if it is not a duration.
     nanoseconds: float
     card: str
 
 
 class LabelRow(Row, frozen=True):
-    """What a manifest is called, from its ingestion or a correction on, and the terms that find it."""
+    """A manifest's name and title, as ingested or corrected, and the search terms that find it."""
 
     TABLE = "labels"
     digest: str
     # A JSON array of its name and title.
     names: str
     metadata_terms: str
-    # From what no correction changes, so only an ingestion has any.
+    # Terms that no correction changes, such as ids. Only an ingestion's row has any.
     lasting_terms: str
 
 
@@ -60,4 +60,4 @@ class TermRow(Row, frozen=True):
     term: str
 
 
-INDEX_ROWS = (ActRow, AsideRow, ListingRow, LabelRow, TermRow)
+INDEX_ROWS = (ActRow, NonRunEventRow, ListingRow, LabelRow, TermRow)

@@ -1,4 +1,4 @@
-"""A run's replication history in full: with each rerun's environment, and why a request is stuck."""
+"""Adds to a run's list of reruns what the rows alone do not say: each environment, and why a request is stuck."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -19,11 +19,11 @@ ManifestsAt = Callable[[int], Sequence[Manifest]]
 def replications(state: State, run: RunRow, moment: datetime) -> list[views.RerunView]:
     """`moment` decides which unanswered requests have expired."""
     plain = views.rerun_views(run, state.reruns[run.digest], moment)
-    return [replace(view, blocked=_block(state, view)) if view.state == "open" else view for view in plain]
+    return [replace(view, blocked=_blocked_by(state, view)) if view.state == "open" else view for view in plain]
 
 
 def with_environment(view: views.RerunView, state: State, manifests_at: ManifestsAt) -> views.RerunView:
-    """Apart from `replications`, because it reads events."""
+    """Add the rerun's environment. This reads events, so callers do it only for the reruns that they show."""
     run = state.runs[view.run]
     stated = state.manifests[run.environment] if run and run.environment else None
     if view.result_index is None or run is None or stated is None:
@@ -50,7 +50,7 @@ def describe_differences(differences: Sequence[views.SoftwareDifference]) -> str
     return "; ".join(f"{each.name} {each.rerun or 'not stated'} (the run had {each.reported})" for each in differences)
 
 
-def _block(state: State, view: views.RerunView) -> str | None:
+def _blocked_by(state: State, view: views.RerunView) -> str | None:
     runner = state.keys[view.runner]
     if runner and runner.revoked_at is not None:
         return "RUNNER_REVOKED"

@@ -4,7 +4,7 @@ Each row carries the index of the event that caused it. Where something changes,
 takes over, so the state at any log size is "the latest rows below that size".
 """
 
-from typing import ClassVar
+from typing import ClassVar, Final
 
 import msgspec
 
@@ -15,6 +15,12 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     KEY: ClassVar[str] = "log_index"
 
     log_index: int
+
+
+class KeyedRow(Row, frozen=True):
+    """A row that rules look up by one field, as `state.rows(VouchRow)[key_id]`. It needs no other code to be stored."""
+
+    FOUND_BY: ClassVar[str]
 
 
 class KeyRow(Row, frozen=True):
@@ -38,7 +44,7 @@ class ManifestRow(Row, frozen=True):
     digest: str
     kind: str
     metadata_digest: str
-    # Canonical JSON of the little that later rules need from this kind of manifest.
+    # The few values that later rules need from this manifest, as canonical JSON.
     facts: str
 
 
@@ -50,7 +56,7 @@ class RunRow(Row, frozen=True):
     status: str
     observed: str
     starting_level: str
-    # What kept it from starting as `reproducible`, and what keeps it from ever ranking: codes, space-separated.
+    # Why it did not start as `reproducible`, and why it can never rank. Each is a list of codes, space-separated.
     gaps: str
     unrankable: str
     cohort: str | None = None
@@ -95,13 +101,13 @@ class CohortRow(Row, frozen=True):
     metric: str
     comparison_key: str | None = None
     size: int = 0
-    # Eligible runs with `sourceNative`, and runs that would be eligible if they stood.
+    # How many eligible runs have `sourceNative`, and how many are ineligible only as retracted or superseded.
     native: int = 0
     fallen: int = 0
 
 
 class RerunRow(Row, frozen=True):
-    """A request, then the same with its result, then the same again if the result is voided."""
+    """A rerun request. It gets a newer row when its result arrives, and another if that is voided."""
 
     TABLE, KEY = "reruns", "requested_at"
     requested_at: int
@@ -138,7 +144,7 @@ class MarkRow(Row, frozen=True):
 
 
 class CharterRow(Row, frozen=True):
-    """The terms on which the ledger runs after an upgrade, a new quorum or a new log key."""
+    """The ledger's policy, log key and quorum, after an event changed one of them."""
 
     TABLE = "charters"
     policy: str
@@ -146,21 +152,25 @@ class CharterRow(Row, frozen=True):
     quorum: int
 
 
-class CorrectionRow(Row, frozen=True):
-    TABLE = "corrections"
+class CorrectionRow(KeyedRow, frozen=True):
+    TABLE, FOUND_BY = "corrections", "digest"
     digest: str
     metadata_digest: str
 
 
-class VouchRow(Row, frozen=True):
-    TABLE = "vouches"
+class VouchRow(KeyedRow, frozen=True):
+    TABLE, FOUND_BY = "vouches", "id"
     id: str
     name_json: str
     url: str | None
 
 
-class ApprovalRow(Row, frozen=True):
-    TABLE = "approvals"
+class ApprovalRow(KeyedRow, frozen=True):
+    TABLE, FOUND_BY = "approvals", "act"
     act: str
     admin: str
     expires_at: str
+
+
+# A new row goes above this line.
+KEYED_ROWS: Final = tuple(KeyedRow.__subclasses__())

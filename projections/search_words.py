@@ -1,4 +1,4 @@
-"""Text as the words by which a run is found, and what people paste into a search."""
+"""Splits text into search words, and recognises the ids that people paste into a search."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _WORD: Final = re.compile(rf"{ROW_ID}|[^\W_]+")
 _WORD_LENGTH: Final = 64
 _INNER_CAPITAL: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _JOINED_WORDS: Final = 4
-# Words of letters, and then one that at least starts with a letter.
+# Words are joined while they are all letters. The last need only start with a letter.
 _JOINED: Final = re.compile(r"(?:[^\W\d]+ )*[^\W\d]\S*")
 _ID: Final = rf"(?:sha256:)?({ROW_ID}|[0-9a-f]{{8,64}})"
 _PASTED_IDS: Final = (
@@ -25,8 +25,8 @@ def words_of(text: str) -> list[str]:
 
 
 def terms_of(texts: Iterable[str | None]) -> set[str]:
-    """A query's word finds the terms that it starts. A term runs on into the words after its own, so that `rmsnorm`
-    finds `rms_norm`. A capital starts a word too, so that `rms norm` finds `RMSNorm`.
+    """The terms to index. A search word matches any term that starts with it. Neighbouring words are joined, so
+    `rmsnorm` finds `rms_norm`. A capital starts a word too, so that `rms norm` finds `RMSNorm`.
     """
     terms = set()
     for text in filter(None, texts):

@@ -12,27 +12,15 @@ import msgspec
 
 from ledger.events.predicates import POLICY
 from ledger.events.statement import Event
-from projections.rows import (
-    ApprovalRow,
-    CharterRow,
-    CohortRow,
-    CorrectionRow,
-    HistoryRow,
-    KeyRow,
-    ManifestRow,
-    MarkRow,
-    RerunRow,
-    Row,
-    RunRow,
-    VouchRow,
-)
+from projections import rows as r
 
 K = TypeVar("K")
 V = TypeVar("V")
+R = TypeVar("R", bound=r.KeyedRow)
 
 
 class Lookup(dict[K, V], Generic[K, V]):
-    """A dict that answers `default` for what does not exist, after asking `load` if there is one."""
+    """A dict that asks `load`, if it is set, for a missing key. A key that does not exist gives `default`."""
 
     def __init__(self, default: V) -> None:
         self.default = default
@@ -51,7 +39,7 @@ class Lookup(dict[K, V], Generic[K, V]):
 
 
 class EventRef(msgspec.Struct, frozen=True, gc=False):
-    """The leaf fields of an earlier event: all that survives an erasure, so all that a rule may use."""
+    """The leaf fields of an earlier event. Only these survive an erasure, so a rule may use nothing else of it."""
 
     index: int
     type: str
@@ -67,33 +55,37 @@ class EventIndex(Protocol):
 
 class State:
     def __init__(
-        self, log_key: str, events: EventIndex, load_charters: Callable[[], Iterable[CharterRow]] = tuple
+        self, log_key: str, events: EventIndex, load_charters: Callable[[], Iterable[r.CharterRow]] = tuple
     ) -> None:
         self.first_log_key, self._load_charters = log_key, load_charters
         self.events = events
-        self.keys = Lookup[str, KeyRow | None](None)
+        self.keys = Lookup[str, r.KeyRow | None](None)
         self.holders = Lookup[str, frozenset[str]](frozenset())  # unrevoked keys by role
-        self.manifests = Lookup[str, ManifestRow | None](None)
-        self.runs = Lookup[str, RunRow | None](None)
-        self.latest = Lookup[str, HistoryRow | None](None)  # by run
-        self.cohorts = Lookup[str, CohortRow | None](None)
+        self.manifests = Lookup[str, r.ManifestRow | None](None)
+        self.runs = Lookup[str, r.RunRow | None](None)
+        self.latest = Lookup[str, r.HistoryRow | None](None)  # by run
+        self.cohorts = Lookup[str, r.CohortRow | None](None)
         self.awaiting = Lookup[str, frozenset[str]](frozenset())  # cohorts by the workload that they lack
-        self.reruns = Lookup[str, tuple[RerunRow, ...]](())  # by run, in the order requested
+        self.reruns = Lookup[str, tuple[r.RerunRow, ...]](())  # by run, in the order requested
         self.answered = Lookup[str, Collection[str]](())  # runs by the runner that sent a result
         self.results = Lookup[str, bool](False)  # digests of rerun results
         self.marks = Lookup[int, tuple[str, ...]](())  # by the index of the marked event
-        self.approvals = Lookup[str, tuple[ApprovalRow, ...]](())  # by the event id of the act
-        self.corrections = Lookup[str, tuple[CorrectionRow, ...]](())  # by manifest, oldest first
-        self.vouches = Lookup[str, VouchRow | None](None)  # the newest, by key
+        vars(self).update({shape.TABLE: Lookup(()) for shape in r.KEYED_ROWS})
+        self.approvals, self.corrections = self.rows(r.ApprovalRow), self.rows(r.CorrectionRow)
+
+    def rows(self, shape: type[R]) -> Lookup[str, tuple[R, ...]]:
+        """The rows of one class by their `FOUND_BY` field, oldest first."""
+        lookup: Lookup[str, tuple[R, ...]] = getattr(self, shape.TABLE)
+        return lookup
 
     @cached_property
-    def charters(self) -> list[CharterRow]:
+    def charters(self) -> list[r.CharterRow]:
         """Oldest first. A log that was never upgraded has none."""
         return list(self._load_charters())
 
     @property
-    def charter(self) -> CharterRow:
-        return self.charters[-1] if self.charters else CharterRow(0, POLICY, self.first_log_key, 1)
+    def charter(self) -> r.CharterRow:
+        return self.charters[-1] if self.charters else r.CharterRow(0, POLICY, self.first_log_key, 1)
 
     @property
     def policy(self) -> str:
@@ -115,46 +107,42 @@ class State:
         latest = self.latest[run]
         return latest is not None and latest.stands
 
-    def record(self, event: Event, index: int, rows: Iterable[Row]) -> None:
+    def record(self, event: Event, index: int, rows: Iterable[r.Row]) -> None:
         """Take in an admitted event and the rows that the policy gave for it."""
         self.events[event.id] = EventRef(index, event.type, event.subject, event.signer)
         for row in rows:
             match row:
-                case HistoryRow():
+                case r.HistoryRow():
                     self.latest[row.run] = row
-                case ManifestRow():
+                case r.ManifestRow():
                     self.manifests[row.digest] = row
-                case RunRow():
+                case r.RunRow():
                     self.runs[row.digest] = row
-                case CohortRow():
+                case r.CohortRow():
                     self._record_cohort(row)
-                case KeyRow():
+                case r.KeyRow():
                     self._record_key(row)
-                case RerunRow():
+                case r.RerunRow():
                     self._record_rerun(row)
-                case MarkRow():
+                case r.MarkRow():
                     self.marks[row.target] += (row.mark,)
-                case CharterRow():
+                case r.CharterRow():
                     self.charters.append(row)
-                case ApprovalRow():
-                    self.approvals[row.act] += (row,)
-                case CorrectionRow():
-                    self.corrections[row.digest] += (row,)
-                case VouchRow():
-                    self.vouches[row.id] = row
+                case r.KeyedRow():
+                    self.rows(type(row))[getattr(row, row.FOUND_BY)] += (row,)
 
-    def _record_cohort(self, row: CohortRow) -> None:
+    def _record_cohort(self, row: r.CohortRow) -> None:
         if row.comparison_key is None and row.id not in self.awaiting[row.workload]:
             self.awaiting[row.workload] |= {row.id}
         self.cohorts[row.id] = row
 
-    def _record_key(self, row: KeyRow) -> None:
+    def _record_key(self, row: r.KeyRow) -> None:
         if row.role:
             others = self.holders[row.role] - {row.id}
             self.holders[row.role] = others | {row.id} if row.revoked_at is None else others
         self.keys[row.id] = row
 
-    def _record_rerun(self, row: RerunRow) -> None:
+    def _record_rerun(self, row: r.RerunRow) -> None:
         by_request = {rerun.request: rerun for rerun in self.reruns[row.run]}
         self.reruns[row.run] = tuple((by_request | {row.request: row}).values())
         if row.result:

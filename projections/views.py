@@ -1,13 +1,13 @@
-"""What readers are told. The API serves these structs, and its client reads them back."""
+"""The JSON shapes of the API's answers, and the filters of its lists. The server and the client share them."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
 from ledger.canonical import plain_number as plain_number
-from ledger.events.predicates import Source
+from ledger.events.predicates import PREDICATES, Source
 from ledger.manifests.comparison import Primary
 from projections import explaining
 from projections.explaining import Reason as Reason
@@ -28,6 +28,30 @@ class View(msgspec.Struct, rename="camel", frozen=True):
 class Page(View, Generic[T], frozen=True):
     items: list[T]
     next: str | None = None
+
+
+class Filter(NamedTuple):
+    help: str
+    # What `--help` calls its value.
+    placeholder: str | None = None
+    choices: tuple[str, ...] = ()
+
+
+class RunFilter(View, frozen=True):
+    """The filters of `/v1/runs` and `/v1/cohorts`. The routes' parameters and the CLI's options are made from this."""
+
+    q: Annotated[str | None, Filter("The starts of words, an id, or a cohort.")] = None
+    source: Annotated[str | None, Filter("The source that it was imported from.", "SLUG")] = None
+    external_id: Annotated[str | None, Filter("The source's id for the run.", "ID")] = None
+    level: Annotated[str | None, Filter("Its evidence level.", choices=evidence.LEVELS)] = None
+    hardware: Annotated[str | None, Filter("Whole words, so B200 does not find a GB200.", "WORDS")] = None
+    cohort: Annotated[str | None, Filter("A cohort's id or comparison key.", "ID")] = None
+    rank: Annotated[int | None, Filter("Its rank in its cohort.", "N")] = None
+    contested: Annotated[bool | None, Filter("Whether a rerun disputes it.")] = None
+    status: Annotated[str | None, Filter("Such as passed.", "STATUS")] = None
+    implementation: Annotated[str | None, Filter("Its implementation's digest, or a prefix.", "DIGEST")] = None
+    benchmark: Annotated[str | None, Filter("The source's exact name for the problem.", "NAME")] = None
+    sort: Annotated[str | None, Filter("By default, the order of ingestion.", choices=get_args(RunOrder))] = None
 
 
 class LedgerView(View, frozen=True):
@@ -55,7 +79,7 @@ class Identity(View, frozen=True):
 
     @property
     def has_failed(self) -> bool:
-        """By its source's own word. A level says how well a run is backed, also where that is a failure."""
+        """Whether its source says that it failed. A failed run still has a level, for the evidence of that failure."""
         return self.status not in ("passed", "valid")
 
 
@@ -122,21 +146,21 @@ class RunView(View, frozen=True):
 
 
 class Vouch(View, frozen=True):
-    """A maintainer's word on whose key it is."""
+    """A maintainer's statement of who holds a key."""
 
     name: str
     url: str | None
     index: int
 
 
-class Signed(View, frozen=True, kw_only=True):
-    """What is known of a community key, beside what it says of itself."""
+class KeyStatus(View, frozen=True, kw_only=True):
+    """What maintainers have recorded about a community key."""
 
     vouched: Vouch | None = None
     banned: bool = False
 
 
-class HistoryItem(Signed, frozen=True):
+class HistoryItem(KeyStatus, frozen=True):
     index: int
     event: str
     type: str
@@ -148,6 +172,10 @@ class HistoryItem(Signed, frozen=True):
     redacted: bool
     # The predicate without its common members and embedded manifests. Empty once redacted.
     details: dict[str, Any]
+
+    @property
+    def heading(self) -> str:
+        return PREDICATES[self.type].HEADING or self.type
 
 
 class RerunEnvironment(View, frozen=True):
@@ -192,7 +220,7 @@ class RerunView(View, frozen=True):
     software_differences: tuple[SoftwareDifference, ...] = ()
 
 
-class AttestationView(Signed, frozen=True):
+class AttestationView(KeyStatus, frozen=True):
     event: str
     index: int
     signer: str
@@ -216,7 +244,7 @@ class Resolution(View, frozen=True):
     note: str | None
 
 
-class ReportView(Signed, frozen=True):
+class ReportView(KeyStatus, frozen=True):
     event: str
     index: int
     run: str
@@ -260,7 +288,7 @@ class RecordRun(View, frozen=True):
     contested: bool = False
 
 
-class KeyView(Signed, frozen=True):
+class KeyView(KeyStatus, frozen=True):
     id: str
     key: str | None
     role: str | None
@@ -300,7 +328,7 @@ class ManifestStatus(View, frozen=True):
     digest: str
     kind: str
     index: int
-    # Of the metadata in force.
+    # The digest of its metadata, after any correction.
     metadata_digest: str
     # Only if it was asked for.
     manifest: dict[str, Any] | None = None
@@ -380,7 +408,7 @@ def key_view(row: KeyRow, vouch: VouchRow | None = None) -> KeyView:
         revoked_at=row.revoked_at,
         revocation_reason=row.revocation_reason,
         distrust_from=row.distrust_from,
-        # A grant names the key itself, and a revocation ends the maintainer's word.
+        # A granted key has the name in its grant, and a revocation cancels a vouch.
         vouched=Vouch(msgspec.json.decode(vouch.name_json), vouch.url, vouch.log_index)
         if vouch and row.role is None and row.revoked_at is None
         else None,

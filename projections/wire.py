@@ -1,4 +1,4 @@
-"""Bodies that only HTTP has, and the one mapping between errors and statuses. Shared by server and client."""
+"""The bodies that exist only in HTTP, and the mapping between errors and statuses, for server and client."""
 
 from http import HTTPStatus
 from typing import Annotated, Final

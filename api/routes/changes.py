@@ -1,4 +1,4 @@
-"""What has changed: for a program that keeps in step, and for a feed reader."""
+"""The feed of changes: as JSON for programs, and as Atom for feed readers."""
 
 from typing import Annotated, Final
 
@@ -20,7 +20,7 @@ _ATOM: Final = "application/atom+xml"
 _ATOM_ENTRIES: Final = 100
 
 Since = Annotated[int, QueryParameter(ge=0, le=SAFE_INTEGER, description="Leave out the events below this log size")]
-Type = Annotated[ChangeType | None, QueryParameter(name="type", description="Of the event")]
+Type = Annotated[ChangeType | None, QueryParameter(name="type", description="The type of the event")]
 
 
 @get("/v1/changes", operation_id="listChanges", summary="Changes in runs' levels, disputes and standing")

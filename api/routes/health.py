@@ -1,4 +1,4 @@
-"""For load balancers and monitoring."""
+"""Health checks and metrics, for load balancers and monitoring."""
 
 import asyncio
 import time
@@ -29,12 +29,12 @@ async def get_health() -> Health:
 
 @get("/readyz", operation_id="getReadiness", summary="The node can serve")
 async def get_readiness(request: AnyRequest) -> Health:
-    """The database answers and extends all that this node gave out. Unless the node is read-only, it can append."""
+    """The database answers, and holds every checkpoint that this node has served. A writing node can also append."""
     service = service_of(request)
 
     def check(reader: LedgerReader) -> str | None:
         service.node.require_ready(reader)
-        if service.appends.last_commit_failed:  # and a balancer now sends no append that could show otherwise
+        if service.appends.last_commit_failed:  # no append reaches an unready node, so test a write here
             quotas.probe(reader.session, int(time.time()))
         return describe_lead(reader.head.recorded_at, now())
 
@@ -44,7 +44,7 @@ async def get_readiness(request: AnyRequest) -> Health:
 
 @get("/metrics", operation_id="getMetrics", media_type="text/plain", summary="Prometheus metrics")
 async def get_metrics(request: AnyRequest) -> Response[bytes]:
-    """Answers during an outage too, when they matter most. `kiledger_database_up` is then 0."""
+    """This answers during a database outage too. `kiledger_database_up` is then 0."""
     service, folder = service_of(request), service_of(request).settings.metrics_folder
     try:
         async with in_time(_HEAD_WITHIN_S):
@@ -53,12 +53,12 @@ async def get_metrics(request: AnyRequest) -> Response[bytes]:
     except LedgerError:
         metrics.database_up.set(0)
     if folder:
-        await asyncio.sleep(2 * metrics.SHARE_EVERY_S)  # so that the other workers' copies hold all up to this request
+        await asyncio.sleep(2 * metrics.SHARE_EVERY_S)  # wait until the other workers have shared their counts
     return Response(metrics.render(folder, queued=service.appends.queued), media_type="text/plain; version=0.0.4")
 
 
 def _measure(reader: LedgerReader) -> None:
-    """The age of what does not exist yet is NaN."""
+    """Set the gauges. An age is NaN until there is a witnessed checkpoint or an audited seal to measure."""
     metrics.log_size.set(reader.size)
     metrics.time_ahead.set(max(0, -_age_s(reader.head.recorded_at)))
     witnessed, audited = witnessed_head(reader.session), newest_audited_size(reader)

@@ -1,6 +1,7 @@
 """The ledger itself, its manifests, its keys and its queues."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from litestar import get, post
@@ -56,17 +57,14 @@ async def look_up_manifests(request: AnyRequest, at: At = None) -> Page[views.Ma
     with Body(service.bulk_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=MIB, code="BODY_TOO_LARGE")
     asked = convert(parse_json(data, "body"), ManifestQuery, "body")
-    return Page(
-        await service.read(
-            lambda reader: lookups.manifest_statuses(reader, asked.digests, documents=asked.documents), at
-        )
-    )
+    find = partial(lookups.manifest_statuses, digests=asked.digests, documents=asked.documents)
+    return Page(await service.read(find, at))
 
 
 @get("/v1/keys", operation_id="listKeys", summary="Granted keys, revoked ones included")
 async def list_keys(
     request: AnyRequest,
-    banned: Annotated[bool, QueryParameter(description="Banned community keys in their place")] = False,
+    banned: Annotated[bool, QueryParameter(description="List the banned community keys instead")] = False,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
     at: At = None,
@@ -74,9 +72,7 @@ async def list_keys(
     return await service_of(request).read(lambda reader: lookups.key_page(reader, limit, cursor, banned=banned), at)
 
 
-@get(
-    "/v1/keys/{id:str}", operation_id="getKey", summary="A key that was granted, revoked or vouched for, or has signed"
-)
+@get("/v1/keys/{id:str}", operation_id="getKey", summary="Any key that the log has seen")
 async def get_key(request: AnyRequest, id: Name, at: At = None) -> views.KeyView:
     return await service_of(request).read(lambda reader: lookups.key(reader, id), at)
 

@@ -1,12 +1,14 @@
 """Runs, their histories, and their cohorts."""
 
 from collections.abc import Generator
-from typing import Annotated, Literal
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal, get_args
 
 from litestar import get
 from litestar.di import NamedDependency, Provide
-from litestar.params import FromQuery, QueryParameter
+from litestar.params import QueryParameter
 from litestar.response.base import ASGIResponse
+from msgspec.structs import FieldInfo, fields
 
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name, Witnessed
@@ -15,53 +17,50 @@ from projections import views
 from projections.queries import cohorts, histories, runs, search
 from projections.queries.dossiers import dossier_chunks
 from projections.queries.reader import digest_prefix
-from projections.rules.evidence import Level
 from projections.views import Page
 
 
-async def _run_filter(
-    q: Annotated[str | None, QueryParameter(max_length=500, description="Starts of words, an id, or a cohort")] = None,
-    source: Filter = None,
-    external_id: Annotated[str | None, QueryParameter(name="externalId", max_length=500)] = None,
-    level: FromQuery[Level | None] = None,
-    hardware: Filter = None,
-    cohort: Filter = None,
-    rank: Annotated[int | None, QueryParameter(ge=1)] = None,
-    contested: FromQuery[bool | None] = None,
-    status: Filter = None,
-    implementation: Annotated[str | None, QueryParameter(max_length=500, description="Its digest, or a prefix")] = None,
-    benchmark: Annotated[str | None, QueryParameter(max_length=500, description="The source's exact name")] = None,
-    sort: FromQuery[views.RunOrder | None] = None,
-) -> search.RunFilter:
-    return search.RunFilter(
-        q, source, external_id, level, hardware, cohort, rank, contested, status, implementation, benchmark, sort
-    )
+async def _run_filter(**given: Any) -> views.RunFilter:
+    return views.RunFilter(**given)
 
 
+def _query_parameter(field: FieldInfo) -> Parameter:
+    kind, about = get_args(field.type)
+    bounds: dict[str, Any] = {int | None: {"ge": 1}, str | None: {"max_length": 500}}.get(kind, {})
+    if about.choices:
+        kind, bounds = Literal[about.choices] | None, {}
+    annotation = Annotated[kind, QueryParameter(name=field.encode_name, description=about.help, **bounds)]  # type: ignore[valid-type]
+    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+# Litestar finds a function's query parameters in its signature, so one is made from the fields of `RunFilter`.
+_PARAMETERS = [_query_parameter(field) for field in fields(views.RunFilter)]
+vars(_run_filter)["__signature__"] = Signature(_PARAMETERS)
+_run_filter.__annotations__ |= {each.name: each.annotation for each in _PARAMETERS}
 _FILTERED = {"wanted": Provide(_run_filter)}
 
 
 @get("/v1/runs", operation_id="listRuns", summary="Find runs", dependencies=_FILTERED)
 async def list_runs(
     request: AnyRequest,
-    wanted: NamedDependency[search.RunFilter],
+    wanted: NamedDependency[views.RunFilter],
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
     at: At = None,
 ) -> Page[views.RunView]:
-    """Without `sort`, in the order of their ingestion."""
+    """Runs come in the order of their ingestion, unless `sort` is given."""
     return await service_of(request).read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/cohorts", operation_id="listCohorts", summary="Find cohorts, with their leaders", dependencies=_FILTERED)
 async def list_cohorts(
     request: AnyRequest,
-    wanted: NamedDependency[search.RunFilter],
+    wanted: NamedDependency[views.RunFilter],
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
     at: At = None,
 ) -> Page[views.LedCohort]:
-    """Those that hold a run which the filters find, in the order of the first such run."""
+    """Lists the cohorts that hold a matching run, in the order of the first such run."""
     return await service_of(request).read(lambda reader: search.cohort_list(reader, wanted, limit, cursor), at)
 
 

@@ -34,7 +34,7 @@ async def list_seals(
 
 @post("/v1/seals/{size:int}/signatures", status_code=200, operation_id="submitSealSignature", summary="Sign a seal")
 async def submit_signature(request: AnyRequest, size: Annotated[int, PathParameter(ge=1, le=SAFE_INTEGER)]) -> SealView:
-    """Kept only if it verifies under the key of an auditor that this node names."""
+    """The signature is kept only if it verifies under the key of an auditor that this node names."""
     service = service_of(request)
     with Body(service.single_bodies) as body:
         data = await body.read(request.scope, request.receive, limit=8 * KIB, code="BODY_TOO_LARGE")

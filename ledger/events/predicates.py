@@ -1,8 +1,10 @@
-"""What each type of event says. These shapes are signed, so they never change within a policy version.
+"""The types of event, with the members and traits of each, and the roles that a key can have.
 
-How roles nest. Which role an event needs is for the policy in force to say.
+A predicate is the part of an event that says what happened. It is signed, so its members never change within a policy
+version. The policy in force decides which role may sign which type.
 """
 
+from enum import Flag, auto
 from typing import Annotated, Any, ClassVar, Final, Literal
 
 from msgspec import Meta
@@ -13,7 +15,7 @@ from ledger.shapes import Strict, pattern
 
 # The policy that event 0 of every ledger names.
 POLICY: Final = "v1"
-# Those that this version knows, oldest first.
+# The policies that this version knows, oldest first.
 KNOWN_POLICIES: Final = (POLICY, "v2")
 
 Role = Literal["admin", "maintainer", "ingester", "runner"]
@@ -28,8 +30,26 @@ Nonce = Annotated[str, pattern(r"[0-9a-fA-F]{0,64}", "up to 64 hex digits")]
 Prose = Annotated[str, Meta(min_length=1, max_length=2000)]
 
 
+class Trait(Flag):
+    """What code outside the rules needs to know about a type of event. The pages' scripts are served these too."""
+
+    # Its subject is always a run.
+    ABOUT_RUN = auto()
+    # It can change an ingested run's level, dispute or standing.
+    CHANGES_RESULT = auto()
+    # It is a note or a report, or answers one. It never moves a level or a rank, so evidence dossiers leave it out.
+    COMMUNITY = auto()
+    # A key with no role can send it, so tighter limits apply. This grants nothing: the policy does.
+    OPEN = auto()
+    # A maintainer can erase its payload, so no rule may read its members.
+    ERASABLE = auto()
+
+
 class Predicate(Strict, kw_only=True):
     TYPE: ClassVar[str]
+    # What a run's timeline calls it.
+    HEADING: ClassVar[str] = ""
+    TRAITS: ClassVar[Trait] = Trait(0)
 
     # `sign_event` fills in the first three, and `open_event` refuses an event without them.
     origin: str = ""
@@ -40,6 +60,7 @@ class Predicate(Strict, kw_only=True):
 
 class LedgerCreated(Predicate):
     TYPE = "ledger.created"
+    TRAITS = Trait.OPEN
     log_key: f.Text1000
     policy: f.Text100
 
@@ -65,7 +86,8 @@ class KeyGranted(Predicate):
 
 
 class KeyRevoked(Predicate):
-    TYPE = "key.revoked"
+    TYPE, HEADING = "key.revoked", "A runner's key was distrusted"
+    TRAITS = Trait.CHANGES_RESULT
     reason: RevocationReason
     distrust_from: f.Natural | None = None
 
@@ -82,20 +104,22 @@ class Source(Strict):
 
 
 class ManifestIngested(Predicate):
-    TYPE = "manifest.ingested"
+    TYPE, HEADING = "manifest.ingested", "Entered the ledger"
     manifest: dict[str, Any]
     source: Source | None = None
 
 
 class SourceChecked(Predicate):
-    TYPE = "source.checked"
+    TYPE, HEADING = "source.checked", "Checked against its source"
+    TRAITS = Trait.ABOUT_RUN
     snapshot_digest: f.Digest
     outcome: Literal["matches", "differs"]
     differences: list[f.Text2000] | None = None
 
 
 class AttestationFiled(Predicate):
-    TYPE = "attestation.filed"
+    TYPE, HEADING = "attestation.filed", "Note filed"
+    TRAITS = Trait.ABOUT_RUN | Trait.COMMUNITY | Trait.OPEN | Trait.ERASABLE
     kind: AttestationKind
     body: Prose
     author: f.Text200 | None = None
@@ -106,39 +130,45 @@ class AttestationFiled(Predicate):
 
 
 class AttestationWithdrawn(Predicate):
-    TYPE = "attestation.withdrawn"
+    TYPE, HEADING = "attestation.withdrawn", "Note withdrawn"
+    TRAITS = Trait.ABOUT_RUN | Trait.COMMUNITY | Trait.OPEN
     event: f.Digest
 
 
 class ReportFiled(Predicate):
-    TYPE = "report.filed"
+    TYPE, HEADING = "report.filed", "Issue reported"
+    TRAITS = Trait.ABOUT_RUN | Trait.COMMUNITY | Trait.OPEN | Trait.ERASABLE
     reason: ReportReason
     detail: Annotated[str, Meta(min_length=1, max_length=4000)]
     evidence_url: f.HttpsUrl | None = None
 
 
 class ReportResolved(Predicate):
-    TYPE = "report.resolved"
+    TYPE, HEADING = "report.resolved", "Report closed"
+    TRAITS = Trait.ABOUT_RUN | Trait.COMMUNITY
     event: f.Digest
     outcome: ReportOutcome
     note: f.Text2000 | None = None
 
 
 class ContentRedacted(Predicate):
-    TYPE = "content.redacted"
+    TYPE, HEADING = "content.redacted", "Text erased"
+    TRAITS = Trait.ABOUT_RUN | Trait.COMMUNITY
     event: f.Digest
     reason: Prose
 
 
 class RerunRequested(Predicate):
-    TYPE = "rerun.requested"
+    TYPE, HEADING = "rerun.requested", "Rerun requested"
+    TRAITS = Trait.ABOUT_RUN
     runner: f.Digest
     tolerance: Annotated[float, Meta(gt=0, le=0.25)]
     expires_at: Instant
 
 
 class RerunCompleted(Predicate):
-    TYPE = "rerun.completed"
+    TYPE, HEADING = "rerun.completed", "Rerun completed"
+    TRAITS = Trait.ABOUT_RUN | Trait.CHANGES_RESULT
     request: f.Digest
     run: dict[str, Any]
     environment: dict[str, Any]
@@ -146,18 +176,21 @@ class RerunCompleted(Predicate):
 
 
 class RunRetracted(Predicate):
-    TYPE = "run.retracted"
+    TYPE, HEADING = "run.retracted", "Retracted"
+    TRAITS = Trait.ABOUT_RUN | Trait.CHANGES_RESULT
     reason: Prose
 
 
 class RunSuperseded(Predicate):
-    TYPE = "run.superseded"
+    TYPE, HEADING = "run.superseded", "Superseded"
+    TRAITS = Trait.ABOUT_RUN | Trait.CHANGES_RESULT
     by: f.Digest
     reason: Prose
 
 
 class RunReinstated(Predicate):
-    TYPE = "run.reinstated"
+    TYPE, HEADING = "run.reinstated", "Reinstated"
+    TRAITS = Trait.ABOUT_RUN | Trait.CHANGES_RESULT
     reason: Prose
 
 
@@ -165,7 +198,7 @@ class RunReinstated(Predicate):
 
 
 class ManifestCorrected(Predicate):
-    TYPE = "manifest.corrected"
+    TYPE, HEADING = "manifest.corrected", "Corrected"
     metadata: f.Metadata
     reason: Prose
 
@@ -192,30 +225,32 @@ class LedgerRekeyed(Predicate):
     reason: RekeyReason
 
 
+# A new type goes above this line.
 PREDICATES: Final = {shape.TYPE: shape for shape in Predicate.__subclasses__()}
-ERASABLE: Final = frozenset({AttestationFiled.TYPE, ReportFiled.TYPE})
-# What strangers write about a run, and what answers them. None of it moves a level or a rank.
-COMMUNITY_TYPES: Final = tuple(
-    shape.TYPE for shape in (AttestationFiled, AttestationWithdrawn, ReportFiled, ReportResolved, ContentRedacted)
-)
 
 
+def types_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(name for name, shape in PREDICATES.items() if trait in shape.TRAITS)
+
+
+ERASABLE: Final = frozenset(types_with(Trait.ERASABLE))
+COMMUNITY_TYPES: Final = types_with(Trait.COMMUNITY)
+_OPEN_TYPES: Final = types_with(Trait.OPEN)
+# Existing databases have an index on this list, in this order: `rerun.completed` first, then as declared.
+CHANGING_TYPES: Final = tuple(dict.fromkeys((RerunCompleted.TYPE, *types_with(Trait.CHANGES_RESULT))))
+# Each role, and the roles that it includes.
 _INCLUDED: Final[dict[str | None, tuple[str, ...]]] = {
     "admin": ("admin", "maintainer", "ingester"),
     "maintainer": ("maintainer", "ingester"),
     "ingester": ("ingester",),
-    # Apart from the others, so that no key can both order a rerun and answer it.
+    # No other role includes it, so that no key can both request a rerun and answer it.
     "runner": ("runner",),
     None: (),
 }
 
-_OPEN_TYPES: Final = frozenset(
-    shape.TYPE for shape in (LedgerCreated, AttestationFiled, AttestationWithdrawn, ReportFiled)
-)
-
 
 def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:
-    """Whether strangers can send it, so that tighter bounds apply. This grants nothing: the policy does."""
+    """Whether a key with no role can send this event. Any key can revoke itself."""
     return event_type in _OPEN_TYPES or (event_type == KeyRevoked.TYPE and signer == subject)
 
 

@@ -1,6 +1,6 @@
-"""Signing an event, and every check on one that needs no knowledge of the log.
+"""Signs events, turns them into leaves of the log, and makes every check that needs no knowledge of the log.
 
-From an event to its leaf, and from a leaf and its payload back to a checked event.
+An event is an in-toto Statement in a DSSE envelope. The log keeps its payload (the statement's bytes) and a leaf.
 """
 
 import re
@@ -18,7 +18,6 @@ from keys.errors import FormatError, SignatureError
 from ledger import limits
 from ledger.errors import Invalid, Malformed, Refusal, Tampering, TooLarge, at_event
 from ledger.events import predicates as p
-from ledger.events.predicates import ERASABLE, is_open_to_anyone
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest, parse_checked_manifest
 from ledger.shapes import convert
@@ -32,13 +31,13 @@ PREDICATE_PREFIX: Final = "https://kernelindex.dev/ledger/v1/"
 _SHAPES: Final = {PREDICATE_PREFIX + name: shape for name, shape in p.PREDICATES.items()}
 _ENVELOPE_MEMBERS: Final = {"payload", "payloadType", "signatures"}
 _STATEMENT_MEMBERS: Final = {"_type", "subject", "predicateType", "predicate"}
-_HEX: Final = "0123456789abcdef"
+_DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 class Event(msgspec.Struct, gc=False):
     """An event whose signature and shape were checked, or the leaf fields of one that was erased.
 
-    Whether its signer had the authority is for the policy to say.
+    The policy decides whether its signer had the authority.
     """
 
     id: str
@@ -56,7 +55,7 @@ class Event(msgspec.Struct, gc=False):
 
     @property
     def open_to_anyone(self) -> bool:
-        return is_open_to_anyone(self.type, signer=self.signer, subject=self.subject)
+        return p.is_open_to_anyone(self.type, signer=self.signer, subject=self.subject)
 
 
 def sign_event(
@@ -94,7 +93,7 @@ def open_envelope(body: bytes, origin: str) -> Event:
 
 
 def parse_envelope(body: bytes) -> tuple[Envelope, dict[str, Any]]:
-    """The envelope and its JSON, at a cost that members which are ignored cannot raise. No signature is checked."""
+    """The envelope and its JSON. Values are counted first, so padding cannot make parsing slow. Checks no signature."""
     if len(body) > limits.ENVELOPE_BYTES:
         raise envelope_too_large()
     if len(body) > limits.ENVELOPE_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > limits.ENVELOPE_VALUES:
@@ -130,11 +129,11 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
         why = f"is larger than {limits.describe_bytes(limits.COMMUNITY_PAYLOAD_BYTES)}"
         raise TooLarge("PAYLOAD_TOO_LARGE", "payload", why)
     if unknown:
-        if unknown != ["subject[0].name"] or statement["subject"][0]["name"] != subject:  # the usual name is sound
+        if unknown != ["subject[0].name"] or statement["subject"][0]["name"] != subject:  # else known to be valid
             check_values({**statement, "predicate": None}, "", allow_null=True)
         _refuse_extras_if_permanent(event, "payload", unknown)
     if shape is p.LedgerUpgraded and members.get("policy") not in p.KNOWN_POLICIES:
-        # A later policy may have members that we cannot judge. The rules stop there, with no verdict.
+        # A later policy may add members that this version cannot check. The rules then ask for a newer version.
         members = {name: members[name] for name in ("origin", "publicKey", "issuedAt", "policy") if name in members}
     check_values(members, "predicate", depth=2)
     predicate = convert(members, shape, "predicate")
@@ -149,7 +148,7 @@ def open_event(payload: bytes, *, signature: bytes, origin: str) -> Event:
 
 
 def read_predicate(payload: bytes) -> p.Predicate:
-    """A view of a payload that is already in the log. Checks no signature."""
+    """The predicate of a payload that is already in the log. Checks no signature."""
     statement = parse_json(payload, "payload")
     check_values(statement["predicate"], "predicate")
     return convert(statement["predicate"], _shape_of(statement), "predicate")
@@ -192,7 +191,7 @@ def _subject_of(statement: dict[str, Any]) -> tuple[str, list[str]]:
         digest = subject["digest"]["sha256"]
     except (KeyError, TypeError, ValueError):
         digest = None
-    if type(digest) is not str or len(digest) != 64 or digest.strip(_HEX):
+    if type(digest) is not str or not _DIGEST.fullmatch(f"sha256:{digest}"):
         why = 'must be exactly [{"digest": {"sha256": "<64 lowercase hex digits>"}}]'
         raise Malformed("MALFORMED_STATEMENT", "subject", why)
     unknown = [f"subject[0].{name}" for name in subject if name != "digest"]
@@ -205,8 +204,9 @@ def _subject_of(statement: dict[str, Any]) -> tuple[str, list[str]]:
 
 
 def _takes_no_extras(event_type: str, signer: str, subject: str) -> bool:
+    """A stranger's event that cannot be erased must have no room for free text."""
     is_permanent = event_type in (p.AttestationWithdrawn.TYPE, p.KeyRevoked.TYPE)
-    return is_permanent and is_open_to_anyone(event_type, signer=signer, subject=subject)
+    return is_permanent and p.is_open_to_anyone(event_type, signer=signer, subject=subject)
 
 
 def _refuse_extras_if_permanent(event: Event, where: str, unknown: list[str]) -> None:
@@ -230,9 +230,6 @@ def _manifests_of(predicate: p.Predicate, subject: str) -> tuple[Manifest, ...]:
     return ()
 
 
-_DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-
-
 def encode_leaf(event: Event, index: int, recorded_at: str) -> bytes:
     return leaf_bytes(Leaf(event.id, index, recorded_at, event.signature, event.signer, event.subject, event.type))
 
@@ -244,7 +241,7 @@ def open_entry(leaf: Leaf, payload: bytes | None, origin: str) -> Event:
     try:
         event = open_event(payload, signature=leaf.signature, origin=origin)
     except Refusal as refusal:
-        _require_event_id(leaf, sha256_name(payload))  # the likelier cause, and the plainer one
+        _require_event_id(leaf, sha256_name(payload))  # a swapped payload is the likelier cause, so name it first
         raise Tampering(refusal.code, at_event(leaf.index), f"{refusal.where} {refusal.why}") from None
     _require_event_id(leaf, event.id)
     if (leaf.type, leaf.subject, leaf.signer) != (event.type, event.subject, event.signer):
@@ -260,7 +257,7 @@ def _require_event_id(leaf: Leaf, event_id: str) -> None:
 
 
 def _erased_event(leaf: Leaf, where: str) -> Event:
-    if leaf.type not in ERASABLE:
+    if leaf.type not in p.ERASABLE:
         raise Tampering("ERASED_WITHOUT_REDACTION", where, f"the payload is missing, and no {leaf.type} may be erased")
     digests = (leaf.event, leaf.subject, leaf.signer)
     if len(leaf.signature) != SIGNATURE_BYTES or not all(map(_DIGEST.fullmatch, digests)):

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from math import inf
 from operator import itemgetter
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -41,7 +41,7 @@ _rankable = sa.and_(_r.cohort == sa.bindparam("cohort"), _r.unrankable == "", _r
 
 
 def _contenders(*conditions: sa.ColumnElement[bool], limit: bool = False) -> dict[bool, Query]:
-    """In two forms, by whether the cohort has runs that do not stand. Few have, and the other form is faster."""
+    """Two queries: `True` leaves out retracted and superseded runs. Most cohorts have none, and `False` is faster."""
     query = sa.select(_r.value, _r.digest, _r.low, _r.high).where(_rankable, *conditions).order_by(_r.value, _r.digest)
     query = query.limit(t.LIMIT) if limit else query
     return {False: Query(query), True: Query(query.select_from(_with_latest).where(_stands))}
@@ -86,7 +86,7 @@ def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
 
 
 def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
-    """By its id or its comparison key."""
+    """Find a cohort by its id or its comparison key."""
     prefix = digest_prefix(name)
     ids = set(digests_starting(reader, prefix, [_c.id]))
     for key in digests_starting(reader, prefix, [_c.comparison_key]):
@@ -137,27 +137,11 @@ def _ranking_page(reader: LedgerReader, cohort: CohortRow, limit: int, cursor: s
         for place, entrant in enumerate(ranking.in_display_order(entrants[digest] for digest in members))
     ][skip:]
     shown, following = ordered[:limit], ordered[limit : limit + 1]
-    titles = _titles(reader, [entrant.digest for _, _, entrant in shown])
-    reader.state.latest.prefetch(titles)
-    return views.CohortPage(
-        **msgspec.structs.asdict(views.cohort_view(cohort)),
-        at=reader.size,
-        items=[
-            views.RankedRun(
-                run.digest,
-                rank,
-                views.plain_number(run.value),
-                run.level,
-                *titles[run.digest],
-                reader.latest(run.digest).contested,
-            )
-            for rank, _, run in shown
-        ],
-        next=next(
-            (f"{reader.size}.{rank}.{reader.run(ranks[rank][0]).log_index}.{place}" for rank, place, _ in following),
-            None,
-        ),
-    )
+    listed = _listed(reader, [entrant for _, _, entrant in shown])
+    items = [views.RankedRun(rank=rank, **run) for (rank, _, _), run in zip(shown, listed, strict=True)]
+    cursors = (f"{reader.size}.{rank}.{reader.run(ranks[rank][0]).log_index}.{place}" for rank, place, _ in following)
+    summary = msgspec.structs.asdict(views.cohort_view(cohort))
+    return views.CohortPage(**summary, at=reader.size, items=items, next=next(cursors, None))
 
 
 def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.RecordRun]:
@@ -169,23 +153,13 @@ def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
 
     progression = _cached_if_large(reader, cohort, "records", record_holders)
     shown = progression[start : start + limit]
-    entrants, titles = _entrants_of(reader, shown), _titles(reader, shown)
-    reader.state.latest.prefetch(shown)
-    items = [
-        views.RecordRun(
-            digest,
-            views.plain_number(entrants[digest].value),
-            entrants[digest].level,
-            *titles[digest],
-            reader.latest(digest).contested,
-        )
-        for digest in shown
-    ]
+    entrants = _entrants_of(reader, shown)
+    items = [views.RecordRun(**run) for run in _listed(reader, [entrants[digest] for digest in shown])]
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
 
 
 def _cached_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
-    """For what depends only on which runs are eligible, since the cohort gets a new row whenever that changes."""
+    """`compute` may depend only on which runs are eligible. The key is the cohort's row, which changes with that."""
     if cohort.size <= _LARGE:
         return compute()
     return reader.rank_cache.recall((what, cohort, reader.head.rebuilds), compute)
@@ -212,7 +186,11 @@ def _walk(reader: LedgerReader, cohort: CohortRow, start: tuple[float, str], ste
         start, step = (rows[step][0], rows[step][1]), step * 2
 
 
-def _titles(reader: LedgerReader, digests: list[str]) -> dict[str, tuple[str, str]]:
-    """Each run's title and time of observation."""
-    identities = {digest: card.identity for digest, card in cards_of(reader, digests).items()}
-    return {digest: (each.title or each.name, each.observed_at) for digest, each in identities.items()}
+def _listed(reader: LedgerReader, runs: list[ranking.Entrant]) -> Iterator[dict[str, Any]]:
+    """The members that a ranked run and a record have in common."""
+    cards = cards_of(reader, [run.digest for run in runs])
+    reader.state.latest.prefetch(cards)
+    for digest, value, _, level in runs:
+        identity, contested = cards[digest].identity, reader.latest(digest).contested
+        named = {"digest": digest, "title": identity.title or identity.name, "observed_at": identity.observed_at}
+        yield {**named, "value": views.plain_number(value), "level": level, "contested": contested}

@@ -31,7 +31,7 @@ def dossier_chunks(reader: LedgerReader, name: str, permit: Permit, *, evidence_
     """
     run, checkpoint = reader.run(name), permit.checkpoint
     indexes = _indexes(reader, run, evidence_only)
-    # A whole dossier keeps its first format for as long as release 1.0 can read that.
+    # A whole dossier keeps release 1.0's format until the log key is replaced.
     scope: Scope | None = "evidence" if evidence_only else "all" if len(reader.state.log_keys) > 1 else None
     at, as_of = (reader.size, reader.log.recorded_at(reader.size - 1)) if scope else (None, None)
     # Under a witnessed checkpoint that lags, the log cannot say that nothing has happened since.

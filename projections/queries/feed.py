@@ -83,7 +83,7 @@ def _ranking_changes(reader: LedgerReader, name: str, since: int, step: int) -> 
 
 
 def _rows(reader: LedgerReader, wanted: ChangeFilter, start: tuple[int, int] | None, limit: int) -> list[Any]:
-    """From `start` on. Without one, from the newest back."""
+    """The changes from `start` on, oldest first. If `start` is None, the newest first."""
     ingestions, others = _INGESTIONS, _OTHERS.where(_h.type == wanted.type) if wanted.type else _OTHERS
     for column, value in (
         (_l.digest, wanted.run and reader.run(wanted.run).digest),
@@ -108,15 +108,6 @@ def _changes(reader: LedgerReader, rows: Sequence[Any]) -> list[Change]:
     leaves, changes = reader.log.leaves({row[0] for row in rows}), []
     for index, _, run, *states in rows:
         leaf, after, before = leaves[index], states[: len(_STATE)], states[len(_STATE) :]
-        changes.append(
-            Change(
-                run,
-                RunState(*before) if before else None,
-                RunState(*after),
-                index,
-                leaf.event,
-                leaf.type,
-                leaf.recorded_at,
-            )
-        )
+        old, new = RunState(*before) if before else None, RunState(*after)
+        changes.append(Change(run, old, new, index, leaf.event, leaf.type, leaf.recorded_at))
     return changes

@@ -33,7 +33,7 @@ def history_page(reader: LedgerReader, name: str, limit: int, cursor: str | None
 
 
 def history_items(reader: LedgerReader, records: Sequence[Record]) -> list[views.HistoryItem]:
-    """From rows of one run's history, in log order."""
+    """The items for rows of one run's history, in log order."""
     rows = {record[0]: HistoryRow(*record) for record in records}
     signers = lookups.key_views(reader, {row.signer for row in rows.values()})
 
@@ -45,7 +45,7 @@ def history_items(reader: LedgerReader, records: Sequence[Record]) -> list[views
         if leaf.type == p.ManifestCorrected.TYPE:
             details["previous"] = lookups.manifest(reader.at(leaf.index), row.run).document["metadata"]
         return views.HistoryItem(
-            **_known_of(signers[row.signer]),
+            **_key_status(signers[row.signer]),
             index=leaf.index,
             event=leaf.event,
             type=row.type,
@@ -148,7 +148,7 @@ def _with_environments(reader: LedgerReader, reruns: Sequence[views.RerunView]) 
 
 
 def _events(reader: LedgerReader, indexes: Sequence[int]) -> list[tuple[Leaf, dict[str, Any] | None]]:
-    """Each event's leaf and the telling members of its predicate; None where that was erased."""
+    """Each event's leaf and the members of its predicate that lists show, or None if it was erased."""
     events = []
     for start in range(0, len(indexes), 100):  # payloads can be large
         for _, entry in sorted(reader.log.entries(indexes[start : start + 100]).items()):
@@ -160,11 +160,11 @@ def _events(reader: LedgerReader, indexes: Sequence[int]) -> list[tuple[Leaf, di
     return events
 
 
-def _known_of(signer: views.KeyView) -> dict[str, Any]:
+def _key_status(signer: views.KeyView) -> dict[str, Any]:
     return {"vouched": signer.vouched, "banned": signer.banned}
 
 
 def _leaf_members(reader: LedgerReader, leaf: Leaf, members: dict[str, Any] | None) -> dict[str, Any]:
     known = {"event": leaf.event, "index": leaf.index, "signer": leaf.signer, "recordedAt": leaf.recorded_at}
-    signer = _known_of(lookups.key_views(reader, [leaf.signer])[leaf.signer])
+    signer = _key_status(lookups.key_views(reader, [leaf.signer])[leaf.signer])
     return {**(members or {}), **known, **signer, "redacted": members is None}

@@ -8,7 +8,7 @@ from typing import Final
 import msgspec
 
 from ledger.durations import NS_PER_UNIT
-from ledger.events.predicates import ManifestCorrected, ManifestIngested, Source
+from ledger.events.predicates import PREDICATES, ManifestCorrected, ManifestIngested, Source, Trait
 from ledger.events.statement import Event
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import Primary, primary_measurement
@@ -16,7 +16,7 @@ from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest
 from ledger.manifests.serving import ModelRevision, ServingRun
 from ledger.manifests.software import ImplementationRevision
-from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermRow
+from projections.index_rows import ActRow, LabelRow, ListingRow, NonRunEventRow, TermRow
 from projections.rows import Row
 from projections.rules.ingestion import facts_of
 from projections.rules.policy import in_force
@@ -24,8 +24,7 @@ from projections.search_words import terms_of, words_of
 from projections.state import State
 from projections.views import Identity
 
-_ASIDE_TYPES: Final = ("ledger.", "key.", "quorum.", "act.")
-# A run is also found by what these are called.
+# A search finds a run by the names of these manifests.
 _LABELLED_KINDS: Final = (*RUN_KINDS, *WORKLOAD_KINDS, "ImplementationRevision", "ModelRevision", "ServingWorkload")
 
 
@@ -45,16 +44,16 @@ def storable(text: str) -> str:
 def index_event(state: State, event: Event, index: int) -> list[Row]:
     """The look-up rows of an event that the policy has admitted."""
     said, rows = event.predicate, list[Row]()
-    is_aside = event.type.startswith(_ASIDE_TYPES)
+    is_about_run = Trait.ABOUT_RUN in PREDICATES[event.type].TRAITS
     if isinstance(said, ManifestIngested | ManifestCorrected) and (manifest := state.manifests[event.subject]):
-        is_aside = manifest.kind not in RUN_KINDS
+        is_about_run = manifest.kind in RUN_KINDS
         if manifest.kind in _LABELLED_KINDS and isinstance(said, ManifestCorrected):
             rows += _label(index, manifest.digest, said.metadata, [])
         elif manifest.kind in _LABELLED_KINDS and isinstance(said, ManifestIngested):
             rows += _list_manifest(state, event.manifests[0], said.source, index)
     if in_force(state).required_role(event.type, signer=event.signer, subject=event.subject) in ("maintainer", "admin"):
         rows.append(ActRow(index, event.signer))
-    return [*rows, AsideRow(index, event.type, event.signer, event.subject)] if is_aside else rows
+    return rows if is_about_run else [*rows, NonRunEventRow(index, event.type, event.signer, event.subject)]
 
 
 def _list_manifest(state: State, manifest: Manifest, source: Source | None, index: int) -> list[Row]:

@@ -1,7 +1,4 @@
-"""Looking up events, manifests and keys by name, and what an event or a key brought about.
-
-Reads that only a person browsing needs: lists from their newest end.
-"""
+"""Looks up events, manifests and keys, what an event changed, and a run's newest events."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -21,7 +18,7 @@ from ledger.tlog.leaf import decode_leaf
 from projections import changes, views
 from projections.queries import histories
 from projections.queries.reader import LedgerReader, damaged, digest_prefix, digests_starting, only, paged, start_of
-from projections.rows import KeyRow
+from projections.rows import KeyRow, VouchRow
 from projections.rules.governance import approvers
 from projections.store import tables as t
 from projections.store.projector import stored_state
@@ -70,9 +67,12 @@ def event_indexes(
     subject: str | None = None,
 ) -> list[int]:
     """`signer` and `subject` may be prefixes."""
-    signer, subject = signer and _whole(reader, signer, _SIGNERS), subject and _whole(reader, subject, _SUBJECTS)
+    signer, subject = (
+        signer and _completed(reader, signer, _SIGNERS),
+        subject and _completed(reader, subject, _SUBJECTS),
+    )
     found = []
-    # A revocation is in the history of each run that it bears on, and is an aside too.
+    # A revocation is in the history of each run that it affects. Take it from `asides`, where it appears once.
     for table, about, own in ((t.history, _h.run, _h.type != KeyRevoked.TYPE), (t.asides, _a.subject, sa.true())):
         given = ((table.c.type, type), (table.c.signer, signer), (about, subject))
         query = sa.select(table.c.log_index).where(own, *(column == value for column, value in given if value))
@@ -99,7 +99,7 @@ def _with_approvers(reader: LedgerReader, events: list[views.EventView]) -> list
 
 
 def manifest(reader: LedgerReader, name: str) -> Manifest:
-    """With the metadata in force."""
+    """The manifest, with its newest correction applied."""
     return _corrected(reader, manifests_at(reader, reader.manifest_index(name))[0])
 
 
@@ -147,7 +147,7 @@ def manifest_statuses(
 def key_page(
     reader: LedgerReader, limit: int, cursor: str | None, *, banned: object = False
 ) -> views.Page[views.KeyView]:
-    """The granted keys, or else the banned ones."""
+    """The granted keys, or with `banned` the banned ones."""
     query, order = _KEYS.where(_k.role > ""), _k.granted_at
     if banned:
         query, order = _KEYS.where(_k.role.is_(None), _k.revocation_reason == "abuse"), _k.revoked_at
@@ -165,14 +165,8 @@ def key(reader: LedgerReader, name: str) -> views.KeyView:
 def key_views(reader: LedgerReader, ids: Collection[str]) -> dict[str, views.KeyView]:
     state = reader.state
     state.keys.prefetch(ids)
-    state.vouches.prefetch(ids)
-    return {each: views.key_view(state.keys[each] or KeyRow(0, each), state.vouches[each]) for each in ids}
-
-
-def _whole(reader: LedgerReader, name: str, columns: Sequence[sa.Column[str]]) -> str:
-    """The digest that a prefix starts. One that starts none stays as it is, and so matches nothing."""
-    prefix = digest_prefix(name)
-    return only(digests_starting(reader, prefix, columns) or [prefix], "digest", name)
+    (vouches := state.rows(VouchRow)).prefetch(ids)
+    return {each: views.key_view(state.keys[each] or KeyRow(0, each), *vouches[each][-1:]) for each in ids}
 
 
 def act_page(reader: LedgerReader, name: str, limit: int, cursor: str | None) -> views.Page[views.EventView]:
@@ -219,7 +213,7 @@ def redactions(reader: LedgerReader, indexes: Collection[int]) -> dict[int, str]
 
 
 def revocations(reader: LedgerReader, key_ids: Collection[str]) -> dict[str, list[KeyRow]]:
-    """Each key as each of its revocations left it, oldest first."""
+    """For each key, its row after each of its revocations, oldest first."""
     key, found = t.keys.c, {key_id: list[KeyRow]() for key_id in key_ids}
     query = sa.select(t.keys).where(key.id.in_(key_ids), key.revoked_at.is_not(None), key.log_index < t.SIZE)
     for row in starmap(KeyRow, reader.select(query.order_by(key.log_index))):
@@ -231,3 +225,9 @@ def _newest(reader: LedgerReader, run: str, limit: int, before: int | None, *onl
     size = reader.size if before is None else min(before, reader.size)
     query = sa.select(t.history).where(_h.run == run, _h.log_index < size, *only)
     return reader.select(query.order_by(_h.log_index.desc()).limit(limit))
+
+
+def _completed(reader: LedgerReader, name: str, columns: Sequence[sa.Column[str]]) -> str:
+    """Complete a digest's prefix. An unknown prefix is returned as it is, and so matches nothing."""
+    prefix = digest_prefix(name)
+    return only(digests_starting(reader, prefix, columns) or [prefix], "digest", name)

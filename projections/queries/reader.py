@@ -1,9 +1,4 @@
-"""The ledger as it stood at one log size, and the ways of naming things in it.
-
-The ranks and records of large cohorts, and seals' outlines, kept between reads. The least used go first.
-
-A run's card as it stands at a log size: what was stored at its ingestion, under its newest name and title.
-"""
+"""`LedgerReader` reads the ledger as it stood at one log size. With it are the helpers that all queries share."""
 
 import re
 import threading
@@ -31,13 +26,16 @@ from projections.store.projector import stored_state
 from projections.views import Page
 
 Answer = TypeVar("Answer", bound=Sized)
+T = TypeVar("T")
 
+_DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})")
+_FULL_LENGTH: Final = len("sha256:") + 64
 _KEPT_ITEMS: Final = 250_000  # about 40 MB of ranks
 _OVERHEAD_ITEMS: Final = 10  # an entry and its key
 
 
 class RankCache:
-    """Nothing is ever invalidated, so a key must name all that its answer depends on."""
+    """Keeps large cohorts' ranks and seals' outlines. Nothing expires, so a key must name all that they depend on."""
 
     def __init__(self) -> None:
         answers = LRUCache[Hashable, Any](_KEPT_ITEMS, lambda answer: min(len(answer) + _OVERHEAD_ITEMS, _KEPT_ITEMS))
@@ -46,12 +44,6 @@ class RankCache:
     def recall(self, key: Hashable, compute: Callable[[], Answer]) -> Answer:
         answer: Answer = self._recall(key, compute)
         return answer
-
-
-T = TypeVar("T")
-
-_DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{8,64})")
-_FULL_LENGTH: Final = len("sha256:") + 64
 
 
 class LedgerReader:
@@ -75,7 +67,7 @@ class LedgerReader:
 
     @cached_property
     def log_keys(self) -> list[VerifierKey]:
-        """All that the log has had, oldest first: at the head, whatever this reader's size."""
+        """Every key that the log has had, oldest first: at the head, whatever this reader's size."""
         state = self.state if self.size == self.head.size else stored_state(self.session, self._log_key, self.head.size)
         return list(map(VerifierKey.parse, state.log_keys))
 
@@ -84,14 +76,14 @@ class LedgerReader:
         return self.log_keys[-1]
 
     def export(self, checkpoint: str | None = None) -> Iterator[bytes]:
-        """The whole log, from a reader of the present in a snapshot."""
+        """The whole log. This reader must be at the head, and in a snapshot."""
         return export_chunks(
             checkpoint or self.head.checkpoint, self.log.pages(self.size), rekeyed=len(self.log_keys) > 1
         )
 
     @cached_property
     def moment(self) -> datetime:
-        """When an event would now be recorded. For the past, the time of its last one, so the answer never changes."""
+        """The time that decides expiry: now, or for a past size the time of its last event, which never changes."""
         if self._past:
             return datetime.fromisoformat(self.log.recorded_at(self.size - 1))
         return self.last_moment
@@ -212,7 +204,7 @@ def paged(indexes: Sequence[int], limit: int, build: Callable[[Sequence[int]], l
 
 _l = t.listings.c
 _names = sa.select(t.labels.c.names).where(t.newest_row(t.labels, "digest", _l.digest)).correlate_except(t.labels)
-# To select beside `listings`, for `read_card`.
+# The columns that `read_card` takes, for a query on `listings`.
 CARD: Final = (_l.card, _names.scalar_subquery())
 _CARDS = Query(sa.select(_l.digest, *CARD).where(among(_l.digest, "digests"), _l.log_index < t.SIZE))
 _decode_card = msgspec.json.Decoder(Card).decode
@@ -226,6 +218,6 @@ def read_card(stored: str, names: str | None) -> Card:
 
 
 def cards_of(reader: LedgerReader, digests: Collection[str]) -> dict[str, Card]:
-    """For those of the digests that are runs."""
+    """Each run's card, with its newest name and title. Digests of other things are left out."""
     rows = reader.session.rows(_CARDS, digests=list(digests), size=reader.size)
     return {digest: read_card(*card) for digest, *card in rows}

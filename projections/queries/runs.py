@@ -1,4 +1,4 @@
-"""Run views."""
+"""Builds the view of a run: its identity, level, rank, cohort and siblings."""
 
 import re
 from collections import defaultdict
@@ -114,7 +114,7 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
 
 
 def _siblings(reader: LedgerReader, indexes: list[int]) -> dict[int, list[views.Sibling]]:
-    """By the index of each run. Those that stand come first, then the higher levels."""
+    """Each run's siblings, by its log index. Retracted and superseded ones come last, and higher levels first."""
     found = defaultdict(list)
     for index, protocol, stored, names, *history in reader.session.rows(_SIBLINGS, indexes=indexes, size=reader.size):
         latest, card = HistoryRow(*history), read_card(stored, names)

@@ -1,9 +1,7 @@
-"""The seals that a node keeps, their auditors' signatures, and certificates under them.
+"""Stores and reads seals and auditors' signatures on them, and builds the certificate of a run under a seal.
 
-The results tree over the stored tables.
-
-A seal keeps only an outline of its tree: for each group of 32 runs, the first one's log index and the group's root.
-That is 1.25 bytes a run. A proof works out the lines of one group again, at the seal's size.
+A seal keeps only an outline of its results tree: for each group of 32 runs, the first one's log index and the group's
+root. That is 1.25 bytes a run. A proof works out the lines of one group again, at the seal's size.
 """
 
 import struct
@@ -44,6 +42,14 @@ _LAST_CHANGES = sa.select(
     sa.select(sa.func.max(_r.log_index)).where(_r.log_index < t.SIZE).scalar_subquery(),
     sa.select(sa.func.max(_h.log_index)).where(t.MAY_CHANGE_RESULT, _h.log_index < t.SIZE).scalar_subquery(),
 )
+_s, _a = t.seals.c, t.seal_signatures.c
+_UNDER_KEY = _s.log_key == sa.bindparam("log_key")
+_NEWEST = Query(sa.select(sa.func.max(_s.size)).where(_UNDER_KEY, _s.size <= t.SIZE))
+_NOTES = Query(
+    sa.select(_s.size, _s.note, _a.auditor, _a.line)
+    .outerjoin_from(t.seals, t.seal_signatures, _a.size == _s.size)
+    .where(_UNDER_KEY, among(_s.size, "sizes"))
+)
 
 
 class Results(msgspec.Struct, frozen=True):
@@ -70,7 +76,7 @@ def last_change(reader: LedgerReader) -> int | None:
 
 
 def results_of(reader: LedgerReader) -> Results:
-    """Reads every run."""
+    """The results tree at the reader's size. This reads every run."""
     found: list[Result] = []
     while part := _read(reader, found[-1][0].log_index + 1 if found else 0, _READ_RUNS):
         found += part
@@ -93,17 +99,13 @@ def prove_result(reader: LedgerReader, run: RunRow, outline: Outline) -> tuple[i
     ranks = ranks_of(reader, members)
     lines = [result_line(member, ranks) for member in members]
     tree, runs = merkle.MemoryTree(map(merkle.leaf_hash, lines)), [member for member, _, _ in members]
-    if run not in runs or merkle.hash_spans([(0, len(lines))], tree.read) != [
-        *outline.tree.read([(0, group)]).values()
-    ]:
+    sealed_root = [*outline.tree.read([(0, group)]).values()] if run in runs else None
+    if sealed_root is None or merkle.hash_spans([(0, len(lines))], tree.read) != sealed_root:
         raise damaged(f"the seal at size {reader.size}")
     place = runs.index(run)
     proof = merkle.prove_inclusion(place, len(lines), tree.read)
-    return (
-        group * _GROUP_RUNS + place,
-        lines[place],
-        proof + merkle.prove_inclusion(group, len(outline), outline.tree.read),
-    )
+    proof += merkle.prove_inclusion(group, len(outline), outline.tree.read)
+    return group * _GROUP_RUNS + place, lines[place], proof
 
 
 def _read(reader: LedgerReader, start: int, limit: int) -> list[Result]:
@@ -112,16 +114,6 @@ def _read(reader: LedgerReader, start: int, limit: int) -> list[Result]:
     pairs = [(RunRow(*record[:width]), HistoryRow(*record[width:])) for record in records]
     cohorts.prefetch(run.cohort for run, _ in pairs if run.cohort)
     return [(run, latest, cohorts[run.cohort] if run.cohort else None) for run, latest in pairs]
-
-
-_s, _a = t.seals.c, t.seal_signatures.c
-_UNDER_KEY = _s.log_key == sa.bindparam("log_key")
-_NEWEST = Query(sa.select(sa.func.max(_s.size)).where(_UNDER_KEY, _s.size <= t.SIZE))
-_NOTES = Query(
-    sa.select(_s.size, _s.note, _a.auditor, _a.line)
-    .outerjoin_from(t.seals, t.seal_signatures, _a.size == _s.size)
-    .where(_UNDER_KEY, among(_s.size, "sizes"))
-)
 
 
 def seal_page(reader: LedgerReader, limit: int, cursor: str | None) -> views.Page[views.SealView]:
@@ -155,35 +147,23 @@ def newest_audited_size(reader: LedgerReader) -> int | None:
 
 def last_made_at(reader: LedgerReader) -> float | None:
     """When the newest seal was made, in POSIX seconds."""
-    return next(
-        (
-            time
-            for (time,) in reader.select(
-                sa.select(_s.made_at).where(_in_force(reader)).order_by(_s.size.desc()).limit(1)
-            )
-        ),
-        None,
-    )
+    newest = sa.select(_s.made_at).where(_in_force(reader)).order_by(_s.size.desc()).limit(1)
+    return next((time for (time,) in reader.select(newest)), None)
 
 
 def seals_at(reader: LedgerReader, sizes: Sequence[int]) -> list[views.SealView]:
-    """Those of the sizes that have one."""
+    """The seals of these sizes. A size that has no seal is left out."""
     notes, lines = {}, defaultdict[int, dict[str, str]](dict)
     for size, note, auditor, line in reader.session.rows(_NOTES, log_key=str(reader.log_key), sizes=list(sizes)):
         notes[size] = note
         if auditor:
             lines[size][auditor] = line
-    return [
-        views.SealView(
-            size, notes[size] + "".join(line for _, line in sorted(lines[size].items())), sorted(lines[size])
-        )
-        for size in sizes
-        if size in notes
-    ]
+    signed = {size: note + "".join(line for _, line in sorted(lines[size].items())) for size, note in notes.items()}
+    return [views.SealView(size, signed[size], sorted(lines[size])) for size in sizes if size in signed]
 
 
 def certificate(reader: LedgerReader, name: str, size: int | None) -> Certificate:
-    """Under the seal of that size, or else the newest."""
+    """The run's certificate under the seal of that size, or by default under the newest."""
     run = reader.run(name)
     found = seals_at(reader, [min(size or newest_size(reader) or 0, reader.size + 1)])
     if not found:
@@ -216,5 +196,5 @@ def _in_force(reader: LedgerReader) -> sa.ColumnElement[bool]:
 
 
 def _is_served(reader: LedgerReader) -> sa.ColumnElement[bool]:
-    """Of an auditor's signature. It covers only the text, so it holds again once a new key has sealed that size."""
+    """Whether the current log key has sealed the size of an auditor's signature, which covers only the seal's text."""
     return sa.exists().where(_in_force(reader), _s.size == _a.size)

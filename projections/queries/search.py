@@ -19,6 +19,7 @@ from projections.queries.runs import ranks_at, run_views_at
 from projections.rules.evidence import LEVELS
 from projections.search_words import external_id_spellings, pasted_id, words_of
 from projections.store import tables as t
+from projections.views import RunFilter as RunFilter
 
 _MAX_WORDS: Final = 12
 # A word with fewer matches than this narrows a search more than scanning the runs in order would.
@@ -37,23 +38,6 @@ _LABELLED: Final = (_l.digest, _l.implementation, _l.workload)
 _SORT_KEYS: Final = {"value": _l.nanoseconds, "observed": _l.observed, "-observed": _l.observed}
 
 
-class RunFilter(msgspec.Struct, frozen=True, rename="camel"):
-    """`q` matches the starts of words, all of them, or names a cohort. `hardware` matches whole words."""
-
-    q: str | None = None
-    source: str | None = None
-    external_id: str | None = None
-    level: str | None = None
-    hardware: str | None = None
-    cohort: str | None = None
-    rank: int | None = None
-    contested: bool | None = None
-    status: str | None = None
-    implementation: str | None = None
-    benchmark: str | None = None
-    sort: str | None = None
-
-
 def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
     """The cursor is the log index of the next run."""
     found = matching_runs(reader, wanted, limit + 1, start_of(cursor) if cursor else None)
@@ -65,7 +49,7 @@ def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | 
 
 
 def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.LedCohort]:
-    """Those that hold a matching run, in the order of their first. The cursor counts the cohorts before the page."""
+    """The cohorts with a matching run, ordered by their first such run. The cursor counts the cohorts to skip."""
     start, seen = start_of(cursor), dict[str, None]()
     for _, cohort in matching_runs(reader, wanted, 4 * limit):
         seen |= {cohort: None} if cohort else {}
@@ -81,7 +65,7 @@ def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str
 def matching_runs(
     reader: LedgerReader, wanted: RunFilter, step: int = _MOST_SCANNED, start: int | None = None
 ) -> Iterator[tuple[int, str | None]]:
-    """Each one's log index and cohort, in the wanted order, from the run at the index `start` on."""
+    """Each matching run's log index and cohort, in the wanted order, from the run at the index `start` on."""
     query, order = _filtered(reader, wanted)
     keys = [_SORT_KEYS[wanted.sort], order] if wanted.sort else [order]
     is_falling = wanted.sort == "-observed"
@@ -89,10 +73,8 @@ def matching_runs(
     while True:
         part = query
         if start is not None:
-            here, first = (
-                sa.tuple_(*keys),
-                sa.tuple_(*_sort_values(reader, keys[:-1], start), sa.literal(start, order.type)),
-            )
+            here = sa.tuple_(*keys)
+            first = sa.tuple_(*_sort_values(reader, keys[:-1], start), sa.literal(start, order.type))
             part = query.where(here <= first if is_falling else here >= first)
         rows = reader.select(part.limit(step + 1))
         ranks = ranks_at(reader, [index for index, _ in rows[:step]]) if wanted.rank else {}
@@ -103,7 +85,7 @@ def matching_runs(
 
 
 def count_matches(reader: LedgerReader, wanted: RunFilter, most: int) -> tuple[int, int]:
-    """Up to `most` runs, whatever their rank, and the cohorts that those are in."""
+    """How many runs match, up to `most`, and how many cohorts those are in. The filter `rank` is not applied."""
     query, order = _filtered(reader, wanted)
     found = query.where(order < t.SIZE).limit(most).subquery()
     ((runs, cohorts),) = reader.select(sa.select(sa.func.count(), sa.func.count(found.c.cohort.distinct())))
@@ -136,7 +118,7 @@ def _sort_values(reader: LedgerReader, keys: Sequence[sa.Column[Any]], index: in
 
 
 def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], sa.Column[int]]:
-    """The rank only narrows it. Also gives the column of log indexes that an index of the database has in order."""
+    """The query, and the column of log indexes that is cheapest to sort by. The caller must still check `rank`."""
     query, order = sa.select(_l.log_index, _l.cohort).where(*_by_words(reader, wanted.q or "")), _l.log_index
     for column, value in ((_l.source, wanted.source), (_l.status, wanted.status), (_l.benchmark, wanted.benchmark)):
         query = query.where(column == storable(value)) if value else query
@@ -163,7 +145,7 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
 
 
 def _latest_value(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
-    """Of a listed run. PostgreSQL expects a join to give one row, and may then sort every run to find a page."""
+    """A column of a run's newest history row. With a join instead, PostgreSQL may sort every run to find a page."""
     return sa.select(column).where(t.newest_row(t.history, "run", _l.digest)).scalar_subquery()
 
 
@@ -175,7 +157,7 @@ def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
         return [sa.false()] if text else []
     if len(words) == 1 and (cohort := _cohort_named(reader, words[0])):
         return [sa.or_(_l.cohort == cohort, _has_word(words[0]))]
-    # A word also counts where it runs on from the one before, so that `rms norm` finds `rmsnorm`.
+    # A word is also tried joined to the one before it, so that `rms norm` finds `rmsnorm`.
     spellings = [
         [words[0]],
         *([word, before + word] if before.isalpha() else [word] for before, word in pairwise(words)),
@@ -193,7 +175,7 @@ def _has_word(word: str) -> sa.ColumnElement[bool]:
 
 
 def _with_word(reader: LedgerReader, word: str) -> list[int]:
-    """Runs that have ever had it, or at least `_RARE` numbers of no meaning."""
+    """The log indexes of runs that ever had the word. If there are `_RARE` or more, only their count is meaningful."""
     labels = _indexes(reader, sa.select(t.terms.c.log_index).where(has_prefix(t.terms.c.term, word)).limit(_RARE))
     if not 0 < len(labels) < _RARE:
         return labels

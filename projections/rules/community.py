@@ -1,4 +1,4 @@
-"""Attestations and reports. They move counts, and nothing else about a run."""
+"""Rules for attestations (notes) and reports. They change a run's counts, and nothing else about it."""
 
 from ledger.errors import Conflict, Forbidden
 from ledger.events import predicates as p

@@ -26,7 +26,7 @@ def starting_gaps(run: BenchmarkRun, *, has_workload: bool, has_source: bool | N
 
 
 def confirmations(reruns: Sequence[RerunRow]) -> list[RerunRow]:
-    """The confirmations that count. One that was withdrawn stays so, even if what withdrew it is voided."""
+    """The confirmations that count. An operator's later failure or divergence cancels its own, even once voided."""
     standing: list[RerunRow] = []
     for row in results(reruns):
         if row.verdict in AGAINST:
@@ -37,7 +37,7 @@ def confirmations(reruns: Sequence[RerunRow]) -> list[RerunRow]:
 
 
 def disputes(reruns: Sequence[RerunRow]) -> list[RerunRow]:
-    """Each operator's latest unvoided, conclusive result, where that speaks against the run."""
+    """Each operator's latest result that is neither voided nor inconclusive, if it failed or diverged."""
     latest = {row.operator: row for row in results(reruns) if row.voided_at is None and row.verdict != "inconclusive"}
     return [row for row in latest.values() if row.verdict in AGAINST]
 

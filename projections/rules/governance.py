@@ -1,26 +1,20 @@
-"""What policy v2 adds to the care of keys: the size of the quorum, a new log key, and bans.
+"""Policy v2's rules for admins: the quorum, approvals, bans, and replacing the log key.
 
-The quorum: which acts need more than one admin, and whose approvals count.
-
-Who and what is named: corrected metadata, and vouched keys. Neither moves a digest, a level or a rank.
+A guarded act is an event that needs the approval of other admins, up to the quorum, before it is admitted.
 """
 
 from datetime import datetime, timedelta
 from typing import Any, Final
 
-import msgspec
 from msgspec.structs import replace
 
 from keys.ed25519 import is_honest_key
 from keys.errors import FormatError
 from keys.note import VerifierKey
-from ledger.canonical import canonical_json, digest_of
-from ledger.errors import Conflict, Forbidden, Invalid, NotFound
+from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.events import predicates as p
-from ledger.events.predicates import require_role
 from ledger.events.statement import Event
-from ledger.manifests.manifest import RUN_KINDS
-from projections.rows import ApprovalRow, CorrectionRow, Row, VouchRow
+from projections.rows import ApprovalRow, Row
 from projections.rules import keyring
 from projections.rules.reruns import has_expired
 from projections.rules.step import Rule, Step
@@ -59,20 +53,16 @@ def approvers(state: State, act: str, *, signer: str, index: int, recorded_at: d
 
 
 def guarded(rule: Rule) -> Rule:
-    """The same rule, which first demands the quorum where the event is a guarded act. Only admins sign those."""
+    """Wrap a rule so that it first requires the quorum, if `is_guarded` says so. Only admins sign guarded acts."""
 
     def with_quorum(step: Step, predicate: Any) -> list[Row]:
         state, event = step.state, step.event
         if is_guarded(state, event):
             needed = min(state.charter.quorum, len(state.holders["admin"]))
-            found = 1 + len(
-                approvers(state, event.id, signer=event.signer, index=step.index, recorded_at=step.recorded_at)
-            )
+            others = approvers(state, event.id, signer=event.signer, index=step.index, recorded_at=step.recorded_at)
+            found = 1 + len(others)
             if found < needed:
-                why = (
-                    f"needs {needed} admins and has {found}, its signer included. Have other admins run `kiledger "
-                    "approve FILE` on the file that --sign-only writes, and then submit that same file"
-                )
+                why = f"needs {needed} admins and has {found}, its signer included"
                 raise Forbidden("QUORUM_NOT_MET", "this act", why)
         return rule(step, predicate)
 
@@ -97,7 +87,7 @@ def rekey(step: Step, rekeyed: p.LedgerRekeyed) -> list[Row]:
     except FormatError as cause:
         raise Invalid("INVALID_KEY", "predicate.logKey", str(cause)) from None
     if str(key) != rekeyed.log_key or not is_honest_key(key.public):
-        raise Invalid("INVALID_KEY", "predicate.logKey", "is not a key that Ed25519 key generation gives")
+        raise Invalid("INVALID_KEY", "predicate.logKey", "is a weak or malformed Ed25519 key; generate a new one")
     if key.name != rekeyed.origin:
         raise Invalid("WRONG_ORIGIN", "predicate.logKey", f"must have this ledger's origin, {rekeyed.origin}")
     if rekeyed.log_key in step.state.log_keys:
@@ -110,7 +100,7 @@ def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     is_ban = revoked.reason == "abuse" and (key is None or key.role is None)
     if revoked.distrust_from is not None or not (is_ban or step.event.subject == step.event.signer):
         action = "this revocation (a maintainer may only ban a community key, with the reason abuse)"
-        require_role(signer.role if signer else None, "admin", action=action)
+        p.require_role(signer.role if signer else None, "admin", action=action)
     return _revoke_with_authority(step, revoked)
 
 
@@ -123,19 +113,3 @@ def _revoke_with_authority(step: Step, revoked: p.KeyRevoked) -> list[Row]:
             why = f"would leave no spare admin for a quorum of {quorum}; grant another, or lower the quorum, first"
             raise Conflict("NO_SPARE_ADMIN", "subject", why)
     return keyring.revoke(step, revoked)
-
-
-def correct(step: Step, corrected: p.ManifestCorrected) -> list[Row]:
-    manifest = step.state.manifests[step.event.subject]
-    if manifest is None:
-        raise NotFound("UNKNOWN_MANIFEST", "subject", f"{step.event.subject} is not an ingested manifest")
-    row = CorrectionRow(step.index, manifest.digest, digest_of(msgspec.to_builtins(corrected.metadata)))
-    return [step.touch(step.latest()), row] if manifest.kind in RUN_KINDS else [row]
-
-
-def vouch(step: Step, vouched: p.KeyVouched) -> list[Row]:
-    if key := step.state.keys[step.event.subject]:
-        if key.revoked_at is not None:
-            raise Conflict("ALREADY_REVOKED", "subject", f"this key was revoked at event {key.revoked_at}")
-        raise Conflict("ALREADY_GRANTED", "subject", f"this key was made {key.role}, and its grant names it")
-    return [VouchRow(step.index, step.event.subject, canonical_json(vouched.name).decode(), vouched.url)]

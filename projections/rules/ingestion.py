@@ -1,21 +1,21 @@
-"""Manifests entering the ledger."""
+"""Rules for ingesting a manifest, checking it against its source, and correcting its metadata."""
 
 from sys import intern
 from typing import Any
 
 import msgspec
 
-from ledger.canonical import canonical_json
+from ledger.canonical import canonical_json, digest_of
 from ledger.durations import NS_PER_UNIT
-from ledger.errors import Conflict, Invalid
+from ledger.errors import Conflict, Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.manifests import comparison
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
-from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest
 from ledger.manifests.serving import ServingRun
 from ledger.manifests.software import ImplementationRevision
 from ledger.times import sortable_instant
-from projections.rows import CohortRow, HistoryRow, ManifestRow, Row, RunRow
+from projections.rows import CohortRow, CorrectionRow, HistoryRow, ManifestRow, Row, RunRow
 from projections.rules import evidence, verdicts
 from projections.rules.step import Step
 from projections.state import State
@@ -52,8 +52,17 @@ def check_source(step: Step, _: p.SourceChecked) -> list[Row]:
     return [step.touch(step.latest())]
 
 
+def correct(step: Step, corrected: p.ManifestCorrected) -> list[Row]:
+    """A correction changes no digest, level or rank."""
+    manifest = step.state.manifests[step.event.subject]
+    if manifest is None:
+        raise NotFound("UNKNOWN_MANIFEST", "subject", f"{step.event.subject} is not an ingested manifest")
+    row = CorrectionRow(step.index, manifest.digest, digest_of(msgspec.to_builtins(corrected.metadata)))
+    return [step.touch(step.latest()), row] if manifest.kind in RUN_KINDS else [row]
+
+
 def facts_of(state: State, digest: str, *kinds: str) -> dict[str, Any] | None:
-    """What was kept of a manifest, if the log holds one of the right kind under this digest."""
+    """The values kept from a manifest, if the log holds one of the right kind under this digest."""
     row = state.manifests[digest]
     return _decode_facts(row.facts) if row and row.kind in kinds else None
 
@@ -69,7 +78,7 @@ def _facts(manifest: Manifest) -> dict[str, Any]:
 
 def _require(state: State, digest: str, kind: str, member: str) -> None:
     if facts_of(state, digest, kind) is None:
-        why = f"names {digest}, which is no {kind} in this ledger; ingest that first"
+        why = f"names {digest}, but this ledger has no such {kind}; ingest that first"
         raise Invalid("MISSING_DEPENDENCY", f"predicate.manifest.spec.{member}", why)
 
 
@@ -105,7 +114,7 @@ def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
 
 
 def _unrankable(status: str, primary: comparison.Primary | None) -> list[str]:
-    """The reasons against ranking that a BenchmarkRun is born with."""
+    """Why a BenchmarkRun can never be ranked, whatever happens to it later."""
     reasons = [] if status == "passed" else [f"STATUS_{status.upper()}"]
     if primary is None:
         reasons.append("MISSING_PRIMARY_METRIC")

@@ -1,4 +1,4 @@
-"""The ledger's birth, and who holds which role."""
+"""Rules for creating and upgrading the ledger, and for granting, revoking and vouching for keys."""
 
 from typing import Final
 
@@ -9,8 +9,7 @@ from keys.errors import FormatError
 from ledger.canonical import canonical_json
 from ledger.errors import Conflict, Invalid
 from ledger.events import predicates as p
-from ledger.events.predicates import require_role
-from projections.rows import KeyRow, Row
+from projections.rows import KeyRow, Row, VouchRow
 from projections.rules import reruns
 from projections.rules.step import Step
 
@@ -42,14 +41,14 @@ def grant(step: Step, granted: p.KeyGranted) -> list[Row]:
     except FormatError as cause:
         raise Invalid("INVALID_KEY", "predicate.key", str(cause)) from None
     if not ed25519.is_honest_key(public):
-        raise Invalid("INVALID_KEY", "predicate.key", "is not a point that Ed25519 key generation gives")
+        raise Invalid("INVALID_KEY", "predicate.key", "is a weak or malformed Ed25519 key; generate a new one")
     key_id = ed25519.key_id(public)
     if step.event.subject != key_id:
         raise Invalid("WRONG_SUBJECT", "subject", f"must be the id of the granted key, {key_id}")
     if known := step.state.keys[key_id]:
         if known.role is None:
             raise Conflict("ALREADY_REVOKED", "subject", f"this key was revoked at event {known.revoked_at}")
-        raise Conflict("ALREADY_GRANTED", "subject", f"this key was made {known.role}, and has one role for life")
+        raise Conflict("ALREADY_GRANTED", "subject", f"this key has the role {known.role}; use a new key")
     name = canonical_json(granted.name).decode()
     return [KeyRow(step.index, key_id, granted.key, granted.role, name, granted.operator, granted.host, step.index)]
 
@@ -58,7 +57,7 @@ def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     state, subject, since = step.state, step.event.subject, revoked.distrust_from
     if since is not None:
         signer = state.keys[step.event.signer]
-        require_role(signer.role if signer else None, "admin", action="setting distrustFrom")
+        p.require_role(signer.role if signer else None, "admin", action="setting distrustFrom")
     key = state.keys[subject] or KeyRow(step.index, subject)
     if key.revoked_at is not None and (since is None or (key.distrust_from is not None and since >= key.distrust_from)):
         why = f"this key was revoked at event {key.revoked_at}; revoking it again needs an earlier distrustFrom"
@@ -72,6 +71,14 @@ def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     return [key] if since is None else [key, *reruns.void_results(step, runner=subject, since=since)]
 
 
+def vouch(step: Step, vouched: p.KeyVouched) -> list[Row]:
+    if key := step.state.keys[step.event.subject]:
+        if key.revoked_at is not None:
+            raise Conflict("ALREADY_REVOKED", "subject", f"this key was revoked at event {key.revoked_at}")
+        raise Conflict("ALREADY_GRANTED", "subject", f"this key has the role {key.role}, so it has a name")
+    return [VouchRow(step.index, step.event.subject, canonical_json(vouched.name).decode(), vouched.url)]
+
+
 def _unsupported(policy: str) -> Invalid:
-    why = f"announces policy {policy!r}, which this version does not know at this place; upgrade kiledger"
+    why = f"announces policy {policy!r}, which this version cannot start here; upgrade kiledger"
     return Invalid(UNSUPPORTED_POLICY, "predicate.policy", why)

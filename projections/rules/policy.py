@@ -1,10 +1,6 @@
-"""Admission and projection: the one function through which every event passes, live or replayed.
+"""The policy versions, and `decide`, through which every event passes, live or replayed.
 
-Policy v1. It is frozen: every log begins under it, and must replay to the same state for ever.
-
-Policy v2: all of v1, with corrections, vouched keys, bans, a quorum of admins and a log key that can be replaced.
-
-`stateDigest`: one hash of the projected state, the same from any database and from an offline replay.
+A released policy is frozen: a log must replay to the same state for ever. `StateHasher` hashes that state.
 """
 
 import hashlib
@@ -18,14 +14,15 @@ from msgspec.structs import astuple
 from ledger.canonical import canonical_json, digest_of
 from ledger.errors import Conflict, Forbidden, Invalid, NeedsUpgrade
 from ledger.events import predicates as p
-from ledger.events.predicates import require_role
 from ledger.events.statement import Event
 from projections import rows as r
-from projections.rows import MarkRow, Row
 from projections.rules import community, governance, ingestion, keyring, reruns, standing
 from projections.rules.step import Policy, Step
 from projections.state import State
 
+CLOCK_SKEW: Final = timedelta(minutes=10)
+
+# Every log begins under v1.
 V1: Final = Policy(
     name="v1",
     events={
@@ -48,8 +45,7 @@ V1: Final = Policy(
     },
     state_rows=(r.KeyRow, r.ManifestRow, r.RunRow, r.HistoryRow, r.CohortRow, r.RerunRow, r.ReportRow, r.MarkRow),
 )
-
-
+# v2 adds corrections, vouched keys, bans, a quorum of admins, and a log key that can be replaced.
 V2: Final = Policy(
     name="v2",
     events={
@@ -57,17 +53,14 @@ V2: Final = Policy(
         p.LedgerUpgraded.TYPE: ("admin", governance.guarded(keyring.upgrade_ledger)),
         p.KeyGranted.TYPE: ("admin", governance.guarded(keyring.grant)),
         p.KeyRevoked.TYPE: ("maintainer", governance.revoke),
-        p.ManifestCorrected.TYPE: ("maintainer", governance.correct),
-        p.KeyVouched.TYPE: ("maintainer", governance.vouch),
+        p.ManifestCorrected.TYPE: ("maintainer", ingestion.correct),
+        p.KeyVouched.TYPE: ("maintainer", keyring.vouch),
         p.QuorumSet.TYPE: ("admin", governance.set_quorum),
         p.ActApproved.TYPE: ("admin", governance.approve),
         p.LedgerRekeyed.TYPE: ("admin", governance.rekey),
     },
     state_rows=(*V1.state_rows, r.CharterRow, r.CorrectionRow, r.VouchRow, r.ApprovalRow),
 )
-
-
-CLOCK_SKEW: Final = timedelta(minutes=10)
 POLICIES: Final = {policy.name: policy for policy in (V1, V2)}
 
 
@@ -77,19 +70,19 @@ def in_force(state: State) -> Policy:
     return POLICIES[name]
 
 
-def decide(state: State, event: Event, index: int, recorded_at: datetime) -> list[Row]:
+def decide(state: State, event: Event, index: int, recorded_at: datetime) -> list[r.Row]:
     """The rows that the event adds, or a `Refusal`. Changes nothing: `State.record` does."""
     if (index == 0) != (event.type == p.LedgerCreated.TYPE):
         raise Conflict("GENESIS_ONLY", "predicateType", "ledger.created is the first event, and only the first")
     policy = in_force(state)
     if event.type not in policy.events:
-        why = f"policy {policy.name} has no event {event.type}; an admin must run `kiledger upgrade` first"
+        why = f"policy {policy.name} has no event {event.type}; an admin must upgrade the ledger first"
         raise Invalid("TYPE_NOT_IN_FORCE", "predicateType", why)
     key = state.keys[event.signer]
     if key and key.revoked_at is not None:
         raise Forbidden("KEY_REVOKED", "predicate.publicKey", f"this key was revoked at event {key.revoked_at}")
     if needed := policy.required_role(event.type, signer=event.signer, subject=event.subject):
-        require_role(key.role if key else None, needed, action=event.type)
+        p.require_role(key.role if key else None, needed, action=event.type)
     if event.issued_at and datetime.fromisoformat(event.issued_at) - recorded_at > CLOCK_SKEW:
         why = "is over 10 minutes ahead of the ledger's time; check the signer's clock"
         raise Invalid("ISSUED_IN_FUTURE", "predicate.issuedAt", why)
@@ -97,20 +90,20 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
     return rule(Step(state, event, index, recorded_at), event.predicate)
 
 
-def erased_by(event: Event, rows: Iterable[Row]) -> int | None:
+def erased_by(event: Event, rows: Iterable[r.Row]) -> int | None:
     """The index of the payload that an admitted event erases."""
     if event.type != p.ContentRedacted.TYPE:
         return None
-    return next(row.target for row in rows if isinstance(row, MarkRow))
+    return next(row.target for row in rows if isinstance(row, r.MarkRow))
 
 
 class StateHasher:
-    """Each table hashes its rows in log order, one canonical JSON array a line."""
+    """Computes `stateDigest`. Each table's rows are hashed in log order, as one canonical JSON array a line."""
 
     def __init__(self) -> None:
-        self._tables = defaultdict[type[Row], "hashlib._Hash"](hashlib.sha256)
+        self._tables = defaultdict[type[r.Row], "hashlib._Hash"](hashlib.sha256)
 
-    def add(self, rows: Iterable[Row]) -> None:
+    def add(self, rows: Iterable[r.Row]) -> None:
         for row in rows:
             self._tables[type(row)].update(canonical_json(astuple(row)) + b"\n")
 

@@ -1,15 +1,14 @@
-"""Ranks and records within one cohort.
+"""Ranks and records within a cohort, and the results root that a seal signs.
 
-Result lines and their root: how every run stands, in one hash. No community event can change it.
+A run's result line states its level, standing and rank. The results root is the Merkle root of all the lines.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
-from typing import Final, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from ledger.canonical import canonical_json, plain_number
-from ledger.events import predicates as p
 from ledger.tlog import merkle
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules.evidence import LEVELS
@@ -18,10 +17,12 @@ from projections.state import State
 Profile = Literal["source_native", "strict_exact"]
 # (value, digest, low, high): the value, and the 95% interval if there is one. A cohort has one unit.
 Contender = tuple[float, str, int | None, int | None]
+# A run, its newest history row, and its cohort's newest row.
+Result = tuple[RunRow, HistoryRow, CohortRow | None]
 
 
 class Entrant(NamedTuple):
-    """What orders runs within a rank, and through time."""
+    """The fields that order runs within a rank, and in a list of records."""
 
     digest: str
     value: float
@@ -78,14 +79,6 @@ def records(eligible: Iterable[E]) -> list[E]:
     return progression
 
 
-# Besides a run's ingestion, only these events can change a line.
-CHANGING_TYPES: Final = tuple(
-    shape.TYPE for shape in (p.RerunCompleted, p.KeyRevoked, p.RunRetracted, p.RunSuperseded, p.RunReinstated)
-)
-# A run, its newest history row, and its cohort's newest row.
-Result = tuple[RunRow, HistoryRow, CohortRow | None]
-
-
 def result_line(result: Result, ranks: Mapping[str, int]) -> bytes:
     run, latest, cohort = result
     return canonical_json(
@@ -116,7 +109,7 @@ def results_root(results: list[Result]) -> bytes:
 
 
 def all_ranks(results: Iterable[Result]) -> dict[str, int]:
-    """By digest, for the eligible runs. No cohort may be given in part."""
+    """The eligible runs' ranks, by digest. `results` must hold every run of each cohort in it."""
     cohorts: dict[CohortRow, list[Contender]] = defaultdict(list)
     for run, latest, cohort in results:
         if cohort and run.value is not None and not ineligible(run, latest):

@@ -127,11 +127,11 @@ def _open_request(step: Step, request_id: str, reruns: Sequence[RerunRow]) -> Re
     where = "predicate.request"
     asked = next((row for row in reruns if row.request == request_id), None)
     if asked is None:
-        raise NotFound("UNKNOWN_REQUEST", where, f"{request_id} is no rerun request for this run")
+        raise NotFound("UNKNOWN_REQUEST", where, f"{request_id} is not a rerun request for this run")
     if asked.runner != step.event.signer:
         raise Forbidden("WRONG_RUNNER", where, f"this request is for the runner {asked.runner}")
     if asked.completed_at is not None:
-        raise Conflict("ALREADY_COMPLETED", where, f"this request took its one result at event {asked.completed_at}")
+        raise Conflict("ALREADY_COMPLETED", where, f"this request was already answered at event {asked.completed_at}")
     if has_expired(asked.expires_at, step.recorded_at):
         raise Conflict("REQUEST_EXPIRED", where, f"this request expired at {asked.expires_at}")
     return asked

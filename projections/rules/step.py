@@ -1,7 +1,4 @@
-"""One event at its place in the log, and the look-ups that most rules share.
-
-What a version of the policy consists of.
-"""
+"""What a rule is given (a `Step`: one event at its place in the log), and what a policy is made of."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -36,7 +33,7 @@ class Step(msgspec.Struct, gc=False):
         return run
 
     def touch(self, before: HistoryRow, **changes: Any) -> HistoryRow:
-        """The run's next history row: everything as it was, but for `changes`."""
+        """The run's next history row: a copy of `before` with `changes` applied."""
         event = self.event
         return msgspec.structs.replace(
             before, log_index=self.index, type=event.type, signer=event.signer, events=before.events + 1, **changes
@@ -77,5 +74,5 @@ class Policy(msgspec.Struct, frozen=True):
         return {event_type: role for event_type, (role, _) in self.events.items()}
 
     def required_role(self, event_type: str, *, signer: str, subject: str) -> str | None:
-        """None where any key will do, which includes revoking itself."""
+        """None if any key may sign the event. Any key may revoke itself."""
         return None if event_type == KeyRevoked.TYPE and signer == subject else self.events[event_type][0]

@@ -1,4 +1,4 @@
-"""The policy over the database, for one transaction of the sequencer."""
+"""Loads the state from the database as the rules ask for it, and stores the rows that they give."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -56,9 +56,7 @@ _RERUNS = Query(
     .order_by(t.reruns.c.requested_at)
 )
 _CHARTERS = Query(sa.select(t.charters).where(_so_far(t.charters)).order_by(t.charters.c.log_index))
-_VOUCHES = _latest(t.vouches, "id")
-_APPROVALS = _in_order(t.approvals.c.act)
-_CORRECTIONS = _in_order(t.corrections.c.digest)
+_KEYED = {shape: _in_order(t.TABLES[shape].c[shape.FOUND_BY]) for shape in r.KEYED_ROWS}
 _HOLDERS = _pairs(t.keys.c.role, t.keys.c.id, t.is_newest(t.keys, "id"), t.keys.c.revoked_at.is_(None))
 _AWAITING = _pairs(t.cohorts.c.workload, t.cohorts.c.id, t.cohorts.c.comparison_key.is_(None))
 _ANSWERED = _pairs(t.reruns.c.runner, t.reruns.c.run, t.reruns.c.result.is_not(None))
@@ -92,10 +90,9 @@ def stored_state(session: Session, log_key: str, size: int = t.PRESENT) -> State
     state.runs.load = by("digest", r.RunRow, _RUNS)
     state.latest.load = by("run", r.HistoryRow, _LATEST)
     state.cohorts.load = by("id", r.CohortRow, _COHORTS)
-    state.vouches.load = by("id", r.VouchRow, _VOUCHES)
     state.reruns.load = all_by("run", r.RerunRow, _RERUNS)
-    state.approvals.load = all_by("act", r.ApprovalRow, _APPROVALS)
-    state.corrections.load = all_by("digest", r.CorrectionRow, _CORRECTIONS)
+    for shape, query in _KEYED.items():
+        state.rows(shape).load = all_by(shape.FOUND_BY, shape, query)
     state.holders.load = lambda roles: _grouped(rows(_HOLDERS, roles), frozenset)
     state.awaiting.load = lambda workloads: _grouped(rows(_AWAITING, workloads), frozenset)
     state.answered.load = lambda runners: _grouped(rows(_ANSWERED, runners), set)
@@ -125,7 +122,7 @@ class StoredProjection:
     def admit(self, event: Event, index: int, recorded_at: datetime, *, may_rekey: bool = False) -> int | None:
         rows = policy.decide(self._state, event, index, recorded_at)
         if event.type == LedgerRekeyed.TYPE and not may_rekey:
-            why = "is never taken over HTTP; run `kiledger rekey --data DIR` where the new key is"
+            why = "is never accepted over HTTP; run `kiledger rekey --data DIR` on the node that has the new key"
             raise Forbidden("NOT_OVER_HTTP", event.type, why)
         self._state.record(event, index, rows)
         self._rows += rows + self._indexer(self._state, event, index)
@@ -135,7 +132,7 @@ class StoredProjection:
         insert_rows(self._session, self._rows)
 
     def _prefetch(self, events: Sequence[Event]) -> None:
-        """One query a table for what the common events will ask. Only speed depends on this."""
+        """Load what the common events will ask for, in one query for each table. This affects only speed."""
         state = self._state
         state.keys.prefetch(event.signer for event in events)
         state.latest.prefetch(event.subject for event in events if event.type != ManifestIngested.TYPE)

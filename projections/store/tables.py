@@ -5,11 +5,10 @@ from typing import Any, Final, get_args
 import msgspec
 import sqlalchemy as sa
 
-from ledger.events.predicates import COMMUNITY_TYPES, ManifestIngested
+from ledger.events.predicates import CHANGING_TYPES, COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
-from projections.index_rows import ActRow, AsideRow, LabelRow, ListingRow, TermRow
-from projections.rules.ranking import CHANGING_TYPES
+from projections.index_rows import ActRow, LabelRow, ListingRow, NonRunEventRow, TermRow
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -52,7 +51,8 @@ runs = _table(
     by_implementation=("implementation", "workload", "protocol"),
 )
 history = _table(r.HistoryRow, ("run", "log_index"), **_in_log_order("type", "signer"))
-# Two small indexes that pass over notes and ingestions. A query uses one only if it has the very same condition.
+# Two small indexes that skip notes and ingestions. A query uses one only if it has the very same condition, so a
+# new type of event that changes either list needs a migration that creates the index again.
 IS_EVIDENCE: Final = sa.text(f"type NOT IN {(ManifestIngested.TYPE, *COMMUNITY_TYPES)}")
 MAY_CHANGE_RESULT: Final = sa.text(f"history.type IN {CHANGING_TYPES}")
 sa.Index(
@@ -70,11 +70,10 @@ reruns = _table(
 reports = _table(r.ReportRow, ("log_index",), by_run=("run", "log_index"))
 marks = _table(r.MarkRow, ("target", "log_index"))
 charters = _table(r.CharterRow, ("log_index",))
-corrections = _table(r.CorrectionRow, ("digest", "log_index"))
-vouches = _table(r.VouchRow, ("id", "log_index"))
-approvals = _table(r.ApprovalRow, ("act", "log_index"))
+_KEYED: Final = {shape: _table(shape, (shape.FOUND_BY, "log_index")) for shape in r.KEYED_ROWS}
+vouches, approvals = _KEYED[r.VouchRow], _KEYED[r.ApprovalRow]
 acts = _table(ActRow, ("signer", "log_index"))
-asides = _table(AsideRow, ("log_index",), **_in_log_order("type", "signer", "subject"))
+asides = _table(NonRunEventRow, ("log_index",), **_in_log_order("type", "signer", "subject"))
 listings = _table(
     ListingRow,
     ("log_index",),
@@ -95,7 +94,7 @@ seals = sa.Table(
     sa.Column("size", Integer, primary_key=True, autoincrement=False),
     # POSIX seconds, by the clock of the node that made it.
     sa.Column("made_at", sa.Double, nullable=False),
-    # With the log's signature alone.
+    # The seal's text, with only the log's signature.
     sa.Column("note", Text, nullable=False),
     # An outline of the results tree: see `projections.queries.seals`.
     sa.Column("groups", sa.LargeBinary, nullable=False),
@@ -130,10 +129,10 @@ def newest_index(
 
 
 def newest_row(table: sa.Table, key: str, value: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-    """Selects or joins that row. Costs two index probes, however many versions there are."""
+    """Selects or joins the row in force for one key, in two index probes however many versions there are."""
     return sa.and_(table.c[key] == value, table.c.log_index == newest_index(table, key, value))
 
 
 def is_newest(table: sa.Table, key: str) -> sa.ColumnElement[bool]:
-    """Filters rows found some other way. For tables where a key has only a few versions."""
+    """A condition that keeps only the rows in force. It suits tables where a key has only a few versions."""
     return table.c.log_index == newest_index(table, key, table.c[key])

@@ -1,9 +1,7 @@
-"""The dossier: everything needed to recompute one run's level offline.
+"""Says which events a run's dossier must hold, and recomputes the run's level from them offline.
 
-Inclusion proofs show that each event is in the log. Only the cover says that none is left out, and that is
-the log's word: signed, so that a full audit can prove it false.
-
-Which events a run's dossier must hold. The server and `audit --against` gather the candidates, and ask here.
+Inclusion proofs show that each event is in the log. They cannot show that none is left out. For that the log signs a
+list of the events, the cover, which a full audit can prove false.
 """
 
 from collections.abc import Collection, Mapping
@@ -37,12 +35,13 @@ def dossier_indexes(
     evidence_only: bool,
     at: int,
 ) -> list[int]:
-    """`of_run` has the type of each event that touched the run, and `named` the digests that the run names.
+    """The events that belong in a dossier at the log size `at`. `state` is at that size or later.
 
-    `of_keys` are the events that gave a granted key a row, event 0 among them. `state` is at `at` or later.
+    `of_run` has the type of each event that touched the run, and `named` the digests that the run names.
+    `of_keys` are the events that granted a key or revoked a granted one, and event 0.
     """
     own = (index for index, kind in of_run.items() if not (evidence_only and kind in COMMUNITY_TYPES))
-    # Naming another run gives nothing, and its ingestion could not be checked without its own dependencies.
+    # Another run that this one names adds no evidence, and could not be checked without its own dependencies.
     manifests = [row for digest in named if (row := state.manifests[digest]) and row.kind not in RUN_KINDS]
     corrections = (row for manifest in manifests for row in state.corrections[manifest.digest])
     others = (row.log_index for row in (*manifests, *corrections, *state.charters))
@@ -97,13 +96,12 @@ def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
         if cover.scope == "evidence" and checked.event.type in COMMUNITY_TYPES:
             raise Tampering("MALFORMED_DOSSIER", at_event(index), f"an evidence dossier holds no {checked.event.type}")
         replay.apply(checked)
-        carried[index] = checked.event.manifests
-        if checked.event.type == ManifestIngested.TYPE:
-            manifests[checked.event.subject] = checked.event.manifests[0]
-        elif isinstance(checked.event.predicate, ManifestCorrected):
-            manifests[checked.event.subject] = manifests[checked.event.subject].with_metadata(
-                checked.event.predicate.metadata
-            )
+        event = checked.event
+        carried[index] = event.manifests
+        if event.type == ManifestIngested.TYPE:
+            manifests[event.subject] = event.manifests[0]
+        elif isinstance(event.predicate, ManifestCorrected):
+            manifests[event.subject] = manifests[event.subject].with_metadata(event.predicate.metadata)
     # A dossier of the past may end before the event that brought in the key.
     if cover.end == cover.size or str(log_key) in replay.state.log_keys:
         replay.require_log_key(log_key)
@@ -145,5 +143,5 @@ class _OneRunState(State):
         self._run = run
 
     def stands(self, run: str) -> bool:
-        """A dossier holds nothing about a superseding run, so its standing rests on the log's word."""
+        """A dossier holds nothing about a superseding run, so the log is trusted to have checked that it stood."""
         return run != self._run or super().stands(run)

@@ -1,12 +1,11 @@
 // Proving the level, rank and standing that a run's page shows, by the run's certificate.
 
 import { counted } from "./display.js";
+import { TYPES } from "./event_types.js";
 import { ask } from "./ledger.js";
 import { ensure, openCertificate, parseVerifierKey } from "./proofs.js";
 import { textAt } from "./shown.js";
 import { historyOf } from "./timeline.js";
-
-const CHANGING = ["rerun.completed", "key.revoked", "run.retracted", "run.superseded", "run.reinstated"];
 
 /** `page` has the run, its log `index`, the `size` that it was drawn at, and `at` if it is a permalink. */
 export async function checkCertificate(page, evidence, logKey, trusted) {
@@ -23,7 +22,7 @@ export async function checkCertificate(page, evidence, logKey, trusted) {
   return { findings, ...(await compareWithPage(sealed, page, evidence)) };
 }
 
-/** The newest that covers the run and has the auditors' signatures. With no auditors given, any signed one will do. */
+/** The newest seal that covers the run and has the auditors' signatures. With no auditors given, any signed one will do. */
 async function chooseSeal({ index, at }, trusted) {
   const { items } = await ask(at ? `/v1/seals?limit=1000&cursor=${at}` : "/v1/seals?latest=true");
   const covering = items.filter(({ size }) => index < size && size <= (at ?? Infinity));
@@ -42,7 +41,7 @@ function describe({ level, contested, retracted, supersededBy, rank, cohortSize 
   return [level, contested && "contested", retracted && "retracted", supersededBy && "superseded", place].filter(Boolean).join(", ");
 }
 
-/** A difference fails, unless an event between the seal and the page accounts for it. Then that is said. */
+/** A difference is a failure, unless an event between the seal and the page explains it. Then it is a caveat. */
 async function compareWithPage(sealed, page, evidence) {
   const shown = {
     level: textAt(".ladder [aria-current] strong"),
@@ -53,7 +52,7 @@ async function compareWithPage(sealed, page, evidence) {
   };
   const [from, to] = [sealed.size, page.size].toSorted((a, b) => a - b);
   const isBetween = ({ index }) => from <= index && index < to;
-  const own = historyOf(page.run, evidence).findLast((leaf) => isBetween(leaf) && CHANGING.includes(leaf.type));
+  const own = historyOf(page.run, evidence).findLast((leaf) => isBetween(leaf) && TYPES.CHANGES_RESULT.includes(leaf.type));
   const notProved = `so what this page shows (${describe(shown)}) is not proved`;
   const since = from === page.size ? "this page was drawn" : "that seal";
   if (describe(shown) === describe({ ...sealed, cohortSize: null })) {

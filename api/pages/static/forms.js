@@ -94,13 +94,13 @@ export function showFiled(box) {
   box.focus();
 }
 
-/** To the browser, white space alone would fill a required field. */
+/** The browser would accept a required field that holds only white space. */
 function trimmed(form) {
   for (const field of form.querySelectorAll("input, textarea")) field.value = field.value.trim();
   return typedInto(form);
 }
 
-/** The server has the rules. Each error goes beside its field, and then there is no result. */
+/** The server checks the form. If it finds errors, each is shown beside its field and nothing is returned. */
 async function check(form, box) {
   const typed = trimmed(form);
   if (!form.reportValidity()) return null;

@@ -1,11 +1,11 @@
 // Fetching a run's events with their proofs. Only what has been checked leaves this module.
 
 import { canonical } from "./bytes.js";
+import { TYPES } from "./event_types.js";
 import { ask, askAll } from "./ledger.js";
 import { ensure, openCheckpoint, openCover, openLeaf, openPayload, openReceipt } from "./proofs.js";
 
 const AT_ONCE = 50;
-const COMMUNITY = ["attestation.filed", "attestation.withdrawn", "report.filed", "report.resolved", "content.redacted"];
 
 /** Gives how many events are erased. */
 export function checkErasures(events) {
@@ -18,7 +18,7 @@ export function checkErasures(events) {
   return erased.length;
 }
 
-/** What else the page lists, each by its receipt: an evidence dossier holds no note, report or redaction. */
+/** Prove the notes, reports and redactions on the page by their receipts, since an evidence dossier holds none. */
 export async function provedRest(run, evidence, logKey, progress) {
   const listed = [...document.querySelectorAll("[data-event]")].flatMap(({ dataset }) => [dataset.event, dataset.redaction]);
   const rest = new Set(listed.filter((id) => id && !evidence.some(({ leaf }) => leaf.event === id)));
@@ -53,12 +53,12 @@ async function fromDossier(run, at, logKey, progress) {
   const complete = canonical(events.map(({ leaf }) => leaf.index)) === canonical(cover.indexes);
   ensure(complete, "The dossier does not hold the events that its signed cover lists.");
   const size = cover.at.toLocaleString("en");
-  return { events, scope: `The log signed that no event that bears on the run's evidence is left out, as of log size ${size}. Only a full audit can test that.` };
+  return { events, scope: `The log signed a statement that no event affecting the run's evidence is left out, as of log size ${size}. Only a full audit can test that.` };
 }
 
 /** A read-only node has no key to sign a cover with, but can prove each event. */
 async function fromReceipts(run, at, logKey, progress) {
-  const history = (await askAll(`/v1/runs/${run}/history`, at ? { at } : {})).filter(({ type }) => !COMMUNITY.includes(type));
+  const history = (await askAll(`/v1/runs/${run}/history`, at ? { at } : {})).filter(({ type }) => !TYPES.COMMUNITY.includes(type));
   const events = await inBatches(history, progress, ({ event }) => provedEvent(event, logKey));
   return { events, scope: "This node is read-only and signs no cover, so nothing shows that these are all the run's events." };
 }

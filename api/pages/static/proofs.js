@@ -1,12 +1,12 @@
 // The checks on what a ledger answers. They take values, do no I/O, and throw a Mismatch where one fails.
 
 import { canonical, concat, digestOf, equal, fromBase64, sha256, signatureHolds, textOf, toHex, utf8 } from "./bytes.js";
+import { TYPES } from "./event_types.js";
 
 export const PAYLOAD_TYPE = "application/vnd.in-toto+json";
 export const STATEMENT_TYPE = "https://in-toto.io/Statement/v1";
 export const PREDICATE_PREFIX = "https://kernelindex.dev/ledger/v1/";
 const COVER_TYPE = "application/vnd.kiledger.cover.v2+json";
-const ERASABLE = ["attestation.filed", "report.filed"];
 
 export class Mismatch extends Error {}
 
@@ -88,7 +88,7 @@ export async function openLeaf(encoded, proof, checkpoint) {
 export async function openPayload(leaf, encoded, origin) {
   const event = `event ${leaf.index}`;
   if (encoded === null) {
-    ensure(ERASABLE.includes(leaf.type), `The payload of ${event} is missing, and is not of a type that can be erased.`);
+    ensure(TYPES.ERASABLE.includes(leaf.type), `The payload of ${event} is missing, and is not of a type that can be erased.`);
     return null;
   }
   const payload = fromBase64(encoded);

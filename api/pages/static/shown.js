@@ -1,10 +1,10 @@
-// Holding what a reader sees to what was proved. Each check gives the proved facts in words, or throws a Mismatch.
+// Compares what the page shows with what was proved. Each check returns the proved facts in words, or throws a Mismatch.
 
 import { canonical } from "./bytes.js";
 import { ensure, manifestDigest } from "./proofs.js";
 
 const NS_PER_UNIT = { s: 1e9, ms: 1e6, "µs": 1e3, us: 1e3, ns: 1 };
-// These four are as the server has them.
+// These four must match the values that the server uses to draw the page.
 const DECEPTIVE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]/g;
 const NOT_LISTED = ["origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"];
 const UNSAID = ["unspecified", "reported", "latency"];
@@ -19,7 +19,7 @@ const words = (code) => code?.replaceAll("_", " ");
 const fingerprint = (keyId) => keyId.slice("sha256:".length, "sha256:".length + 20);
 const minute = (time) => `${time.slice(0, 10)} ${time.slice(11, 16)} UTC`;
 
-/** All that the selector finds, as one text: a second, false copy of a fact is then a difference too. */
+/** The text of every match, joined, so that a second, false copy of a fact also counts as a difference. */
 export function textAt(selector, within = document) {
   return plain([...within.querySelectorAll(selector)].map((each) => each.textContent).join(" "));
 }
@@ -36,7 +36,7 @@ function describeQuantity(value, unit) {
   return `${name === "ns" ? nanoseconds : (nanoseconds / NS_PER_UNIT[name]).toPrecision(4)} ${name}`;
 }
 
-/** By value and not by text, since a half may be rounded either way. A duration is shown to four digits. */
+/** Compares numbers and not text, since a half may be rounded either way. A duration is shown to four digits. */
 function ensureQuantity(what, shown, value, unit) {
   const [digits, ...name] = shown.split(" ");
   const number = Number(digits.replaceAll(",", ""));

@@ -7,17 +7,17 @@ import {
   Mismatch, PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE, openPayload, openReceipt, parseVerifierKey, preAuthEncoding,
 } from "./proofs.js";
 
-/** It was sent, and may or may not be in the log. */
+/** An event was sent, and may or may not be in the log. */
 export class Unconfirmed extends Error {}
 
-/** One kind of event about one run. An envelope whose answer was lost is kept, and settled before another is signed. */
+/** Sends one type of event about one run. If an answer is lost, it looks for that event before it signs another. */
 export class Outbox {
-  /** `size` is one that the log has had, so nothing sent from here can lie before it. */
+  /** `size` is a size that the log has had, so anything sent from here has at least that index. */
   constructor(type, run, size, about = "") {
     Object.assign(this, { type, run, size, name: `kiledger-pending ${type} ${run} ${about}` });
   }
 
-  /** The browser's copy outlives the tab. The tab's own is still there if another tab has settled it. */
+  /** Kept twice: the browser's copy outlives the tab, and the tab's copy remains if another tab clears the first. */
   get pending() {
     return JSON.parse(sessionStorage.getItem(this.name) ?? localStorage.getItem(this.name));
   }

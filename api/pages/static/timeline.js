@@ -5,7 +5,7 @@ import { counted } from "./display.js";
 // However many notes a run has, the first page of its timeline lists this many of its other events.
 const LANDMARKS = 100;
 
-/** A sentence on them, or null. A later page of the timeline claims to be no more than a part. */
+/** A sentence that names the missing events, or null. Only the timeline's first page is checked. */
 export function findUnlisted(run, evidence) {
   if (new URLSearchParams(location.search).has("events")) return null;
   const listed = new Set([...document.querySelectorAll("#timeline [data-event]")].map((item) => item.dataset.event));
@@ -23,7 +23,7 @@ export function historyOf(run, events) {
   return [...own, ...new Set(results.flatMap((result) => revocations.find(voids(result))?.leaf ?? []))];
 }
 
-/** By type, so that a flood of notes cannot bury a retraction. */
+/** Groups them by type, so that a flood of notes cannot bury a retraction. */
 function describeUnlisted(leaves) {
   if (!leaves.length) return null;
   const named = [...new Set(leaves.map(({ type }) => type))].map((type) => {

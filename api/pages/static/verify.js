@@ -1,4 +1,4 @@
-// The Verify button: gather the proofs, hold the page to them, and print what they prove.
+// The Verify button: gather the proofs, compare the page with them, and print what they prove.
 
 import { checkCertificate } from "./certificate.js";
 import { counted, element, exclusively, receiptLink, tell } from "./display.js";
