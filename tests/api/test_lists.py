@@ -1,6 +1,7 @@
 """The feed of changes, the filters and sorts, and what lets another site use the answers."""
 
 import gzip
+import json
 import threading
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import pytest
 
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
+from projections.views import RunFilter
 from tests.support import manifests as m
 from tests.support.browser import MARKUP
 from tests.support.commands import kiledger
@@ -140,6 +142,29 @@ def test_filters_and_sorts_agree_with_the_plain_list(filled):
     for sort, wanted in (("value", sorted(runs, key=nanoseconds)), ("observed", by_time), ("-observed", by_time[::-1])):
         assert every(filled, "/v1/runs", sort=sort) == wanted
     assert any(run["contested"] for run in every(filled, f"/v1/cohorts/{filled.view(filled.best).cohort.id}"))
+
+
+@pytest.mark.parametrize("path", ["/v1/runs", "/v1/cohorts"])
+def test_each_filter_is_a_parameter_with_its_bounds(filled, path):
+    described = filled.http.get("/openapi.json").json()["paths"][path]["get"]["parameters"]
+    filters = set(RunFilter.__struct_encode_fields__)
+    assert {each["name"] for each in described} == filters | {"limit", "cursor", "at"}
+    wrong = {"rank": "0", "contested": "perhaps", "level": "best", "sort": "title"}
+    for name in filters:
+        problem = filled.http.get(path, params={name: wrong.get(name, "a" * 501)}).json()
+        assert (problem["code"], problem["where"]) == ("INVALID_PARAMETER", name)
+
+
+def test_the_traits_of_each_type_agree_with_what_its_events_did_and_reach_the_pages(filled):
+    script = filled.http.get("/static/any/event_types.js").text
+    served = json.loads(script.removeprefix("export const TYPES = ").removesuffix(";\n"))
+    assert served == {trait.name: list(p.types_with(trait)) for trait in p.Trait}
+    runs = {run["digest"] for run in every(filled, "/v1/runs", limit=1000)}
+    for event in every(filled, "/v1/events", limit=1000):
+        if not event["type"].startswith("manifest."):  # a manifest may or may not be a run
+            assert (event["subject"] in runs) == (event["type"] in served["ABOUT_RUN"]), event["type"]
+    changed = {each["type"] for each in every(filled, "/v1/changes", limit=1000) if each["before"]}
+    assert changed == set(served["CHANGES_RESULT"]) and not changed & set(served["COMMUNITY"])
 
 
 def test_events_by_type_signer_and_subject_and_any_key_that_has_signed(filled):

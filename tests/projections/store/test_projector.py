@@ -1,10 +1,15 @@
 """The state that the tables give at a past size is the state that a replay had there."""
 
+import pytest
+
 from keys.ed25519 import PrivateKey
 from ledger.events import predicates as p
+from projections.node.node import Node
 from projections.state import Lookup
+from projections.store import tables
 from projections.store.projector import stored_state
 from projections.verify.replay import LogReplay, check_entry
+from testbed.ledgers import Workshop
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN
 from tests.support.histories import fill, fill_v2
@@ -53,3 +58,14 @@ def test_every_look_up_at_every_size_equals_the_replay(desk):
                 assert {key: found[key] for key in keys} == {key: expected[key] for key in keys}, (name, size)
             if size < len(log):
                 replay.apply(log[size])
+
+
+@pytest.mark.parametrize(
+    ("index", "condition"), [("history_evidence", tables.IS_EVIDENCE), ("history_results", tables.MAY_CHANGE_RESULT)]
+)
+def test_the_conditions_made_from_the_traits_are_those_of_the_migrated_indexes(tmp_path, index, condition):
+    """If this fails for a new type of event, its migration must create the index again."""
+    with Node(Workshop(tmp_path, None).home) as node, node.reading() as reader:
+        query = "SELECT sql FROM sqlite_master WHERE name = ?"
+        (created,) = reader.session.connection.execute(query, [index]).fetchone()
+    assert created.partition(" WHERE ")[2] == condition.text.removeprefix("history.")
