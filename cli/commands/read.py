@@ -23,7 +23,6 @@ from ledger.errors import NotFound
 from ledger.limits import PAGE_ITEMS
 from projections import views
 from projections.changes import ChangeType, RankingChange, describe_change
-from projections.rules.evidence import LEVELS
 from projections.search_words import pasted_id
 
 
@@ -228,19 +227,19 @@ _cohort_option = click.option("--cohort", metavar="ID", help="A cohort's id or c
 _run_option = click.option("--run", metavar="RUN", help="Only this run's.")
 
 
+def _filter_options(command: Any) -> Any:
+    """An option for each filter but `q`, which the arguments give."""
+    for field in msgspec.structs.fields(views.RunFilter)[:0:-1]:
+        (kind, about), name = get_args(field.type), field.name.replace("_", "-")
+        flag = f"--{name}/--no-{name}" if kind == bool | None else f"--{name}"
+        values = click.Choice(about.choices) if about.choices else click.IntRange(1) if kind == int | None else None
+        command = click.option(flag, type=values, default=None, metavar=about.placeholder, help=about.help)(command)
+    return command
+
+
 @click.command()
 @click.argument("words", nargs=-1)
-@click.option("--level", type=click.Choice(LEVELS))
-@click.option("--rank", type=click.IntRange(1), metavar="N")
-@click.option("--contested/--no-contested", default=None)
-@click.option("--status", metavar="STATUS", help="Such as passed.")
-@click.option("--hardware", metavar="WORDS", help="Whole words, so B200 does not find a GB200.")
-@click.option("--source", metavar="SLUG")
-@click.option("--external-id", metavar="ID")
-@click.option("--benchmark", metavar="NAME", help="The source's exact name for the problem.")
-@click.option("--implementation", metavar="DIGEST")
-@_cohort_option
-@click.option("--sort", type=click.Choice(get_args(views.RunOrder)), help="[default: the order of ingestion]")
+@_filter_options
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="[default: 50; all with --digests or --json]")
 @click.option("--digests", is_flag=True, help="Print only the digests, one a line, for a pipe.")
 @at_option

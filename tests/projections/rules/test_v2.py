@@ -36,7 +36,7 @@ def test_the_new_types_wait_for_the_upgrade_which_happens_once(desk):
         (p.ActApproved(expires_at=format_time(desk.now())), run),
         (new_log_key(), own),
     ):
-        with pytest.raises(Refusal, match=r"`kiledger upgrade`.*TYPE_NOT_IN_FORCE"):
+        with pytest.raises(Refusal, match=r"must upgrade the ledger first.*TYPE_NOT_IN_FORCE"):
             desk.send(predicate, subject)
     with desk.refuses("NOT_ALLOWED"):
         desk.send(p.KeyRevoked(reason="abuse"), run, maintainer)
