@@ -35,7 +35,7 @@ class WitnessKey(msgspec.Struct, frozen=True):
         return f"— {self.name} {to_base64(self.hint + cosignature)}\n"
 
     def verify(self, text: str, cosignature: bytes) -> int:
-        """`text` is a well-formed checkpoint's, without signatures. Gives the witness's time, in POSIX seconds."""
+        """`text` is a well-formed checkpoint, without signatures. Returns the witness's time, in POSIX seconds."""
         stamp, signature = cosignature[:_TIME_BYTES], cosignature[_TIME_BYTES:]
         time = int.from_bytes(stamp)
         # With a time of 0, a cosigner does not say that this was the largest tree it had seen.
@@ -58,7 +58,7 @@ def _prefixed(name: str) -> bytes:
 
 
 def _verify_ml_dsa(message: bytes, *, signature: bytes, public: bytes) -> None:
-    # Slow to import, and most checks never need it.
+    # These are slow to import, and most checks never need them.
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA44PublicKey
 

@@ -42,7 +42,7 @@ class Envelope(msgspec.Struct, frozen=True):
         return {
             "payload": to_base64(self.payload),
             "payloadType": self.payload_type,
-            # Some DSSE readers insist on the member; empty means the same as absent.
+            # Some DSSE readers insist on a `keyid`. An empty one means the same as none.
             "signatures": [{"keyid": "", "sig": to_base64(self.signature)}],
         }
 

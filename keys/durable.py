@@ -1,4 +1,4 @@
-"""Making written bytes survive a power cut. It lives this low because key files need it too."""
+"""Makes written bytes survive a power cut. It is in `keys`, the lowest package, because key files need it too."""
 
 import os
 import sys

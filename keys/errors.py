@@ -1,4 +1,4 @@
-"""What can go wrong with a key or a signature. Callers add the place."""
+"""What can go wrong with a key or a signature. Callers add which file or field it was in."""
 
 
 class FormatError(ValueError):
@@ -6,7 +6,7 @@ class FormatError(ValueError):
 
 
 class SignatureError(ValueError):
-    """Well formed, but not signed by the expected key."""
+    """The data is well formed, but the expected key did not sign it."""
 
 
 class UnknownKeyError(SignatureError):

@@ -84,7 +84,7 @@ def _decrypted(
 
 
 def _pem_block(text: str) -> tuple[str, bytes]:
-    """The private key's block, else the first, wrapped afresh: secret stores indent keys, join or escape lines."""
+    """The private key's block, else the first. It is rewrapped, as secret stores indent, join or escape lines."""
     block = min(_PEM.finditer(text), key=lambda each: "PRIVATE" not in each[1], default=None)
     if block is None:
         return "", b""

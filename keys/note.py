@@ -44,7 +44,7 @@ class VerifierKey(msgspec.Struct, frozen=True):
 
 
 def key_hint(name: str, material: bytes) -> bytes:
-    """Selects a key's line in a note, and proves nothing. `material` is the type's byte and the public key."""
+    """Four bytes that find a key's line in a note. `material` is the type's byte and the public key."""
     return sha256(name.encode(errors="replace") + b"\n" + material).digest()[:4]
 
 
@@ -87,7 +87,7 @@ def key_named_in(note: str, keys: Iterable[VerifierKey]) -> VerifierKey | None:
 
 
 def split_note(note: str) -> tuple[str, dict[tuple[str, bytes], list[bytes]]]:
-    """The text, and its signatures by key name and hint. None is checked."""
+    """The text, and its signatures by key name and hint. No signature is verified."""
     if _FORBIDDEN.search(note):
         raise FormatError("holds a control character")
     text, separator, block = note.rpartition("\n\n")

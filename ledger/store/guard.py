@@ -1,15 +1,8 @@
-"""Keeps a node from signing a second history. Everything that the log key signs passes through `ForkGuard.permit`.
+"""The fork guard, which keeps a node from signing two different histories.
 
-A node remembers the newest checkpoint that it gave out, apart from the database. Before it signs again, the
-database must prove that it still extends that checkpoint. A restored backup, a failover that lost commits
-and a flipped bit all fail this check. A node that cannot save what it remembers does not sign either.
-
-The checkpoint files of a data folder, which all processes of one node share.
-
-`checkpoint` is only ever replaced by one that is proved to extend it. That proof needs the database, and saving must
-not. So a process that lacks it saves beside the file, as `checkpoint.SIZE-ROOT`, until one that extends both is saved.
-
-Which key signs which part of a log. Another process may replace the key at any time.
+A node remembers the newest checkpoint that it has shown anyone, in memory and in its data folder. Before it signs, the
+database must prove that it extends that checkpoint; a restored backup or a failover that lost commits cannot. An open
+node gets its log key from `ForkGuard.permit`. Only the first checkpoint of a new ledger is signed without it.
 """
 
 import threading
@@ -32,42 +25,32 @@ from ledger.store.sql import Session
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, open_under_any, require_extends
 
-
-def saved_checkpoints(file: Path, open_checkpoint: Callable[[str, str], Checkpoint]) -> dict[Path, Checkpoint]:
-    found = {}
-    for path in (file, *file.parent.glob(f"{file.name}.[0-9]*-*")):
-        try:
-            found[path] = open_checkpoint(path.read_bytes().decode(errors="replace"), str(path))
-        except FileNotFoundError:
-            continue
-    return found
-
-
-def save_checkpoint(file: Path, newest: Checkpoint, saved: Mapping[Path, Checkpoint], extended: Container[str]) -> None:
-    """Under the folder's lock. `extended` has the texts of those checkpoints that `newest` is proved to extend."""
-    may_replace = file not in saved or saved[file].text in extended
-    target = file if may_replace else file.with_name(f"{file.name}.{newest.size}-{newest.root.hex()[:16]}")
-    write_atomically(target, newest.text.encode())
-    for path, checkpoint in saved.items():
-        if path not in (file, target) and checkpoint.text in extended:
-            path.unlink(missing_ok=True)
+_MAX_LAG_S: Final = 1  # how long the node may go on signing after it last saved its checkpoint
+_LOCK_WAIT_S: Final = 2  # how long a save may wait for that of another process
+_RECOVERY: Final = (
+    "This node will sign nothing, because that could fork the log. Point it at a database that holds every "
+    "acknowledged event: an up-to-date standby, a point-in-time recovery, or `kiledger restore` of a newer "
+    "export. See docs/operations.md."
+)
 
 
 class LogKeys:
+    """Which key signs which sizes of the log. Another process may replace the key at any time."""
+
     def __init__(
         self,
         read_sizes: Callable[[], dict[VerifierKey, int]],
         read_private: Callable[[VerifierKey], PrivateKey | None] | None,
     ) -> None:
-        """`read_sizes` gives each key, oldest first, with the first size that it signs. A read-only node signs none."""
-        self.may_sign: Final = read_private is not None
+        """`read_sizes` gives each key, oldest first, with the first size that it signs."""
+        self.may_sign: Final = read_private is not None  # a read-only node reads no private key
         self._read_sizes, self._read_private = read_sizes, read_private
         self._sizes = read_sizes()
         self._private: PrivateKey | None = None
 
     @property
     def newest(self) -> VerifierKey:
-        """As of the newest checkpoint that was opened here."""
+        """The newest key that this process has seen."""
         return next(reversed(self._sizes))
 
     def at(self, size: int) -> VerifierKey:
@@ -86,7 +69,6 @@ class LogKeys:
         return checkpoint
 
     def private(self) -> PrivateKey:
-        """The newest key's private half."""
         key, private = self.newest, self._private
         if private is None or private.public != key.public:
             private = self._private = self._read_private(key) if self._read_private else None
@@ -94,16 +76,6 @@ class LogKeys:
             why = f"lacks the log key in force, {key}, and signs nothing; copy the new log.key into its data folder"
             raise Unavailable("LOG_KEY_CHANGED", "this node", why)
         return private
-
-
-# How long after a save the node may go on signing, and how long a save may wait for another worker's.
-_MAX_LAG_S: Final = 1
-_LOCK_WAIT_S: Final = 2
-_RECOVERY: Final = (
-    "This node will sign nothing, because that could fork the log. Point it at a database that holds every "
-    "acknowledged event: an up-to-date standby, a point-in-time recovery, or `kiledger restore` of a newer "
-    "export. See docs/operations.md."
-)
 
 
 class Permit(msgspec.Struct, frozen=True):
@@ -115,7 +87,7 @@ class Permit(msgspec.Struct, frozen=True):
     key: PrivateKey
 
     def under_witnessed(self, log_key: VerifierKey, *, covering: int) -> "Permit":
-        """The same, for the witnessed checkpoint in place of the newest."""
+        """The same permit, with the checkpoint that the witnesses cosigned in place of the newest one."""
         earlier = open_checkpoint(head_covering(self.session, covering, log_key).checkpoint, log_key)
         require_extends(earlier, self.checkpoint, Log(self.session).nodes)
         return msgspec.structs.replace(self, checkpoint=earlier)
@@ -123,31 +95,30 @@ class Permit(msgspec.Struct, frozen=True):
 
 class ForkGuard:
     def __init__(self, database: Database, keys: LogKeys, file: Path | None) -> None:
-        """A read-only node has no file."""
+        """All processes of a node share the checkpoint `file`. A read-only node has none."""
         self._database, self._keys, self._file = database, keys, file
         self._lock = threading.Lock()
         self._newest: Checkpoint | None = None
-        # Of the saved checkpoints: the texts of those that the newest one extends, and the others, until the database
-        # has proved that it extends them too.
+        # A saved checkpoint is unproved until the database is found to extend it. Then its text moves to `_extended`.
         self._extended: set[str] = set()
         self._unproved = list(saved_checkpoints(file, keys.open).values()) if file else []
         self._saved_at = -inf
-        # Why the witnesses hold that the database is stale, if so many do that no quorum is left.
+        # This holds their reasons while so many witnesses call the database outdated that no quorum is left.
         self.objection: str | None = None
 
     @contextmanager
     def permit(self, *, write: bool, successor: PrivateKey | None = None) -> Iterator[Permit]:
-        """A transaction under the head lock, or else a snapshot, or `Unavailable` if signing is not safe.
+        """Lend the log key for a write under the head lock, or for a snapshot. Raise `Unavailable` if that is unsafe.
 
-        A `successor` is lent in place of the key in force, which may be lost, to sign the commit that brings it in.
+        A `successor` is a new log key. It signs the commit that brings it in, since the old key may be lost.
         """
         if not self._keys.may_sign:
             raise refused_as_read_only()
-        self.require_memory()
+        self.require_recent_save()
         self.require_no_objection()
         with self._database.write() if write else self._database.snapshot() as session:
             head, checkpoint = self.checked_head(Log(session), lock=write)
-            self.require_memory()  # the wait for the lock may have been long
+            self.require_recent_save()  # the wait for the lock may have been long
             if self._keys.at(head.size) != self._keys.newest:  # a snapshot from just before a new key came in
                 raise Unavailable("OVERLOADED", "this node", "is changing its log key; try again")
             yield Permit(session, head, checkpoint, successor or self._keys.private())
@@ -156,30 +127,30 @@ class ForkGuard:
 
     def checked_head(self, log: Log, *, lock: bool = False) -> tuple[Head, Checkpoint]:
         """Read the head, and raise unless it is safe to build on."""
-        # Taken first: whatever was given out by now is in the head read next.
-        earlier = self._earlier()
+        # The order matters: a head that is read later must hold every checkpoint that was shown before.
+        earlier = self._remembered()
         try:
             head = log.head(lock=lock)
             return head, self._accept(log, head, earlier)
         except Tampering as fault:
             raise Unavailable("LOG_UNSAFE", fault.where, f"{fault.why} ({fault.code}). {_RECOVERY}") from fault
 
-    def give_out(self, log: Log) -> Head:
-        """The head for a reader. A bad one is still shown, so that auditors can see it, but not remembered."""
-        earlier, head = self._earlier(), log.head()
+    def head_for_reader(self, log: Log) -> Head:
+        """Read the head and remember it. A bad one is not remembered, but is returned so that auditors can see it."""
+        earlier, head = self._remembered(), log.head()
         if self._newest is None or head.size > self._newest.size:
             with suppress(Tampering):
                 self._accept(log, head, earlier)
         return head
 
     def remember(self, checkpoint: Checkpoint) -> None:
-        """Note a checkpoint that extends the newest one, before anyone is given it."""
+        """Call this before anyone sees the checkpoint. The caller knows that it extends the newest one."""
         with self._lock:
             if self._newest is None or checkpoint.size > self._newest.size:
                 self._newest = checkpoint
 
-    def require_memory(self) -> None:
-        """Only a recent save shows that the node can remember. A busy server has one from the background."""
+    def require_recent_save(self) -> None:
+        """A node that cannot save its checkpoint must not sign. A busy server saves it in the background."""
         if time.monotonic() - self._saved_at > _MAX_LAG_S:
             self._save(even_if_unchanged=True)
 
@@ -189,7 +160,7 @@ class ForkGuard:
             raise Unavailable("LOG_UNSAFE", "the witnesses", f"{self.objection}. {advice}. {_RECOVERY}")
 
     def sync(self) -> None:
-        """Save what this process gave out, and hold the database to what the node's other processes did."""
+        """Save this process's newest checkpoint, and check the database against those that other processes saved."""
         self._save()
         if self._unproved:
             with self._database.read() as session:
@@ -199,11 +170,11 @@ class ForkGuard:
         if self._newest and self._newest.text not in self._extended:
             self._save()
             if self._unproved:
-                with suppress(Unavailable):  # all is saved; this only brings it into one file
+                with suppress(Unavailable):  # everything is saved by now, and this only merges the files
                     self.sync()
                     self._save()
 
-    def _earlier(self) -> list[Checkpoint]:
+    def _remembered(self) -> list[Checkpoint]:
         with self._lock:
             return [each for each in (self._newest, *self._unproved) if each]
 
@@ -226,8 +197,8 @@ class ForkGuard:
         except OSError as cause:
             self._saved_at = -inf
             why = (
-                f"cannot be saved ({cause.strerror or cause}), so this node signs nothing: it could not tell a stale "
-                "database after a restart. It resumes once its data folder can be written"
+                f"cannot be saved ({cause.strerror or cause}), so this node signs nothing, because after a restart it "
+                "would not notice an outdated database. Make its data folder writable, and it will resume"
             )
             raise Unavailable("CANNOT_REMEMBER", "the node's checkpoint file", why) from cause
 
@@ -259,3 +230,26 @@ def _require_sound(log: Log, head: Head, checkpoint: Checkpoint, earlier: Sequen
         raise Tampering("BAD_FRONTIER", "table events", "the stored hashes do not give the last signed root")
     for each in earlier:
         require_extends(each, checkpoint, lambda _: stored)
+
+
+def saved_checkpoints(file: Path, open_checkpoint: Callable[[str, str], Checkpoint]) -> dict[Path, Checkpoint]:
+    found = {}
+    for path in (file, *file.parent.glob(f"{file.name}.[0-9]*-*")):
+        try:
+            found[path] = open_checkpoint(path.read_bytes().decode(errors="replace"), str(path))
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def save_checkpoint(file: Path, newest: Checkpoint, saved: Mapping[Path, Checkpoint], extended: Container[str]) -> None:
+    """Call this under the folder's lock. `extended` has the texts of the checkpoints that `newest` is known to extend.
+
+    It replaces only those. Proving more needs the database, so it may save beside `file`, as `checkpoint.SIZE-ROOT`.
+    """
+    may_replace = file not in saved or saved[file].text in extended
+    target = file if may_replace else file.with_name(f"{file.name}.{newest.size}-{newest.root.hex()[:16]}")
+    write_atomically(target, newest.text.encode())
+    for path, checkpoint in saved.items():
+        if path not in (file, target) and checkpoint.text in extended:
+            path.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
-"""The only code that appends to the log.
+"""Admits new events to the log, and signs the checkpoint over them.
 
-Each call is one transaction under the head lock: events, tree, projection rows and checkpoint commit together.
-Nothing is carried from one call to the next but the fork guard's memory, so after a commit of unknown outcome
-the next call starts from whatever the database holds.
+Each call is one transaction under the head lock: events, tree, projection rows and checkpoint commit together. Each
+starts from the head in the database, so a commit of unknown outcome needs no repair. Creating, restoring and mirroring
+a log also store events, through `PendingEvents` and `move_head`, but under a checkpoint that is already signed.
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +61,7 @@ class Submission(msgspec.Struct, gc=False):
     event: Event
     # The rate-limit bucket of the sender's address. None for the operator's own commands, which have no limit.
     address: str | None = None
-    # Only `Sequencer.rekey` has the private key that a `ledger.rekeyed` names.
+    # The node holds the private key that this `ledger.rekeyed` names. Only `Sequencer.rekey` sets this.
     has_new_key: bool = False
 
 
@@ -84,7 +84,7 @@ class Sequencer:
         self._database, self._projector, self._guard = database, projector, guard
         self._origin, self._timekeeper, self._rates = origin, timekeeper, rates
         self._pruned_at = 0
-        # True at first, because a crash may have come between an erasure and its scrub.
+        # This starts as true, because a crash may have come between an erasure and its scrub.
         self._scrub_due = True
 
     def append(self, submissions: Sequence[Submission]) -> list[Accepted | Refusal]:
@@ -92,7 +92,7 @@ class Sequencer:
         return self._commit(submissions, None)
 
     def rekey(self, event: Event, successor: PrivateKey) -> Accepted | Refusal:
-        """Append a `ledger.rekeyed` in a commit of its own, whose checkpoint the key that it names signs."""
+        """Append a `ledger.rekeyed` in a commit of its own. The new key that it names signs the checkpoint."""
         named = event.predicate.log_key if isinstance(event.predicate, LedgerRekeyed) else None
         if named != str(VerifierKey(self._origin, successor.public)):
             return Invalid("INVALID_KEY", "predicate.logKey", "is not the new log key that waits in this data folder")
@@ -128,7 +128,7 @@ class Sequencer:
         return outcomes
 
     def scrub(self) -> None:
-        """Finish an erasure. A long read can hold it up, so a server calls this again from time to time."""
+        """Wipe erased text from the database's files. A long read can block this, so a server calls it regularly."""
         if self._scrub_due:
             self._scrub_due = not self._database.scrub()
 
@@ -140,7 +140,7 @@ class Sequencer:
         tree: "PendingEvents",
         recorded_at: str,
     ) -> list[bool | Refusal]:
-        """For each submission a refusal, or whether it is new. Adds the new ones to `placed` and `tree`."""
+        """Return, for each submission, its refusal or whether it is new. Add the new ones to `placed` and `tree`."""
         moment = datetime.fromisoformat(recorded_at)
         fresh = [each for each in submissions if each.event.id not in placed]
         projection = self._projector(session, [each.event for each in fresh])
@@ -210,9 +210,8 @@ class PendingEvents:
 
     def proofs(self, checkpoint: Checkpoint) -> dict[int, str]:
         indexes = range(self.size - len(self.rows), self.size)
-        return dict(
-            zip(indexes, format_proofs(indexes, self.size, lambda _: self._nodes, checkpoint.text), strict=True)
-        )
+        proofs = format_proofs(indexes, self.size, lambda _: self._nodes, checkpoint.text)
+        return dict(zip(indexes, proofs, strict=True))
 
 
 def move_head(session: Session, frontier: merkle.Frontier, checkpoint: Checkpoint, recorded_at: str) -> None:

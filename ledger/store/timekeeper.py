@@ -1,4 +1,4 @@
-"""The time at which an append is recorded. It reads the clocks, and `ledger.times` judges them."""
+"""Chooses the time at which an append is recorded. It reads the clocks, and `ledger.times` compares them."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -13,13 +13,13 @@ from ledger.files.atomic import write_atomically
 from ledger.store.sql import Session
 from ledger.times import format_time, now
 
-# Seconds that nobody can set. On Linux only the boot clock goes on while the machine sleeps.
+# Nobody can set this clock. On Linux it is the boot clock, which keeps counting while the machine sleeps.
 _steady_seconds: Final = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Timekeeper:
     def __init__(self, confirmation_file: Path | None, clock: Callable[[], datetime] = now) -> None:
-        """Whoever brings another clock than the machine's vouches for it. Only the signers can then object."""
+        """A custom `clock` is compared only with the times that signers put in their events."""
         self.clock: Final = clock
         self._confirmation_file = confirmation_file
         self._believed = clock(), _steady_seconds()
@@ -28,7 +28,7 @@ class Timekeeper:
         """The time for events that follow one recorded at `recorded_at`, or `CLOCK_LEAP`."""
         wall, seconds, last = self.clock(), _steady_seconds(), datetime.fromisoformat(recorded_at)
         is_own, is_leap = self.clock is now, wall - last > times.TOLERANCE
-        # A clock that was behind the log was wrong then, so its being set forward says nothing.
+        # If the clock was behind the log, it was wrong, and a jump forward is not suspicious.
         was_behind = last - self._steady_time(seconds) > times.TOLERANCE
         if was_behind or not is_own or not is_leap:
             self._believed = wall, seconds
@@ -44,7 +44,7 @@ class Timekeeper:
         if against := times.objection(last, readings, map(datetime.fromisoformat, issued)):
             why = (
                 f"reads {format_time(wall)}, {times.describe_span(wall - last)} after the last event, but {against}. "
-                "The log's time can never be set back, so nothing was recorded. Set the clock right or, if it is, "
+                "The log's time can never be set back, so nothing was recorded. Correct the clock. If it is right, "
                 "run `kiledger confirm-time --data DIR` on this node"
             )
             raise Unavailable("CLOCK_LEAP", "the node's clock", why)
@@ -56,10 +56,9 @@ class Timekeeper:
         return moment + timedelta(seconds=seconds - seconds_then)
 
     def _confirmed(self) -> datetime | None:
+        file = self._confirmation_file
         try:
-            return (
-                datetime.fromisoformat(self._confirmation_file.read_text().strip()) if self._confirmation_file else None
-            )
+            return datetime.fromisoformat(file.read_text().strip()) if file else None
         except (OSError, ValueError):
             return None
 

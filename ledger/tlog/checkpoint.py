@@ -1,4 +1,4 @@
-"""C2SP checkpoints: the log's signed word on its size and root."""
+"""C2SP checkpoints: the log's signed statement of its size and root hash."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _BODY = re.compile(rf"([^\n]+)\n{DECIMAL}\n([^\n]+)\n(?:[^\n]+\n)*")
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    """Obtained by signing or verifying. `text` is the signed note, byte for byte."""
+    """One is made only by signing or verifying. `text` is the signed note, byte for byte."""
 
     size: int
     root: bytes
@@ -45,7 +45,7 @@ def open_checkpoint(text: str, log_key: VerifierKey, where: str = "checkpoint") 
 
 
 def open_under_any(text: str, log_keys: Sequence[VerifierKey], where: str = "checkpoint") -> Checkpoint:
-    """For a checkpoint that was kept, and may be older than the key in force, which is the last."""
+    """Open a saved checkpoint, which an earlier key may have signed. The last of `log_keys` is the current one."""
     return open_checkpoint(text, key_named_in(text, reversed(log_keys)) or log_keys[-1], where)
 
 
@@ -62,7 +62,7 @@ def require_extends(earlier: Checkpoint, later: Checkpoint, read: merkle.NodeRea
     try:
         merkle.verify_consistency(proof, old_size=earlier.size, old_root=old_root, size=later.size, root=later.root)
     except merkle.ProofError:
-        why = f"do not give the root signed at size {later.size}, so nothing ties it to size {earlier.size}"
+        why = f"do not give the root signed at size {later.size}, so they prove nothing about size {earlier.size}"
         raise Tampering("BAD_PROOF", "the tree hashes", why, _both(earlier, later)) from None
     if old_root != earlier.root:
         raise fork(earlier, later)

@@ -11,7 +11,7 @@ from ledger.strict_json import parse_json
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 
 EXPORT_FORMAT: Final = "kiledger-export/v1"
-# The same lines, of a log whose event 0 names an earlier key. Release 1.0 would take that for tampering.
+# A log whose key was replaced has the same lines under this name, or release 1.0 would report it as tampered with.
 REKEYED_EXPORT_FORMAT: Final = "kiledger-export/v2"
 
 

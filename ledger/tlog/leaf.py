@@ -1,4 +1,4 @@
-"""The entry that the Merkle tree holds for an event. It outlives an erased payload."""
+"""The entry that the Merkle tree holds for an event. It remains when the event's payload is erased."""
 
 import re
 from datetime import datetime

@@ -85,7 +85,7 @@ class Frontier:
 
 
 def root_of(hashes: Iterable[bytes]) -> bytes:
-    """The root over leaf hashes, or over the roots of subtrees that are complete and alike but for the last."""
+    """The root over leaf hashes, or over the roots of subtrees of one size, of which only the last may be smaller."""
     tree = Frontier()
     for node in hashes:
         tree.append(node)

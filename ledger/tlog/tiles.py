@@ -51,7 +51,7 @@ class Tile(msgspec.Struct, frozen=True):
 
 
 def tiles_of(size: int, since: int = 0) -> Iterator[Tile]:
-    """The tiles and bundles of a tree that a tree of `since` leaves did not have."""
+    """The tiles and bundles that the tree gained as it grew from `since` leaves to `size`."""
     for level in (None, *range((size.bit_length() + HEIGHT - 1) // HEIGHT)):
         shift = HEIGHT * (level or 0)
         count, before = size >> shift, since >> shift

@@ -1,7 +1,4 @@
-"""A C2SP tlog-policy file: the witnesses, and which of them are enough.
-
-Whether enough witnesses cosigned a checkpoint, and when.
-"""
+"""Reads a C2SP tlog-policy file, which names the witnesses, and checks that enough of them cosigned a checkpoint."""
 
 import re
 from collections.abc import Container, Mapping
@@ -18,14 +15,14 @@ from ledger.times import format_time
 from ledger.tlog.checkpoint import Checkpoint
 
 _NOBODY: Final = "none"
+_LAST_TIME: Final = 253_402_300_799  # the end of the year 9999, where `datetime` stops
 _FORMS: Final = "log VKEY [URL], witness NAME VKEY [URL], group NAME all|any|K MEMBER… or quorum NAME"
 
 
 class Witness(msgspec.Struct, frozen=True):
     name: str
     key: WitnessKey
-    # Its submission prefix. Only a node needs it.
-    url: str | None = None
+    url: str | None = None  # where a node sends its checkpoints
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -40,34 +37,34 @@ class WitnessPolicy(msgspec.Struct, frozen=True):
 
     def is_met_by(self, names: Container[str]) -> bool:
         met = {_NOBODY, *(name for name in self.witnesses if name in names)}
-        for name, group in self.groups.items():  # each names only what precedes it
+        for name, group in self.groups.items():  # a group's members are always defined before it
             if len(met.intersection(group.members)) >= group.needed:
                 met.add(name)
         return self.quorum in met
 
 
 def parse_policy(text: str, where: str) -> WitnessPolicy:
-    draft = _Draft()
+    parser = _PolicyParser()
     for number, line in enumerate(text.split("\n"), 1):
         items = re.findall(r"[^ \t]+", line)
         try:
             if items and not items[0].startswith("#"):
-                draft.take(items)
+                parser.add_line(items)
         except FormatError as cause:
             raise Unreadable("BAD_WITNESS_POLICY", f"{where}: line {number}", str(cause)) from None
-    if draft.quorum is None:
+    if parser.quorum is None:
         raise Unreadable("BAD_WITNESS_POLICY", where, "has no quorum line; write `quorum NAME`, or `quorum none`")
-    return WitnessPolicy(draft.witnesses, draft.groups, draft.quorum)
+    return WitnessPolicy(parser.witnesses, parser.groups, parser.quorum)
 
 
-class _Draft:
+class _PolicyParser:
     def __init__(self) -> None:
         self.witnesses: dict[str, Witness] = {}
         self.groups: dict[str, Group] = {}
         self.quorum: str | None = None
         self._logs: set[bytes] = set()
 
-    def take(self, items: list[str]) -> None:
+    def add_line(self, items: list[str]) -> None:
         if re.search(r"[\x00-\x1f\x7f]", "".join(items)):
             raise FormatError("holds a control character")
         match items:
@@ -85,7 +82,7 @@ class _Draft:
                 raise FormatError(f"must be one of {_FORMS}")
 
     def _add_log(self, key: str) -> None:
-        """Checked, and no more: the log's key is pinned elsewhere."""
+        """A `log` line is checked but not used, because the user pins the log's key separately."""
         public = parse_key_text(key)[1][1:]
         if public in self._logs:
             raise FormatError("repeats the public key of an earlier log")
@@ -118,18 +115,14 @@ class _Draft:
         return name
 
 
-_LAST_TIME: Final = 253_402_300_799  # the end of the year 9999, where `datetime` stops
-
-
 class Cosignature(msgspec.Struct, frozen=True):
-    # POSIX seconds, by the witness's clock.
-    time: int
+    time: int  # in POSIX seconds, by the witness's clock
     line: str
 
 
 class Witnessed(msgspec.Struct, rename="camel", frozen=True):
     size: int
-    # The names that the policy gives those who cosigned.
+    # The witnesses that cosigned, by their names in the policy file.
     witnesses: list[str]
     # The latest moment at which a quorum knew of no larger tree. None under `quorum none`.
     cosigned_at: str | None
@@ -144,7 +137,7 @@ def cosignature_of(witness: Witness, note: str) -> Cosignature | None:
 
 
 def quorum_time(policy: WitnessPolicy, cosignatures: Mapping[str, Cosignature]) -> int | None:
-    """The latest time such that the cosignatures made since meet the quorum."""
+    """The latest time T at which the cosignatures dated T or later are enough for the quorum."""
     newest_first = sorted(cosignatures, key=lambda name: -cosignatures[name].time)
     enough = (name for count, name in enumerate(newest_first, 1) if policy.is_met_by(newest_first[:count]))
     return next((min(cosignatures[name].time, _LAST_TIME) for name in enough), None)

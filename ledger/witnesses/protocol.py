@@ -19,7 +19,7 @@ _MEANINGS: Final = {
 
 
 class HoldsSize(msgspec.Struct, frozen=True):
-    """The witness last cosigned another size than the request supposed."""
+    """The witness last cosigned this size, and not the old size in the request."""
 
     size: int
 
@@ -31,7 +31,7 @@ class Objection(msgspec.Struct, frozen=True):
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """Says nothing about the log."""
+    """The witness gave no usable answer. That is no evidence against the log."""
 
     why: str
 

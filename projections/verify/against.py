@@ -1,4 +1,4 @@
-"""Holding a log to something that it signed earlier: a checkpoint, a receipt, a dossier, a seal or an export."""
+"""`audit --against`: checks a log against a checkpoint, receipt, dossier, seal or export that it signed earlier."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -27,14 +27,14 @@ from projections.verify.dossier import dossier_indexes
 from projections.verify.dossier_format import Cover, Dossier, open_cover, require_complete
 from projections.verify.files import read_proof
 from projections.verify.replay import Applied, LogReplay
-from projections.verify.seal import Seal, is_seal, open_seal, require_true
+from projections.verify.seal import Seal, is_seal, open_seal, require_matches_replay
 
 
 class EarlierProof(msgspec.Struct, frozen=True):
     name: str
-    # For a certificate, the size and root that its seal signs, with the seal as the text.
+    # For a seal or a certificate, this holds the sealed size and root, and its text is the seal.
     checkpoint: Checkpoint
-    # The leaves that it proves, by index. They let a fork be placed at an event.
+    # The leaves that it proves, by index. With them, a fork can be traced to one event.
     leaves: dict[int, bytes] = {}
     cover: Cover | None = None
     seal: Seal | None = None
@@ -42,7 +42,7 @@ class EarlierProof(msgspec.Struct, frozen=True):
     old_key: VerifierKey | None = None
 
     def checks(self, replay: LogReplay) -> list["Check"]:
-        """Each observes the replay, and concludes once that is known to be the history that the log signed."""
+        """Each check watches the replay, and gives its verdict once the replay has reached the signed root."""
         checks: list[Check] = [
             *([SealCheck(self, self.seal, replay)] if self.seal else []),
             TreeCheck(self, replay),
@@ -60,7 +60,7 @@ class Check(Protocol):
 def read_earlier(
     file: InputFile, log_key: VerifierKey, earlier_keys: Callable[[], Sequence[VerifierKey]] = tuple
 ) -> EarlierProof:
-    """`earlier_keys` gives those that the log claims to have had. Its replay will be held to that claim."""
+    """`earlier_keys` returns the keys that the log claims to have had. The audit checks that claim later."""
     proof = read_proof(file)
     with errors_within(file.name):
         try:
@@ -73,17 +73,14 @@ def read_earlier(
 
 
 def stated_log_keys(export: InputFile) -> list[VerifierKey]:
-    """Those that the events of an export name, unchecked. A fault ends the search, and is left for the audit."""
+    """The log keys that an export's events name, unverified. It stops at a fault, which the audit will report."""
     keys = []
     with suppress(LedgerError, FormatError, LookupError, TypeError):
         for entry in map(decode_entry, islice(export_lines(export), 1, None), count()):
             if decode_leaf(entry.leaf).type in (LedgerCreated.TYPE, LedgerRekeyed.TYPE):
                 predicate = read_predicate(entry.payload or b"")
-                keys += (
-                    [VerifierKey.parse(predicate.log_key)]
-                    if isinstance(predicate, LedgerCreated | LedgerRekeyed)
-                    else []
-                )
+                if isinstance(predicate, LedgerCreated | LedgerRekeyed):
+                    keys.append(VerifierKey.parse(predicate.log_key))
     return keys
 
 
@@ -218,6 +215,6 @@ class SealCheck:
     def conclude(self, _: Checkpoint) -> None:
         try:
             if self._replayed:  # otherwise the log is too short, which the tree's check reports
-                require_true(self._seal, self._earlier.checkpoint.text, self._replayed)
+                require_matches_replay(self._seal, self._earlier.checkpoint.text, self._replayed)
         except Tampering as fault:
             raise fault.within(f"against {self._earlier.name}") from None

@@ -1,7 +1,4 @@
-"""The offline audit: every signature, the tree, and every rule, from the pinned log key alone.
-
-Checks entries on several cores, and hands them back in order with bounded memory.
-"""
+"""The offline audit. It checks every signature, the tree and every rule, and trusts only the pinned log key."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +12,9 @@ from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry, decode_entry
 from projections.verify.replay import Applied, Checked, LogReplay, check_entry
 
+if TYPE_CHECKING:  # only an audit with --against loads that module
+    from projections.verify.against import EarlierProof
+
 # An entry, or its line in an export.
 Unchecked = Entry | bytes
 
@@ -25,6 +25,37 @@ _PARALLEL_FROM: Final = 4000
 _MAX_WORKERS: Final = 8  # the replay that consumes their output is one process
 
 
+def audit(
+    entries: Iterable[Unchecked],
+    checkpoint: Checkpoint,
+    log_key: VerifierKey,
+    *,
+    against: Sequence["EarlierProof"] = (),
+    workers: int = 1,
+    observe: Callable[[Applied], None] = lambda applied: None,
+) -> LogReplay:
+    """Replay a whole log, or raise `Tampering` for the first event at fault."""
+    replay = LogReplay(log_key)
+    checked = (each for _, each in check_entries(entries, log_key.name, workers=workers))
+    for applied in audited(replay, checked, checkpoint, against):
+        observe(applied)
+    return replay
+
+
+def audited(
+    replay: LogReplay, entries: Iterable[Checked], checkpoint: Checkpoint, against: Sequence["EarlierProof"] = ()
+) -> Iterator[Applied]:
+    """Replay a whole log step by step. Nothing yielded is proved until the iterator ends."""
+    checks = [check for earlier in against for check in earlier.checks(replay)]
+    for applied in replay.run(entries, checkpoint):
+        for check in checks:
+            check.observe(applied)
+        yield applied
+    # Only now is this history known to be the one that the log signed, so only now is a difference its fault.
+    for check in checks:
+        check.conclude(checkpoint)
+
+
 def workers_for(size: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MAX_WORKERS) if size >= _PARALLEL_FROM else 1
@@ -33,7 +64,7 @@ def workers_for(size: int) -> int:
 def check_entries(
     entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1
 ) -> Iterator[tuple[Unchecked, Checked]]:
-    """Each entry with its checked form. A fault is raised only after all the entries before it."""
+    """Check entries on several cores, in bounded memory. They are yielded in order, up to the first fault."""
     for chunk, (checked, fault) in _checked_chunks(_chunks(entries, start), origin, workers):
         yield from zip(chunk, checked, strict=False)
         if fault:
@@ -45,11 +76,10 @@ def _checked_chunks(
 ) -> Iterator[tuple[list[Unchecked], tuple[list[Checked], LedgerError | None]]]:
     check = partial(_check_chunk, origin=origin)
     if workers < 2:
-        yield from ((chunk, check(start, chunk)) for start, chunk in chunks)
-        return
+        return ((chunk, check(start, chunk)) for start, chunk in chunks)
     from ledger.processes import map_in_order
 
-    yield from ((chunk, outcome) for (_, chunk), outcome in map_in_order(check, chunks, workers))
+    return ((chunk, outcome) for (_, chunk), outcome in map_in_order(check, chunks, workers))
 
 
 def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
@@ -68,45 +98,9 @@ def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[
     checked = []
     try:
         for position, entry in enumerate(chunk, start):
-            checked.append(
-                check_entry(decode_entry(entry, position) if isinstance(entry, bytes) else entry, origin, position)
-            )
+            decoded = decode_entry(entry, position) if isinstance(entry, bytes) else entry
+            checked.append(check_entry(decoded, origin, position))
             checked[-1].event.payload = None  # the caller has it already
     except LedgerError as fault:
         return checked, fault
     return checked, None
-
-
-if TYPE_CHECKING:  # an audit against nothing needs none of it
-    from projections.verify.against import EarlierProof
-
-
-def audited(
-    replay: LogReplay, entries: Iterable[Checked], checkpoint: Checkpoint, against: Sequence["EarlierProof"] = ()
-) -> Iterator[Applied]:
-    """Replay a whole log step by step. Nothing yielded is proved until the iterator ends."""
-    checks = [check for earlier in against for check in earlier.checks(replay)]
-    for applied in replay.run(entries, checkpoint):
-        for check in checks:
-            check.observe(applied)
-        yield applied
-    # Only now is this history known to be the one that the log signed, so only now is a difference its fault.
-    for check in checks:
-        check.conclude(checkpoint)
-
-
-def audit(
-    entries: Iterable[Unchecked],
-    checkpoint: Checkpoint,
-    log_key: VerifierKey,
-    *,
-    against: Sequence["EarlierProof"] = (),
-    workers: int = 1,
-    observe: Callable[[Applied], None] = lambda applied: None,
-) -> LogReplay:
-    """Replay a whole log, or raise `Tampering` for the first event at fault."""
-    replay = LogReplay(log_key)
-    checked = (each for _, each in check_entries(entries, log_key.name, workers=workers))
-    for applied in audited(replay, checked, checkpoint, against):
-        observe(applied)
-    return replay

@@ -1,4 +1,4 @@
-"""The certificate: one run's line under a seal. Checking it takes hashes and signatures, and no rule of the policy."""
+"""A certificate proves that one run's result is in a seal. Checking it needs hashes and signatures, but no rules."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Final
@@ -41,7 +41,7 @@ class ResultLine(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fie
 
 
 class VerifiedCertificate(ResultLine, frozen=True):
-    """How the run stood at the seal's size and time. With no `auditors`, that is the log's word alone."""
+    """How the run stood at the seal's size and time. With no `auditors`, only the log vouches for that."""
 
     size: int
     recorded_at: str
@@ -64,7 +64,7 @@ def verify_certificate(
     signers, needed = signed_by(certificate.seal, auditors, log_key), quorum or len(set(auditors))
     if len(signers) < needed:
         why = f"is signed by {len(signers)} of the auditors that you gave, and needs {needed}"
-        raise Tampering("TOO_FEW_AUDITORS", "seal", f"{why}; a key counts once, and the log's own never")
+        raise Tampering("TOO_FEW_AUDITORS", "seal", f"{why}. Each key counts once, and the log's key does not count")
     try:
         leaf = merkle.leaf_hash(certificate.line)
         merkle.verify_inclusion(
@@ -87,7 +87,7 @@ def _parse_line(data: bytes) -> ResultLine:
         if canonical_json(document) != data:
             raise ValueError("is not canonical JSON")
         if (line.cohort is None) != (line.cohort_size is None) or not 0 <= (line.rank or 0) <= (line.cohort_size or 0):
-            raise ValueError("its rank, cohort and cohortSize do not fit")
+            raise ValueError("its rank, cohort and cohortSize contradict each other")
     except (Malformed, msgspec.ValidationError, ValueError) as cause:
-        raise Tampering("BAD_CERTIFICATE", "line", f"is sealed, but is no result line: {cause}") from None
+        raise Tampering("BAD_CERTIFICATE", "line", f"is in the seal, but is not a valid result line: {cause}") from None
     return line

@@ -1,7 +1,4 @@
-"""A dossier as it is written down.
-
-A dossier's cover: the log's signed word on which events belong to a run.
-"""
+"""The format of a dossier, and its cover: the log's signed list of the events that belong to one run."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -18,11 +15,26 @@ from ledger.times import format_time
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.export import require_format
 
+DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
+DOSSIER_V2_FORMAT: Final = "kiledger-dossier/v2"
 COVER_TYPE: Final = "application/vnd.kiledger.cover+json"
-# Another type, so that a dossier of the past, or one without notes, cannot pass as a whole one of the present.
+# This type keeps a dossier of an earlier size, or one without notes, from passing as complete and current.
 COVER_V2_TYPE: Final = "application/vnd.kiledger.cover.v2+json"
 
 Scope = Literal["evidence", "all"]
+
+
+class ProvedEntry(msgspec.Struct, frozen=True, gc=False):
+    leaf: bytes
+    payload: bytes | None
+    proof: list[bytes]
+
+
+class Dossier(msgspec.Struct, frozen=True):
+    format: str
+    checkpoint: str
+    events: list[ProvedEntry]
+    cover: dict[str, Any]
 
 
 class Cover(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
@@ -38,12 +50,12 @@ class Cover(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
 
     @property
     def end(self) -> int:
-        """The log size that the dossier speaks of."""
+        """The log size at which the dossier describes the run."""
         return self.at or self.size
 
     @property
     def moment(self) -> datetime:
-        """Decides which unanswered requests have expired."""
+        """The time that decides which unanswered requests have expired."""
         return datetime.fromisoformat(self.as_of if self.as_of and self.end < self.size else self.issued_at)
 
 
@@ -71,41 +83,23 @@ def verify_cover(document: dict[str, Any], checkpoint: Checkpoint, log_key: Veri
         cover = msgspec.json.decode(envelope.payload, type=Cover)
         if [member is not None for member in (cover.at, cover.as_of, cover.scope)] != [v2] * 3:
             raise FormatError("at, asOf and scope belong in a v2 cover, and only there")
-        if any(
-            datetime.fromisoformat(time).tzinfo is None for time in (cover.issued_at, cover.as_of) if time is not None
-        ):
+        times = [datetime.fromisoformat(time) for time in (cover.issued_at, cover.as_of) if time is not None]
+        if any(time.tzinfo is None for time in times):
             raise FormatError("its times must end in Z")
     except SignatureError as cause:
         raise Tampering("BAD_COVER", "cover", f"the log's signature {cause}") from None
     except (ValueError, msgspec.DecodeError) as cause:
         raise Tampering("BAD_COVER", "cover", str(cause)) from None
     if (cover.size, cover.root) != (checkpoint.size, checkpoint.root):
-        raise Tampering("BAD_COVER", "cover", "is for another tree than the checkpoint")
+        raise Tampering("BAD_COVER", "cover", "names another size or root than the dossier's checkpoint")
     if cover.at is not None and not max(cover.indexes, default=0) < cover.at <= cover.size:
-        raise Tampering("BAD_COVER", "cover", "its `at` must be above its events, and at most its size")
+        raise Tampering("BAD_COVER", "cover", "its `at` must exceed the index of each event, and not exceed its size")
     return cover
 
 
 def require_complete(required: Collection[int], present: Collection[int], why: str) -> None:
     if missing := set(required) - set(present):
         raise Tampering("INCOMPLETE_DOSSIER", at_event(min(missing)), why)
-
-
-DOSSIER_FORMAT: Final = "kiledger-dossier/v1"
-DOSSIER_V2_FORMAT: Final = "kiledger-dossier/v2"
-
-
-class ProvedEntry(msgspec.Struct, frozen=True, gc=False):
-    leaf: bytes
-    payload: bytes | None
-    proof: list[bytes]
-
-
-class Dossier(msgspec.Struct, frozen=True):
-    format: str
-    checkpoint: str
-    events: list[ProvedEntry]
-    cover: dict[str, Any]
 
 
 def parse_dossier(document: Any) -> Dossier:

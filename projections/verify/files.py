@@ -1,4 +1,4 @@
-"""Reading dossiers, certificates, receipts and checkpoints from files, for the checks that take them parsed."""
+"""Reads a dossier, a certificate, a receipt or a checkpoint from a file. It verifies nothing."""
 
 from typing import Any
 

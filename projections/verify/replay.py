@@ -1,7 +1,4 @@
-"""Replaying a log that may lie, with the very rules that admitted its events.
-
-Every event's leaf fields by id, in about 110 bytes each. A dict of objects would need four times that.
-"""
+"""Replays an untrusted log with the same rules that admitted its events."""
 
 import secrets
 import struct
@@ -32,33 +29,6 @@ _RECORD: Final = struct.Struct("<32sQB32s32s")  # id, index, type, subject, sign
 _TYPES: Final = list(PREDICATES)
 _TYPE_CODES: Final = {name: code for code, name in enumerate(_TYPES)}
 _BUCKETS: Final = 1 << 16
-
-
-class PackedEventIndex:
-    def __init__(self) -> None:
-        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._salt = secrets.token_hex(8)  # so that nobody can grind ids into one bucket
-
-    def __getitem__(self, event_id: str) -> EventRef | None:
-        bucket, wanted = self._bucket(event_id), _raw(event_id)
-        offset = bucket.find(wanted)
-        while offset > 0 and offset % _RECORD.size:  # the same bytes as some event's subject or signer
-            offset = bucket.find(wanted, offset + 1)
-        if offset < 0:
-            return None
-        _, index, code, subject, signer = _RECORD.unpack_from(bucket, offset)
-        return EventRef(index, _TYPES[code], "sha256:" + subject.hex(), "sha256:" + signer.hex())
-
-    def __setitem__(self, event_id: str, ref: EventRef) -> None:
-        record = _RECORD.pack(_raw(event_id), ref.index, _TYPE_CODES[ref.type], _raw(ref.subject), _raw(ref.signer))
-        self._bucket(event_id).extend(record)
-
-    def _bucket(self, event_id: str) -> bytearray:
-        return self._buckets[hash(self._salt + event_id) % _BUCKETS]
-
-
-def _raw(digest: str) -> bytes:
-    return bytes.fromhex(digest[len("sha256:") :])
 
 
 class Checked(msgspec.Struct, gc=False):
@@ -96,7 +66,7 @@ class Replay:
         if earlier := self.state.events[event.id]:
             raise Tampering("REPEATED_EVENT", at_event(index), f"repeats event {earlier.index}")
         if index == 0 and isinstance(event.predicate, LedgerCreated):
-            # The pinned key may be a later one. `require_log_key` holds the log to it.
+            # The pinned key may be a later one. `require_log_key` checks the log against it.
             self.state.first_log_key = _first_log_key(event.predicate)
         try:
             rows = policy.decide(self.state, event, index, datetime.fromisoformat(checked.recorded_at))
@@ -123,7 +93,7 @@ class Replay:
             raise Tampering("WRONG_LOG_KEY", at_event(sizes[in_force] - 1), why)
 
     def await_redactions(self, catch_up: Callable[[], object]) -> None:
-        """A live log may have erased a payload by a redaction beyond the checkpoint that was being read to."""
+        """In a live log, the redaction of a missing payload may be newer than the checkpoint. Read on to find it."""
         while waiting := set(self.unexplained):
             catch_up()
             if waiting & self.unexplained:
@@ -181,7 +151,7 @@ class LogReplay(Replay):
     def require_root(self, checkpoint: Checkpoint) -> None:
         size = self.frontier.size
         if size < max(1, checkpoint.size):
-            why = f"is missing, with all after it: the checkpoint signs {checkpoint.size} events"
+            why = f"is missing, and so is every later event: the checkpoint signs {checkpoint.size} events"
             raise Tampering("TRUNCATED", at_event(size), why)
         if self.frontier.root() != checkpoint.root:
             why = f"the {size} leaves do not give the signed root, so one was changed after signing"
@@ -190,3 +160,32 @@ class LogReplay(Replay):
 
     def state_digest(self) -> str:
         return self._hasher.digest(self.frontier.size, policy.in_force(self.state))
+
+
+class PackedEventIndex:
+    """Each event's leaf fields by id, in about 110 bytes. A dict of objects would need four times that."""
+
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
+        self._salt = secrets.token_hex(8)  # so that nobody can choose ids that all fall into one bucket
+
+    def __getitem__(self, event_id: str) -> EventRef | None:
+        bucket, wanted = self._bucket(event_id), _raw(event_id)
+        offset = bucket.find(wanted)
+        while offset > 0 and offset % _RECORD.size:  # the same bytes as some event's subject or signer
+            offset = bucket.find(wanted, offset + 1)
+        if offset < 0:
+            return None
+        _, index, code, subject, signer = _RECORD.unpack_from(bucket, offset)
+        return EventRef(index, _TYPES[code], "sha256:" + subject.hex(), "sha256:" + signer.hex())
+
+    def __setitem__(self, event_id: str, ref: EventRef) -> None:
+        record = _RECORD.pack(_raw(event_id), ref.index, _TYPE_CODES[ref.type], _raw(ref.subject), _raw(ref.signer))
+        self._bucket(event_id).extend(record)
+
+    def _bucket(self, event_id: str) -> bytearray:
+        return self._buckets[hash(self._salt + event_id) % _BUCKETS]
+
+
+def _raw(digest: str) -> bytes:
+    return bytes.fromhex(digest[len("sha256:") :])

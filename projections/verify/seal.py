@@ -1,4 +1,4 @@
-"""The seal: the log's signed word on every run's result at one size, to which auditors add theirs."""
+"""A seal is the log's signed statement of every run's result at one size. Auditors add their signatures to it."""
 
 import re
 from collections.abc import Collection
@@ -29,15 +29,8 @@ class Seal(msgspec.Struct, frozen=True):
     @property
     def text(self) -> str:
         """The seven lines that are signed."""
-        lines = (
-            self.origin,
-            self.size,
-            to_base64(self.root),
-            self.recorded_at,
-            self.runs,
-            to_base64(self.results_root),
-        )
-        return "".join(f"{line}\n" for line in (SEAL_FORMAT, *lines))
+        root, results = to_base64(self.root), to_base64(self.results_root)
+        return f"{SEAL_FORMAT}\n{self.origin}\n{self.size}\n{root}\n{self.recorded_at}\n{self.runs}\n{results}\n"
 
 
 def is_seal(note: str) -> bool:
@@ -54,9 +47,8 @@ def open_seal(note: str, log_key: VerifierKey) -> Seal:
         datetime.fromisoformat(lines[4])
         seal = Seal(lines[1], int(lines[2]), from_base64(lines[3]), lines[4], int(lines[5]), from_base64(lines[6]))
     except UnknownKeyError as cause:
-        raise Tampering(
-            "WRONG_LOG_KEY", "seal", f"{cause}; it is from another log, or you gave the wrong key"
-        ) from None
+        why = f"{cause}; it is from another log, or you gave the wrong key"
+        raise Tampering("WRONG_LOG_KEY", "seal", why) from None
     except SignatureError as cause:
         raise Tampering("BAD_SEAL", "seal", f"the log's signature {cause}") from None
     except ValueError as cause:
@@ -67,7 +59,7 @@ def open_seal(note: str, log_key: VerifierKey) -> Seal:
 
 
 def signed_by(note: str, auditors: Collection[VerifierKey], log_key: VerifierKey) -> list[VerifierKey]:
-    """Those of the auditors who signed. A key counts once under however many names, and the log's own never."""
+    """The auditors who signed. A key with several names counts once, and the log's own key does not count."""
     signers: dict[bytes, VerifierKey] = {}
     for auditor in auditors:
         try:
@@ -82,8 +74,7 @@ def signed_by(note: str, auditors: Collection[VerifierKey], log_key: VerifierKey
     return [auditor for auditor in signers.values() if auditor.public != log_key.public]
 
 
-def require_true(seal: Seal, note: str, replayed: Seal) -> None:
-    """Hold a signed seal to the one that a replay gives at its size."""
+def require_matches_replay(seal: Seal, note: str, replayed: Seal) -> None:
     names = {"root": "log root", "recorded_at": "time", "runs": "number of runs", "results_root": "results root"}
     if wrong := [name for field, name in names.items() if getattr(seal, field) != getattr(replayed, field)]:
         why = f"is signed by the log, but a replay gives another {' and '.join(wrong)}"

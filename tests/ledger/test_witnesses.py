@@ -12,7 +12,8 @@ from kiledger.arguments import load_witnesses
 from ledger.errors import Tampering, Unreadable
 from ledger.tlog.checkpoint import open_checkpoint, sign_checkpoint
 from ledger.tlog.receipt import require_included
-from ledger.witnesses.policy import parse_policy, require_witnessed
+from ledger.witnesses.policy import Cosignature, parse_policy, require_witnessed
+from ledger.witnesses.protocol import Failure, HoldsSize, Objection, read_answer, request_body
 from testbed.witness import Witness, policy_of
 from tests.support.shared import DATA, needs_data
 
@@ -94,6 +95,10 @@ def test_groups_nest_and_a_file_may_be_saved_in_any_usual_way(witnesses, tmp_pat
         ("group g any none", "names none"),
         ("group a any a", "a name that is taken"),
         ("group g any", "must be one of"),
+        ("log {log} url extra", "must be one of"),
+        ("witness b {twin} url extra", "must be one of"),
+        ("group none any a", "a name that is taken"),
+        ("group g any a\ngroup g any g", "a name that is taken"),
         ("witness twin {twin}", "repeats the public key of the witness a"),
         ("witness log {log}", "is not a witness's key"),
         ("log {log}\nlog {log}", "line 3: repeats the public key"),
@@ -105,3 +110,33 @@ def test_a_bad_policy_is_refused_by_its_line(witnesses, lines, complaint):
     twin = f"twin+{key_hint('twin', base64.b64decode(material)).hex()}+{material}"
     with pytest.raises(Unreadable, match=complaint):
         parse_policy(f"witness a {witnesses[0].verifier_key}\n{lines.format(twin=twin, log=LOG_KEY)}\n", "policy")
+
+
+def test_the_time_of_a_quorum_is_the_latest_that_enough_witnesses_reach(witnesses):
+    a, b, c = witnesses
+    lines = a.cosign(TEXT, 1), a.cosign(TEXT, 240), a.cosign(TEXT, 2), b.cosign(TEXT, 120), c.cosign(TEXT, 180)
+    times = [witnessed(policy_of(witnesses, needed), *lines).cosigned_at for needed in (1, 2, 3)]
+    assert times == [f"1970-01-01T00:0{minute}:00.000Z" for minute in (4, 3, 2)]
+    assert witnessed(policy_of(witnesses, 1), a.cosign(TEXT, 2**63 - 1)).cosigned_at == "9999-12-31T23:59:59.000Z"
+    with pytest.raises(Tampering, match="BAD_COSIGNATURE"):
+        witnessed(policy_of(witnesses, 1), a.cosign(TEXT, 2**63))
+
+
+def test_a_request_holds_the_old_size_the_proof_and_the_checkpoint():
+    assert request_body(3, [bytes(32)], CHECKPOINT).decode() == f"old 3\n{'A' * 43}=\n\n{CHECKPOINT.text}"
+
+
+def test_what_each_answer_of_a_witness_means(witnesses):
+    a, b, _ = witnesses
+    witness = parse_policy(policy_of(witnesses, 1), "policy").witnesses["a"]
+
+    def meaning(status, body="", old_size=3):
+        return read_answer(status, body.encode(), witness=witness, old_size=old_size, checkpoint=CHECKPOINT)
+
+    assert meaning(200, a.cosign(TEXT, 60)) == Cosignature(60, a.cosign(TEXT, 60))
+    assert meaning(409, "5\n") == meaning(409, "5\n", old_size=7) == HoldsSize(5)
+    assert {type(each) for each in (meaning(422), meaning(409, "7\n", 7), meaning(409, "", 7))} == {Objection}
+    false = a.cosign(TEXT.replace("\n7\n", "\n8\n"))
+    for answer in ((200, b.cosign(TEXT)), (200, false), (200, "junk"), (409, "3\n"), (409, "x"), (500, "5\n", 7)):
+        assert isinstance(meaning(*answer), Failure), answer
+    assert "403" in meaning(403).why and "key" in meaning(403).why

@@ -41,6 +41,7 @@ def failed(tokens, status, log=""):
     [
         ("RUNTIME_ERROR", "Clocks locked: no\nUser function failed: index out of range", "runtime_error"),
         ("INCORRECT_NUMERICAL", "Clocks locked: no", "incorrect_numerical"),
+        ("INCORRECT_NUMERICAL", "warning: GPU clocks are not locked", "incorrect_numerical"),
         ("TIMEOUT", "", "timeout"),
         ("INVALID_REFERENCE", "", SPARED),
         ("TIMEOUT", "Worker failed to start within 30 seconds", SPARED),
@@ -70,6 +71,7 @@ def test_an_error_after_the_machines_fault_is_spared_but_not_one_before_it():
     [
         ({"status": "runtime_error", "note": "a segmentation fault"}, "runtime_error"),
         ({"status": "runtime_error", "note": "CUDA is not available"}, SPARED),
+        ({"status": "incorrect_numerical", "note": "CUDA is not available"}, "incorrect_numerical"),
         ({"status": "invalid_reference"}, SPARED),
     ],
 )
