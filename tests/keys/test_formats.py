@@ -1,6 +1,11 @@
 """Each format takes its one honest form, and refuses what is close to it."""
 
+import sys
+
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from keys import ed25519
 from keys.cosignature import WitnessKey
@@ -126,3 +131,19 @@ def test_a_pem_block_that_holds_no_usable_key(parse, label, complaint):
     with pytest.raises(FormatError, match=complaint) as caught:
         parse(f"-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n")
     assert not isinstance(caught.value, PassphraseError)
+
+
+def test_a_public_key_in_pem_or_openssh_form_must_be_ed25519():
+    ours, other = Ed25519PublicKey.from_public_bytes(KEY.public), ec.generate_private_key(ec.SECP256R1()).public_key()
+    for form in ((Encoding.OpenSSH, PublicFormat.OpenSSH), (Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)):
+        assert parse_any_public_key(ours.public_bytes(*form).decode()) == KEY.public
+        with pytest.raises(FormatError, match="make an Ed25519 key"):
+            parse_any_public_key(other.public_bytes(*form).decode())
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS flushes with fcntl")
+def test_a_key_file_is_whole_when_it_is_flushed_to_disk(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr("os.fsync", lambda _: flushed.append((tmp_path / "log.key").read_text()))
+    write_private_key(tmp_path / "log.key", KEY)
+    assert [parse_private_key(text).seed for text in flushed] == [KEY.seed]

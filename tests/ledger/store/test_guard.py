@@ -2,20 +2,26 @@
 
 import shutil
 from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
 
+from keys.dsse import Envelope
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
 from ledger.events import predicates as p
 from ledger.events.statement import open_envelope
+from ledger.limits import PERMANENT_PAYLOAD_BYTES
 from ledger.store.guard import ForkGuard, LogKeys, save_checkpoint, saved_checkpoints
 from ledger.store.log import WitnessedHead, keep_witnessed
+from ledger.store.quotas import RateLimits
+from ledger.times import SHELF_LIFE
 from ledger.tlog.checkpoint import sign_checkpoint
+from ledger.tlog.receipt import verify_receipt
 from projections.node import sealing
 from projections.queries import seals
-from tests.support.desk import ORIGIN, encoded, fork_of
+from tests.support.desk import ORIGIN, Desk, encoded, fork_of
 
 OLD, NEW = PrivateKey(b"o" * 32), PrivateKey(b"n" * 32)
 OLD_KEY, NEW_KEY = VerifierKey(ORIGIN, OLD.public), VerifierKey(ORIGIN, NEW.public)
@@ -239,3 +245,82 @@ def test_each_log_key_signs_its_own_sizes_and_an_old_one_never_comes_back():
     del stored[NEW_KEY]
     keys.reload()
     assert (keys.newest, keys.private()) == (NEW_KEY, NEW)
+
+
+def test_a_saved_checkpoint_binds_a_node_from_its_start_and_a_lost_one_is_saved_again(sqlite_desk, file):
+    desk, guard = sqlite_desk, guard_of(sqlite_desk, file)
+    true = signs(guard)
+    file.unlink()
+    guard.sync()
+    assert file.read_text() == true.text
+    file.write_text(signed(9, desk.node.signing_key).text)
+    with pytest.raises(Unavailable, match="ROLLBACK"):
+        desk.read(lambda reader: guard_of(desk, file).checked_head(reader.log))
+
+
+def test_a_failed_save_is_made_good_only_by_a_new_write(sqlite_desk, file):
+    guard = guard_of(sqlite_desk, file)
+    signs(guard)
+    first = file.stat().st_ino
+    guard.sync()
+    assert file.stat().st_ino == first, "an unchanged checkpoint is not written again"
+    moved = file.parent.rename(file.parent.with_name("away"))
+    with pytest.raises(Unavailable, match="CANNOT_REMEMBER"):
+        guard.sync()
+    moved.rename(file.parent)
+    with file.open():  # so that the new file cannot get the same inode
+        guard.require_recent_save()
+        assert file.stat().st_ino != first
+
+
+def test_a_frontier_and_stored_hashes_that_agree_must_also_give_the_signed_root(sqlite_desk):
+    desk = sqlite_desk
+    desk.flip_bit("head", "frontier", "id = 1", offset=32), desk.flip_bit("events", "hashes", "log_index = 2")
+    refuses(guard_of(desk), "BAD_FRONTIER")
+
+
+def test_each_receipt_of_a_batch_verifies_and_has_the_time_of_its_commit(sqlite_desk):
+    desk, before = sqlite_desk, sqlite_desk.read(lambda reader: reader.log.head()).recorded_at
+    desk.skew = timedelta(minutes=1)
+    batch = [desk.sign(p.KeyRevoked(reason="compromised"), PrivateKey.generate().id) for _ in range(6)]
+    leaves = [verify_receipt(each.receipt, desk.log_key)[0] for each in desk.append(*batch)]
+    assert [leaf.index for leaf in leaves] == [3, 4, 5, 6, 7, 8] and leaves[0].recorded_at > before
+
+
+def test_a_clock_far_ahead_of_the_signers_records_nothing(sqlite_desk):
+    desk = sqlite_desk
+    event, before = desk.sign(p.KeyRevoked(reason="compromised"), NEW.id), desk.dump()
+    desk.skew = SHELF_LIFE * 2
+    with pytest.raises(Unavailable, match="CLOCK_LEAP"):
+        desk.append(event)
+    assert desk.dump() == before
+
+
+def test_a_strangers_events_are_limited_in_size_and_in_number(tmp_path):
+    with Desk(tmp_path / "data", rates=RateLimits(per_key_per_day=1, per_address_per_minute=1)) as desk:
+        run, plain = desk.run(), desk.sign(p.KeyRevoked(reason="compromised"), NEW.id, NEW)
+        with desk.refuses("PAYLOAD_TOO_LARGE"):
+            desk.submit(Envelope.sign(plain.payload_type, plain.payload.ljust(PERMANENT_PAYLOAD_BYTES + 1), NEW))
+
+        def outcome(key, address):
+            (sent,) = desk.append(desk.sign(p.AttestationFiled(kind="reproduced", body="b"), run, key), address=address)
+            return getattr(sent, "code", "ok")
+
+        senders = (OLD, None), (OLD, "a"), (OLD, "b"), (NEW, "a"), (desk.admin, "a"), (OLD, None)
+        assert [outcome(*each) for each in senders] == ["ok", "ok", "RATE_LIMITED", "RATE_LIMITED", "ok", "ok"]
+        desk.skew = timedelta(days=2)
+        desk.attest(run)
+        assert desk.dump()["quotas"] == []
+
+
+def test_a_scrub_that_a_reader_or_a_crash_put_off_is_done_later(sqlite_desk, monkeypatch):
+    answers = [False, True, "not needed"]
+    monkeypatch.setattr(sqlite_desk.node.database, "scrub", lambda: answers.pop(0))
+    for _ in range(3):
+        sqlite_desk.node.sequencer.scrub()
+    assert answers == ["not needed"]
+
+
+def test_an_append_holds_the_write_lock_before_it_reads_the_head(sqlite_desk, monkeypatch):
+    monkeypatch.setattr(sqlite_desk.node.database, "snapshot", lambda: pytest.fail("an append used a snapshot"))
+    assert sqlite_desk.revoke(NEW).index == 3

@@ -13,7 +13,9 @@ from ledger.tlog import merkle
 from ledger.tlog.checkpoint import open_checkpoint, open_under_any, require_extends, sign_checkpoint
 from ledger.tlog.export import Entry, decode_entry, export_chunks, read_header, require_format
 from ledger.tlog.leaf import Leaf, decode_leaf, leaf_bytes
+from ledger.tlog.publishing import publish
 from ledger.tlog.receipt import Receipt, format_proofs, verify_receipt
+from ledger.tlog.tiles import Tile, hash_tile, pack_bundle
 
 KEY, OTHER = PrivateKey(bytes(32)), PrivateKey(b"x" * 32)
 LOG_KEY, OTHER_KEY = VerifierKey("log", KEY.public), VerifierKey("log", OTHER.public)
@@ -115,3 +117,33 @@ def test_an_export_reads_back_and_another_format_is_named():
     assert code_of(require_format, {}, "kiledger-dossier/v1", "") == "WRONG_FORMAT"
     with pytest.raises(LedgerError, match="kiledger verify"):
         read_header(iter([b'{"cover": {}}']), LOG_KEY)
+
+
+def test_the_leaf_that_completes_a_node_and_the_size_that_completes_a_tile():
+    assert [merkle.last_leaf(node) for node in ((0, 5), (1, 0), (2, 1))] == [5, 1, 7]
+    for tile, size in ((Tile(None, 0, 3), 3), (Tile(0, 1), 512), (Tile(2, 0, 1), 65536)):
+        assert tile.exists_at(size) and not tile.exists_at(size - 1)
+
+
+def test_publishing_writes_only_the_tiles_that_are_new_or_lost(tmp_path):
+    folder, steps = tmp_path / "new" / "folder", []
+
+    def fetch(tile):
+        return pack_bundle(LEAVES[: tile.width]) if tile.level is None else hash_tile(tile, TREE.read)
+
+    def published(size):
+        return publish(folder, signed(size), LOG_KEY, fetch, lambda *step: steps.append(step))
+
+    assert (published(1), steps) == (2, [(1, 2), (2, 2)])
+    assert published(1) == 0
+    (folder / "tile/0/000.p/1").unlink()
+    assert published(1) == 1
+    (folder / "tile/0/000.p/7").write_bytes(b"left over from a log that was never published")
+    assert published(7) == 2 and (folder / "tile/0/000.p/7").read_bytes() == b"".join(HASHES)
+
+
+def test_the_frontier_names_its_nodes():
+    frontier = merkle.Frontier()
+    for node in HASHES:
+        frontier.append(node)
+    assert frontier.nodes() == TREE.read([(2, 0), (1, 2), (0, 6)])

@@ -1,4 +1,4 @@
-"""The rules that policy v2 adds, at their edges and with no database."""
+"""The rules of policy v2, and those of reruns that the frozen cases leave out, with no database."""
 
 from datetime import timedelta
 
@@ -10,6 +10,7 @@ from ledger.errors import NeedsUpgrade
 from ledger.events import predicates as p
 from projections.rows import CharterRow
 from projections.rules.governance import approvers
+from projections.rules.reruns import rerun_state
 from tests.support import manifests as m
 from tests.support.desk import ORIGIN, event_id, granting
 from tests.support.memory_desk import MemoryDesk
@@ -131,3 +132,25 @@ def test_the_policy_only_moves_forward_and_an_unknown_one_admits_nothing(log):
     log.state.charters.append(CharterRow(log.size, "v3", str(log.log_key), 1))
     with pytest.raises(NeedsUpgrade):
         log.run()
+
+
+def test_a_request_is_open_until_it_is_answered_or_expires(log):
+    run, runner, hour = log.run(), log.runner(), timedelta(hours=1)
+    log.request(run, runner), log.rerun(run, runner)
+    states = [rerun_state(row, log.now() + wait) for row in log.reruns(run) for wait in (hour / 2, hour)]
+    assert states == ["open", "expired", "completed", "completed"]
+
+
+def test_samples_are_compared_only_with_a_mean_or_median_of_time(log):
+    runner = log.runner()
+
+    def rerun_with_other_samples(**measured):
+        run = log.run(None, measurements=m.measured(1, **measured))
+        return run, log.result(run, log.request(run, runner), None, samples=[5], measurements=m.measured(1, **measured))
+
+    for measured in ({"statistic": "geomean"}, {"statistic": "mean", "unit": "tokens_s"}):
+        run, result = rerun_with_other_samples(**measured)
+        assert log.send(result, run, runner).rows[-1].verdict == "confirmed"
+    run, result = rerun_with_other_samples(statistic="mean")
+    with log.refuses("SAMPLES_DISAGREE"):
+        log.send(result, run, runner)

@@ -41,3 +41,11 @@ def test_result_lines_rank_only_the_runs_that_stand():
     assert [line["rank"] for line in lines] == [1, 1, 2, None, None, None, None]
     assert [line["value"] for line in lines] == [1000, 1005, 2000, 500, 600, None, None]
     assert (lines[0]["cohortSize"], lines[-1]["cohortSize"]) == (3, None)
+
+
+def test_overlapping_intervals_do_not_tie_in_a_cohort_from_a_leaderboard():
+    log = MemoryDesk()
+    for value in (1000, 1005):
+        native = {"source": "board", "benchmark": "b", "externalId": str(value)}
+        log.run(value, interval=(990, 1010), sourceNative=native)
+    assert sorted(ranking.all_ranks(ranking.replayed_results(log.state)).values()) == [1, 2]

@@ -351,3 +351,35 @@ def test_the_summary_counts_open_and_expired_requests(log):
     summary = summarise(audited(log), log.log_key)
     assert (summary.unanswered_requests, summary.expired_requests, summary.contested) == (3, 1, 1)
     assert (summary.events["rerun.requested"], summary.levels["reported"], summary.erased) == (4, 1, 0)
+
+
+def test_the_state_digest_depends_on_the_rows(log):
+    other = Forgery(log)
+    del other.events[NOTE]
+    other.append(p.RunRetracted(reason="mistake"), log.best)
+    assert audited(log).state_digest() != audited(log, forgery=other).state_digest()
+
+
+def test_a_cover_is_signed_under_the_type_of_its_format(log):
+    for scoped in ({}, {"at": SIZE, "as_of": format_time(log.now()), "scope": "all"}):
+        made = parse_dossier(json.loads(Forgery(log).dossier(log.best, range(SIZE), **scoped)))
+        assert verify_dossier(made, log.log_key).run == log.best
+
+
+def test_an_audit_needs_the_manifests_of_the_covers_own_run(log):
+    log.ingest(m.WORKLOAD), log.ingest(m.IMPLEMENTATION)
+    assert fault_of(audited, log, dossier(log, range(SIZE))) == f"INCOMPLETE_DOSSIER at event {SIZE}"
+
+
+def test_a_dossier_takes_the_logs_word_for_the_run_that_supersedes_its_own(log):
+    newer = log.run(900)
+    index = log.send(p.RunSuperseded(by=newer, reason="newer"), log.best).index
+    assert verify_dossier(dossier(log, [*range(SIZE), index]), log.log_key).standing.superseded_by == newer
+
+
+@pytest.mark.parametrize(("bound", "value", "read"), [("_CHUNK_ENTRIES", 2, 2), ("_CHUNK_BYTES", 1, 1)])
+def test_an_audit_reads_only_one_chunk_ahead(log, monkeypatch, bound, value, read):
+    monkeypatch.setattr(f"projections.verify.audit.{bound}", value)
+    entries = iter(log.entries())
+    next(check_entries(entries, ORIGIN))
+    assert len(list(entries)) == SIZE - read
