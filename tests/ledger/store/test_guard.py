@@ -324,3 +324,22 @@ def test_a_scrub_that_a_reader_or_a_crash_put_off_is_done_later(sqlite_desk, mon
 def test_an_append_holds_the_write_lock_before_it_reads_the_head(sqlite_desk, monkeypatch):
     monkeypatch.setattr(sqlite_desk.node.database, "snapshot", lambda: pytest.fail("an append used a snapshot"))
     assert sqlite_desk.revoke(NEW).index == 3
+
+
+def test_a_checkpoint_that_is_saved_during_a_check_still_awaits_its_own(sqlite_desk, file, monkeypatch):
+    desk, guard = sqlite_desk, guard_of(sqlite_desk, file)
+
+    def check_while_another_process_saves(reader):
+        head = reader.log.head()
+
+        def read_head(**_):
+            file.write_text(signed(9, desk.node.signing_key).text)
+            guard.require_recent_save()
+            return head
+
+        monkeypatch.setattr(reader.log, "head", read_head)
+        return guard.checked_head(reader.log)[0].size
+
+    assert desk.read(check_while_another_process_saves) == 3
+    with pytest.raises(Unavailable, match="ROLLBACK"):
+        desk.read(lambda reader: guard.checked_head(reader.log))

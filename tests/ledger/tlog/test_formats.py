@@ -15,7 +15,7 @@ from ledger.tlog.export import Entry, decode_entry, export_chunks, read_header, 
 from ledger.tlog.leaf import Leaf, decode_leaf, leaf_bytes
 from ledger.tlog.publishing import publish
 from ledger.tlog.receipt import Receipt, format_proofs, verify_receipt
-from ledger.tlog.tiles import Tile, hash_tile, pack_bundle
+from ledger.tlog.tiles import Tile, hash_tile, pack_bundle, tiles_of
 
 KEY, OTHER = PrivateKey(bytes(32)), PrivateKey(b"x" * 32)
 LOG_KEY, OTHER_KEY = VerifierKey("log", KEY.public), VerifierKey("log", OTHER.public)
@@ -147,3 +147,7 @@ def test_the_frontier_names_its_nodes():
     for node in HASHES:
         frontier.append(node)
     assert frontier.nodes() == TREE.read([(2, 0), (1, 2), (0, 6)])
+
+
+def test_a_tree_that_grows_gains_tiles_on_each_level():
+    assert set(tiles_of(513, since=256)) == {Tile(None, 1), Tile(None, 2, 1), Tile(0, 1), Tile(0, 2, 1), Tile(1, 0, 2)}

@@ -154,3 +154,14 @@ def test_samples_are_compared_only_with_a_mean_or_median_of_time(log):
     run, result = rerun_with_other_samples(statistic="mean")
     with log.refuses("SAMPLES_DISAGREE"):
         log.send(result, run, runner)
+
+
+def test_an_operators_last_conclusive_answer_decides_whether_a_run_is_contested(log):
+    run, runner = log.run(), log.runner()
+    first, second = log.request(run, runner), log.request(run, runner)
+    log.send(log.result(run, second), run, runner), log.send(log.result(run, first, 5000), run, runner)
+    log.rerun(run, runner, status="incomplete_evidence")
+    assert (log.state.latest[run].level, log.state.latest[run].contested) == ("reported", True)
+    log.request(run, runner), log.revoke(runner, 0)
+    assert not log.state.latest[run].contested
+    assert [row.voided_at is not None for row in log.reruns(run)] == [True, True, True, False]
