@@ -36,7 +36,7 @@ bench: $(VENV)/.installed-dev
 # Breaks the safety code one line at a time, and prints how often the tests notice. CI does not run it.
 mutate: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[mutate]'
-	nice $(BIN)/python -m tests.mutate $(ARGS)
+	nice $(BIN)/python -P tests/mutate.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed; try make PYTHON=python3.11")'

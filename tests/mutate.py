@@ -2,6 +2,7 @@
 
 This file is also a pytest plugin, which picks the tests for each mutant. The other settings are in pyproject.toml.
 Arguments name the mutants to try, such as `'keys.note.*'`; the argument `survivors` tries only those that survived.
+mutmut leaves decorated functions alone, such as `ForkGuard.permit`, so break those by hand.
 """
 
 import json
