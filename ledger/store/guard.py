@@ -198,7 +198,7 @@ class ForkGuard:
             self._saved_at = -inf
             why = (
                 f"cannot be saved ({cause.strerror or cause}), so this node signs nothing, because after a restart it "
-                "would not notice an outdated database. Make its data folder writable, and it will resume"
+                "would not notice an outdated database. It resumes once its data folder can be written"
             )
             raise Unavailable("CANNOT_REMEMBER", "the node's checkpoint file", why) from cause
 
