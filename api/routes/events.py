@@ -83,7 +83,7 @@ async def get_event(request: AnyRequest, id: Name, witnessed: Witnessed = False)
         head = (
             head_covering(reader.session, event.index + 1, reader.log_key)
             if witnessed
-            else service.node.guard.give_out(reader.log)
+            else service.node.guard.head_for_reader(reader.log)
         )
         receipt = reader.log.receipt(event.index, event.leaf, size=head.size, checkpoint=head.checkpoint)
         members: dict[str, Any] = msgspec.structs.asdict(event)

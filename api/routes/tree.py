@@ -20,7 +20,7 @@ _BINARY: Final = "application/octet-stream"
 @get("/checkpoint", operation_id="getCheckpoint", media_type="text/plain", summary="The newest signed checkpoint")
 async def get_checkpoint(request: AnyRequest) -> Response[str]:
     service = service_of(request)
-    head = await service.read(lambda reader: service.node.guard.give_out(reader.log))
+    head = await service.read(lambda reader: service.node.guard.head_for_reader(reader.log))
     return Response(head.checkpoint, media_type="text/plain")
 
 

@@ -19,7 +19,7 @@ from projections.node.sealing import signer_of
 from projections.queries import seals
 from projections.queries.reader import LedgerReader
 from projections.queries.seals import Results, last_change, results_of, seal_of
-from projections.verify.seal import open_seal, require_true
+from projections.verify.seal import open_seal, require_matches_replay
 from projections.views import SealView
 
 
@@ -62,7 +62,7 @@ class SealChecker:
         if not kept or open_seal(kept[0].seal, self._log_key) != seal:
             reader = copy.at(seal.size)
             results = self.results(reader)
-            require_true(seal, view.seal, seal_of(reader, self._log_key.name, results))
+            require_matches_replay(seal, view.seal, seal_of(reader, self._log_key.name, results))
             own = next(line for line in lines if signer_of(line, seal.text, [self._log_key]))
             seals.keep_seal(session, self._log_key, seal.size, f"{seal.text}\n{own}", results.groups, time.time())
         new = _parsed(set(view.auditors[:MAX_SIGNATURES]) - set(kept[0].auditors if kept else ()))

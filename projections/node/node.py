@@ -107,13 +107,13 @@ class Node:
             raise Unavailable("DATABASE_READ_ONLY", "database", "takes no writes; promote it, or serve --read-only")
         self.log_keys.private()
         self._require_room()
-        self.guard.require_memory()
+        self.guard.require_recent_save()
         self.guard.require_no_objection()
         self._timekeeper.time_after(head.recorded_at, reader.session)
 
     def checkpoint_of(self, snapshot: LedgerReader) -> str:
         """The checkpoint that a snapshot ends at, to be given out."""
-        return self.guard.give_out(snapshot.log).checkpoint
+        return self.guard.head_for_reader(snapshot.log).checkpoint
 
     def close(self) -> None:
         try:
