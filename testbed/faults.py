@@ -1,4 +1,4 @@
-"""Writers that keep going through faults, and the check that nothing they were promised was lost."""
+"""Clients that keep writing during faults, and a check that every event with a receipt is still in the log."""
 
 import secrets
 import threading
@@ -21,12 +21,12 @@ _MAX_EVENTS: Final = 500_000
 
 
 class Writers:
-    """One verifying client a URL, each sending one note after another until the block ends."""
+    """A verifying client for each URL. Each sends one note after another until the `with` block ends."""
 
     def __init__(
         self, urls: Sequence[str], log_key: VerifierKey, run: str, *, patience_s: float = 60, pause_s: float = 0
     ) -> None:
-        # By URL.
+        # The number of receipts that each URL has given.
         self.acknowledged: Final = dict.fromkeys(urls, 0)
         self._patience_s, self._pause_s, self._counting = patience_s, pause_s, threading.Lock()
         self.receipts: Final[list[Receipt]] = []
@@ -43,7 +43,8 @@ class Writers:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._stop.set()
-        if failure is None:  # otherwise they may be waiting on something frozen, which is thawed only after this
+        # After a failure, a writer may be waiting for a frozen process, which is thawed only after this returns.
+        if failure is None:
             for thread in self._threads:
                 thread.join()
         self.raise_failure()
@@ -76,9 +77,9 @@ class Writers:
 
 
 def require_intact(home: DataFolder, receipts: Sequence[Receipt]) -> int:
-    """Each receipt verifies and is in the log, all checkpoints agree, and a rebuild is clean. Returns the size."""
+    """Check that each receipt verifies and is in the log, and that the tables match the log. Returns its size."""
     with Node(home, read_only=True) as node:
-        report = rebuild.check(node.database, node.log_key)  # this also proves the indexes dense
+        report = rebuild.check(node.database, node.log_key)  # also finds a gap in the event indexes
         if report.tables:
             raise AssertionError(f"the projections differ from the log: {report.differences[:3]}")
         with node.reading() as reader:

@@ -40,7 +40,7 @@ _ENVIRONMENT: Final = _manifest(
 
 
 def notes(runs: Sequence[str], count: int, *, origin: str = ORIGIN) -> Iterator[Envelope]:
-    """Attestations on random runs, from keys that change as it goes."""
+    """Attestations on random runs, signed by 20 keys that are replaced after every 500 attestations."""
     chance, issued_at = random.Random(), now()
     for number in range(count):
         if number % 500 == 0:
@@ -53,6 +53,8 @@ def notes(runs: Sequence[str], count: int, *, origin: str = ORIGIN) -> Iterator[
 
 
 class Workshop:
+    """A new ledger, with methods that fill it with synthetic runs and other events."""
+
     def __init__(self, folder: Path, database_url: str | None) -> None:
         self.home: Final = DataFolder(folder, database_url)
         self.log_key: Final = initialise(self.home, ORIGIN)

@@ -1,19 +1,24 @@
 """A throwaway PostgreSQL on loopback, started from its binaries."""
 
+import atexit
 import os
 import secrets
 import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Final, Self
 
 import psycopg
 import sqlalchemy as sa
 
 from testbed.processes import Freezer
 from testbed.serving import free_port
+
+# PostgreSQL refuses to run as root.
+_USER: Final = "nobody" if os.geteuid() == 0 else None
 
 
 def binaries() -> Path | None:
@@ -36,15 +41,35 @@ def drop_database(server_url: str, url: str) -> None:
         connection.execute(f"DROP DATABASE IF EXISTS {sa.make_url(url).database} WITH (FORCE)")
 
 
+def _new_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="kiledger-postgres-"))
+    if _USER:
+        shutil.chown(folder, _USER)
+    return folder
+
+
+def _run(folder: Path, program: str, *arguments: str) -> str:
+    command = [str((binaries() or Path()) / program), *arguments]
+    done = subprocess.run(command, user=_USER, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{program} failed: {done.stderr}")
+    return done.stdout
+
+
+@cache
+def _empty_cluster() -> Path:
+    """The files that initdb writes. It takes a second, so it runs once and each cluster starts from a copy."""
+    folder = _new_folder()
+    atexit.register(shutil.rmtree, folder)
+    _run(folder, "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+    return folder / "data"
+
+
 class Cluster:
     def __init__(self, *settings: str, standby_of: "Cluster | None" = None) -> None:
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        # PostgreSQL refuses to run as root.
-        self._user = "nobody" if os.geteuid() == 0 else None
-        self._folder = Path(tempfile.mkdtemp(prefix="kiledger-postgres-"))
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        self._folder = _new_folder()
         self.data = self._folder / "data"
         self._freezer = Freezer()
         try:
@@ -58,41 +83,25 @@ class Cluster:
         if standby_of:
             self.run("pg_basebackup", "-d", standby_of.url, "-D", str(self.data), "-R", "-c", "fast", "--no-sync")
         else:
-            self.run(
-                "initdb",
-                "-D",
-                str(self.data),
-                "-U",
-                "postgres",
-                "-A",
-                "trust",
-                "-E",
-                "UTF8",
-                "--no-locale",
-                "--no-sync",
-            )
+            self.run("/bin/cp", "-Rp", str(_empty_cluster()), str(self.data))
         own = (f"port = {self.port}", "listen_addresses = '127.0.0.1'", "unix_socket_directories = ''", *settings)
         with (self.data / "postgresql.conf").open("a") as configuration:
             configuration.write("\n".join(own) + "\n")
 
     def run(self, program: str, *arguments: str) -> str:
-        command = [str((binaries() or Path()) / program), *arguments]
-        done = subprocess.run(command, user=self._user, cwd=self._folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise RuntimeError(f"{program} failed: {done.stderr}")
-        return done.stdout
+        return _run(self._folder, program, *arguments)
 
     def start(self) -> None:
         self.run("pg_ctl", "start", "-w", "-D", str(self.data), "-l", str(self._folder / "log"))
 
     def stop(self) -> None:
-        """As a crash would: no checkpoint, so the next start replays the write-ahead log."""
+        """Stop it as a crash would, with no checkpoint, so that the next start replays the write-ahead log."""
         self.thaw()
         with suppress(RuntimeError):  # it may have stopped already
             self.run("pg_ctl", "stop", "-w", "-m", "immediate", "-D", str(self.data))
 
     def freeze(self) -> None:
-        """SIGSTOP to the postmaster and all its children. Connections stay open, and nothing answers."""
+        """Send SIGSTOP to the postmaster and all its children. Connections stay open, and nothing answers."""
         self._freezer.freeze(int((self.data / "postmaster.pid").read_text().split()[0]))
 
     def thaw(self) -> None:

@@ -14,7 +14,7 @@ class Freezer:
         self._stopped: list[int] = []
 
     def freeze(self, root: int) -> None:
-        """Returns once all have stopped. One may fork before its signal arrives, so the tree is read again."""
+        """Stop a process and its descendants. One may fork before its signal arrives, so repeat until none runs."""
         while running := [pid for pid in process_tree(root) if _is_running(pid)]:
             for pid in running:
                 if pid not in self._stopped:
@@ -43,7 +43,7 @@ def process_tree(pid: int) -> list[int]:
 
 
 def local_ports(root: int) -> set[int]:
-    """The near ends of the IPv4 TCP sockets that a process and its descendants hold."""
+    """The local ports of the IPv4 TCP sockets that a process and its descendants hold."""
     held = set()
     for pid in process_tree(root):
         for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
@@ -61,5 +61,5 @@ def _is_running(pid: int) -> bool:
 
 
 def _status(folder: Path) -> list[str]:
-    """The fields of proc_pid_stat(5) from the state on."""
+    """The fields of /proc/PID/stat, beginning with the process's state."""
     return (folder / "stat").read_text(errors="replace").rpartition(")")[2].split()

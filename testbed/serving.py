@@ -27,7 +27,7 @@ def free_port() -> int:
 
 
 def clean_environment(**extra: str) -> dict[str, str]:
-    """So that nothing here can reach a ledger that the user's own settings point to."""
+    """The environment without the user's KILEDGER_ settings, which could point to a real ledger."""
     return {name: value for name, value in os.environ.items() if not name.startswith("KILEDGER_")} | extra
 
 
@@ -99,13 +99,13 @@ class Server:
         return self.process.wait(30)
 
     def kill(self) -> None:
-        """SIGKILL to the server and its workers, which form a process group of their own."""
+        """Send SIGKILL to the server and its workers, which form a process group of their own."""
         if self.process.poll() is None:
             with suppress(ProcessLookupError):  # a fork may not have made its group yet
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.wait()
-            self.thaw()  # a frozen worker whose server died first sees that now, and exits
+            self.thaw()  # a frozen worker can now notice that its server has died, and exit
             self._await_free_port()
         self.thaw()
 
@@ -118,7 +118,7 @@ class Server:
             time.sleep(0.005)
 
     def freeze(self) -> None:
-        """SIGSTOP to the server and its workers. Connections stay open, and nothing answers."""
+        """Send SIGSTOP to the server and its workers. Connections stay open, and nothing answers."""
         self._freezer.freeze(self.process.pid)
 
     def thaw(self) -> None:
@@ -134,6 +134,6 @@ class Server:
 
 
 def peak_memory(pid: int) -> int:
-    """The most bytes that a living process has had resident."""
+    """The peak resident memory of a running process, in bytes."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 if "VmHWM:" in status else 0

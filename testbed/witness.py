@@ -1,6 +1,6 @@
 """A witness on loopback, written from the C2SP tlog-witness and tlog-cosignature texts.
 
-It shares no code with the ledger: it checks proofs by RFC 9162's own walk, and signs through `cryptography`.
+It shares no code with the ledger: it checks proofs with the algorithm in RFC 9162, and signs through `cryptography`.
 """
 
 import base64
@@ -26,7 +26,7 @@ class Witness(ThreadingHTTPServer):
         self.name, self.url = name, f"http://127.0.0.1:{self.server_port}/prefix"
         self.log_keys = [log_key]
         self.size, self.root = 0, b""
-        # May answer in its place, or only take its time.
+        # A test sets this to delay each request, or to return the answer that the witness then gives.
         self.interfere: Callable[[], Answer | None] = lambda: None
         self.statuses: list[int] = []
         self._key = MLDSA44PrivateKey.generate() if ml_dsa else Ed25519PrivateKey.generate()

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import ssl
@@ -8,9 +9,14 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from testbed import postgres
-from tests.support.databases import DATABASES, new_database
+from testbed.apps import reuse_apps
+from tests.support.databases import DATABASES, migrated_postgres, new_database
 from tests.support.desk import Desk
 from tests.support.servers import Server
+
+# The `kiledger` command sets the same threshold for itself. With the default, collections take much of the time.
+gc.set_threshold(50_000)
+reuse_apps()
 
 # No shrinking: over a database it takes minutes.
 settings.register_profile(
@@ -63,6 +69,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker("extended")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the imported modules stay to the end, so no collection needs to walk them
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -98,6 +108,12 @@ def postgres_url():
         pytest.skip("no PostgreSQL: install its server, or set KILEDGER_TEST_DATABASE_URL")
 
 
+@pytest.fixture(scope="session")
+def postgres_template(postgres_url):
+    with migrated_postgres(postgres_url) as name:
+        yield name
+
+
 @pytest.fixture
 def stack():
     with ExitStack() as made:
@@ -112,7 +128,8 @@ def cluster(postgres_binaries, stack):
 
 @pytest.fixture(params=DATABASES)
 def database_url(request):
-    with new_database(request, request.param) as url:
+    """The database is empty, unless a desk is about to create its ledger there."""
+    with new_database(request, request.param, migrated="desk" in request.fixturenames) as url:
         yield url
 
 
@@ -134,7 +151,7 @@ def sqlite_desk(tmp_path):
 def served(request, tmp_path_factory):
     """A desk that a module's tests share, with `server`, `url` and `http` for a real server on its database."""
     with (
-        new_database(request, request.param) as url,
+        new_database(request, request.param, migrated=True) as url,
         Desk(tmp_path_factory.mktemp("served") / "data", url) as made,
         Server(made.home.folder, url, "--rate-limits", "off") as made.server,
         httpx.Client(base_url=made.server.url, timeout=60) as made.http,

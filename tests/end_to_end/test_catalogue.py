@@ -1,4 +1,7 @@
-"""KernelIndex's real catalogue and run pages, through the real command and server."""
+"""KernelIndex's real catalogue and run pages, through the real command, server and browser.
+
+Ingesting the catalogue is slow, so every test that needs a ledger with all of it is in this file.
+"""
 
 import io
 import json
@@ -8,14 +11,21 @@ from contextlib import closing
 
 import pytest
 import zstandard
+from playwright.sync_api import expect
 
 from kiledger.client.client import LedgerClient
 from tests.support import manifests as m
+from tests.support.browser import needs_chromium, visit
 from tests.support.commands import kiledger
 from tests.support.guides import code_blocks, follow_script
-from tests.support.shared import DATA, PAGES, ROOT, catalogue, needs_data, page
+from tests.support.shared import DATA, PAGES, ROOT, catalogue, needs_data
+from tests.support.shared import page as saved_page
 
 pytestmark = needs_data
+
+SOL_7003 = PAGES["sol-7003"]
+# Lines of a saved page that ours words differently: its name, and its whole sentences.
+REWORDED = ("Run 01a", "Marked passed", "No a", "Community attestations", "Cite this record (")
 
 
 def catalogue_rows(table):
@@ -31,8 +41,13 @@ def loaded(served):
     with LedgerClient(served.url) as served.client:
         served.views = {view.digest: view for view in served.client.runs()}
         served.catalogue_size = served.size
-        kiledger("ingest", *map(page, PAGES), *served.ingesting)
+        kiledger("ingest", *map(saved_page, PAGES), *served.ingesting)
         yield served
+
+
+@pytest.fixture
+def url(loaded):
+    return loaded.url
 
 
 def test_every_manifest_is_ingested_once(loaded):
@@ -81,7 +96,7 @@ def test_comparison_keys_sources_and_records_are_kernelindexs(loaded):
     ],
 )
 def test_the_four_pages(loaded, name, key, rank):
-    view = kiledger("show", page(name), "--url", loaded.url, "--json").json
+    view = kiledger("show", saved_page(name), "--url", loaded.url, "--json").json
     found = view["cohort"]["comparisonKey"]
     assert (view["digest"], found and found[7:23], view["rank"], view["evidence"]["level"]) == (
         PAGES[name],
@@ -104,10 +119,103 @@ def test_finding_runs(loaded):
 
 def test_the_tables_and_an_offline_audit_give_one_state_digest(loaded, tmp_path):
     kiledger("export", "-o", tmp_path / "log.jsonl.zst", "--url", loaded.url)
-    audited = kiledger("audit", tmp_path / "log.jsonl.zst", "--log-key", loaded.log_key, "--json", process=True).json
-    checked = kiledger("rebuild", "--check", *loaded.flags, "--json", process=True).json
+    audited = kiledger("audit", tmp_path / "log.jsonl.zst", "--log-key", loaded.log_key, "--json", forked=True).json
+    checked = kiledger("rebuild", "--check", *loaded.flags, "--json", forked=True).json
     assert audited["size"] == loaded.size
     assert audited["stateDigest"] == checked["stateDigest"] == checked["storedStateDigest"]
+
+
+def squeezed(text):
+    return "".join(text.split())
+
+
+@pytest.mark.parametrize("name", ["sol-7003", "sol-39014", "sol-19281"])
+@needs_chromium
+def test_a_run_page_says_what_the_saved_page_says(browser, url, name):
+    saved = saved_page(name).read_text()
+    start, end = saved.index("{"), saved.rindex("}") + 1
+    # The export holds only three of the rivals of sol-19281.
+    lines = (saved[:start] + saved[end:]).replace("Rank 19", "Rank 4").splitlines()
+    with visit(browser, url, java_script_enabled=False) as page:
+        page.goto(f"/runs/{PAGES[name]}")
+        text = squeezed(page.locator("main").inner_text())
+        assert json.loads(page.locator("#canonical").text_content()) == json.loads(saved[start:end])
+    assert [line for line in lines if not line.startswith(REWORDED) and squeezed(line.rstrip("…")) not in text] == []
+
+
+@needs_chromium
+def test_a_run_without_its_workload_and_implementation_still_reads_well(browser, url):
+    with visit(browser, url, java_script_enabled=False) as page:
+        page.goto(f"/runs/{PAGES['kernelbench-matmul-diagonal']}")
+        for said in (
+            "implementationPyTorch eager",
+            "workloadMatmul with diagonal",
+            "implementation and workload manifests",
+        ):
+            expect(page.locator("#identity")).to_contain_text(said)
+        expect(page.locator("#measurements")).to_contain_text("confidence953.697 ms to 3.703 ms")
+
+
+@needs_chromium
+def test_search_open_compare_note_and_verify(browser, url):
+    with visit(browser, url) as page:
+        page.goto("/")
+        expect(page.locator(".totals")).to_contain_text("175 reproducible")
+        for query in ("SF Tensor multimodal rotary", SOL_7003[7:17], "submission/7003", "Run 01a0352a"):
+            page.get_by_role("searchbox").fill(query)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+            expect(page.locator(f"#runs a[href='/runs/{SOL_7003[7:]}']")).to_be_visible()
+        page.locator(f"#runs a[href='/runs/{SOL_7003[7:]}']").click()
+
+        page.get_by_text("Add a reproduction or note").click()
+        page.locator("[name=body]").fill("Typed by a test.")
+        page.locator("#attest").get_by_role("button", name="Sign and publish").click()
+        expect(page.locator("#filed")).to_contain_text("Your note is in the log")
+        expect(page.locator(".note .said")).to_have_text("Typed by a test.")
+        expect(page.locator(".ladder [aria-current] strong")).to_have_text("reported")
+        page.get_by_role("button", name="Verify").click()
+        expect(page.locator("#verify .result")).to_contain_text("The proofs hold")
+
+        page.get_by_role("link", name="Compare with #1").click()
+        expect(page.locator("#verdict")).to_contain_text("so A is slower")
+        page.get_by_role("link", name="comparison group").click()
+        expect(page.locator("#ranking tbody tr")).to_have_count(3)
+        expect(page.locator("#credits")).to_contain_text("NVIDIA SOL-ExecBench")
+
+
+@pytest.mark.parametrize(
+    ("source", "credit"),
+    [
+        ("kernelbench", "KernelBench (MIT)"),
+        ("gpumode-kernelbot", "GPU Mode and the KernelBot dataset (June 9 Researcher Reciprocity License v1.0)"),
+        ("flashinfer-bench", "FlashInfer-Bench (Apache-2.0)"),
+        ("mlperf-inference", "MLPerf™ Inference by MLCommons"),
+    ],
+)
+@needs_chromium
+def test_each_source_is_credited_and_its_runs_verify(browser, url, source, credit):
+    with visit(browser, url) as page:
+        page.goto("/")
+        page.get_by_label("Source").select_option(source)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Search").click()
+        expect(page.locator("#credits")).to_contain_text(credit)
+        page.locator("#runs .lead a").first.click()
+        page.get_by_role("button", name="Verify").click()
+        expect(page.locator("#verify .result")).to_contain_text("The proofs hold")
+        expect(page.locator("#credits")).to_contain_text(credit)
+
+
+@needs_chromium
+def test_no_page_is_wider_than_a_phone(browser, url):
+    runs = [f"/runs/{digest}" for digest in PAGES.values()]
+    others = ["/", "/cohorts/d57bd705", f"/compare?a={SOL_7003}", "/events", "/log/9000", "/keys", "/reruns", "/docs"]
+    with visit(browser, url, viewport={"width": 320, "height": 640}, color_scheme="dark") as page:
+        for path in runs + others:
+            page.goto(path)
+            page.evaluate("document.querySelectorAll('details').forEach((panel) => (panel.open = true))")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 320, path
 
 
 def test_the_guide_for_kernelindex(loaded, tmp_path):
@@ -126,7 +234,7 @@ def test_the_guide_for_kernelindex(loaded, tmp_path):
     names |= {"KILEDGER_URL": loaded.url, "KILEDGER_KEY": maintainer}
     _, levels, *_ = blocks = code_blocks((ROOT / "docs/kernelindex.md").read_text(), "sh")
     script = "".join([*blocks, f"kiledger retract {run} --reason r\n", levels])
-    shown = follow_script(script, tmp_path, **{name: str(value) for name, value in names.items()})
+    shown = follow_script(script, tmp_path, forked=True, **{name: str(value) for name, value in names.items()})
     for expected in (
         "0 appended",
         "Recorded 50 rerun requests",

@@ -9,19 +9,20 @@ import pytest
 from keys.ed25519 import PrivateKey
 from ledger.files.atomic import write_atomically
 from ledger.times import now
+from testbed.forked import RUN_FIRST
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.nodes import NOTE, assert_unavailable, metric, node, post, wait_until
 from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
-TESTS = Path(__file__).parents[1]
+SKEWED_CLOCK = Path(__file__).parents[1] / "support" / "skewed_clock.py"
 
 
 class Clock:
     def __init__(self, folder):
         self._file = folder / "skew"
-        self.environment = {"PYTHONPATH": f"{TESTS}/support/skewed_clock:{TESTS.parent}", "SKEW_FILE": str(self._file)}
+        self.environment = {RUN_FIRST: str(SKEWED_CLOCK), "SKEW_FILE": str(self._file)}
         self.set(days=0)
 
     def set(self, *, days):
@@ -62,9 +63,9 @@ def test_a_node_that_starts_a_year_fast_is_refused_until_the_operator_confirms(d
     run, server = desk.run(), node(stack, desk, environment=clock.environment)
     witness = "ahead of the database's clock" if desk.node.database.postgres else "signed 365 days earlier"
     assert_leap_refused(desk, server, run, witness)
-    kiledger("confirm-time", *desk.flags, stdin=b"n\n", env=clock.environment, process=True, code=1)
+    kiledger("confirm-time", *desk.flags, stdin=b"n\n", env=clock.environment, forked=True, code=1)
     assert_leap_refused(desk, server, run, witness)
-    kiledger("confirm-time", *desk.flags, stdin=b"y\n", env=clock.environment, process=True)
+    kiledger("confirm-time", *desk.flags, stdin=b"y\n", env=clock.environment, forked=True)
     assert post(server, desk.sign(NOTE, run)).status_code == 201
     assert lead(desk) > timedelta(days=364)
 

@@ -27,9 +27,13 @@ def follow(tmp_path):
     (tmp_path / ".venv/bin/activate").touch()
     with Server(tmp_path / ".demo", None, "--demo") as server:
 
-        def run(program, script):
+        def run(program, script, **options):
             return follow_script(
-                script.replace("http://127.0.0.1:8000", server.url), tmp_path, program, KILEDGER_URL=server.url
+                script.replace("http://127.0.0.1:8000", server.url),
+                tmp_path,
+                program,
+                KILEDGER_URL=server.url,
+                **options,
             )
 
         yield run
@@ -53,7 +57,7 @@ def test_the_readme(follow):
 
 
 def test_the_auditors_guide(follow):
-    shown = follow(BASH, "".join(blocks("docs/auditing.md", "sh")))
+    shown = follow(BASH, "".join(blocks("docs/auditing.md", "sh")), forked=True)
     for expected in (
         "TRUNCATED",
         "caught, with exit code 1",

@@ -200,7 +200,7 @@ def test_a_stale_backup_stops_the_node_until_a_newer_export_is_restored(request,
 
 def test_another_log_key_is_refused(desk):
     shutil.copy(desk.home.admin_key_file, desk.home.log_key_file)
-    assert "is not the log key in force" in kiledger("serve", *desk.flags, "--port", "0", code=1, process=True).err
+    assert "is not the log key in force" in kiledger("serve", *desk.flags, "--port", "0", code=1, forked=True).err
 
 
 def test_sigterm_drains(desk, stack):

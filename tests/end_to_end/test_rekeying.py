@@ -142,7 +142,7 @@ def test_the_runbook_for_a_stolen_admin_key_and_a_stolen_log_key(sqlite_desk, st
     )
     runbook = (ROOT / "docs/operations.md").read_text().partition("### A stolen admin key")[2].partition("\n## ")[0]
     names = {"STOLEN": stolen.id, "INDEX": str(index), "DIR": str(desk.home.folder), "KILEDGER_URL": server.url}
-    shown = follow_script("".join(code_blocks(runbook, "sh")), tmp_path, **names)
+    shown = follow_script("".join(code_blocks(runbook, "sh")), tmp_path, forked=True, **names)
     for expected in (f"revoke the key {stolen.id}", thiefs.id, "approved by", "replace the compromised log key"):
         assert expected in shown
     with LedgerClient(server.url) as client:

@@ -1,25 +1,20 @@
 """The rerun guide, followed as written."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
+from tests.support.guides import code_blocks, follow_script
 from tests.support.shared import ROOT
 
-BLOCKS = re.findall(r"^```sh\n(.*?)^```$", (ROOT / "docs/reruns.md").read_text("utf-8"), re.S | re.M)
+BLOCKS = code_blocks((ROOT / "docs/reruns.md").read_text("utf-8"), "sh")
 
 
 def test_the_walkthrough_and_then_another_protocol(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
     for block, reruns in zip(BLOCKS, (2, 1), strict=True):
-        done = subprocess.run(["bash", "-euc", block], cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        shown = follow_script(block, tmp_path, forked=True)
         # Which of the two depends on what else this machine is doing.
-        verdicts = re.findall(r"^Request .*: (confirmed|diverged) ", done.stdout, re.M)
+        verdicts = re.findall(r"^Request .*: (confirmed|diverged) ", shown, re.M)
         assert len(verdicts) == reruns
         level = ["reported", "verified", "replicated"][verdicts.count("confirmed")]
-        assert level in re.search("^evidence.*", done.stdout, re.M)[0]
-    assert "under other protocols" in done.stdout
+        assert level in re.search("^evidence.*", shown, re.M)[0]
+    assert "under other protocols" in shown

@@ -307,7 +307,7 @@ def play_histories(request, folder, kind, count):
 
     def machine():
         with ExitStack() as stack:
-            url = stack.enter_context(new_database(request, kind))
+            url = stack.enter_context(new_database(request, kind, migrated=True))
             desk = stack.enter_context(Desk(Path(mkdtemp(dir=folder)) / "data", url))
             return LedgerMachine(desk, tally, stack.pop_all().close)
 

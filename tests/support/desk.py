@@ -28,6 +28,7 @@ from projections.node.rekeying import rekeying
 from projections.node.setup import initialise
 from projections.queries import cohorts, histories, runs
 from tests.support import manifests as m
+from tests.support.databases import migrated_sqlite
 
 ORIGIN = "ledger.example.org"
 
@@ -48,6 +49,9 @@ def granting(role, key, **place):
 class Desk:
     def __init__(self, folder, database_url=None, **node_options):
         self.home, self.skew = DataFolder(folder, database_url), timedelta()
+        if database_url is None and not (file := self.home.folder / "ledger.db").exists():
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.write_bytes(migrated_sqlite())  # much quicker than running the migrations again
         self.log_key = initialise(self.home, ORIGIN)
         self.node = Node(self.home, clock=self.now, **node_options)
         self.admin = read_key(self.home.admin_key_file)

@@ -1,16 +1,10 @@
 import pytest
 
-from tests.support.browser import chromium, visit
+from tests.support.browser import visit
 from tests.support.databases import DATABASES, new_database
 from tests.support.desk import Desk
 from tests.support.seals import Signer
 from tests.support.servers import Server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module", params=DATABASES)
@@ -19,7 +13,7 @@ def ledger(request, tmp_path_factory):
     auditor = Signer()
     flags = ("--auditor", str(auditor.verifier), "--seal-every", "100000")
     with (
-        new_database(request, request.param) as url,
+        new_database(request, request.param, migrated=True) as url,
         Desk(tmp_path_factory.mktemp("browser") / "data", url) as desk,
         Server(desk.home.folder, url, *flags) as server,
     ):

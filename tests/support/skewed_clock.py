@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, the ledger's wall clock is ahead by the days that a file gives."""
+"""Running this file puts the ledger's wall clock ahead, by the number of days in the file that SKEW_FILE names."""
 
 import os
 from datetime import datetime, timedelta
