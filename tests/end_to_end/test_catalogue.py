@@ -14,6 +14,7 @@ import zstandard
 from playwright.sync_api import expect
 
 from kiledger.client.client import LedgerClient
+from projections.queries.cohorts import record_page
 from tests.support import manifests as m
 from tests.support.browser import needs_chromium, visit
 from tests.support.commands import kiledger
@@ -80,8 +81,12 @@ def test_comparison_keys_sources_and_records_are_kernelindexs(loaded):
         assert (view.cohort.comparison_key, view.source.upstream_id) == (row["comparisonKey"], row["id"])
     assert {view.source.snapshot_digest for view in loaded.views.values()} == {m.sha256_name(catalogue().read_bytes())}
     digests = {row["id"]: row["runDigest"] for row in rows}
-    cohorts = {view.cohort.comparison_key for view in loaded.views.values() if view.rank}
-    records = [record.digest for key in cohorts for record in loaded.client.records(key, loaded.catalogue_size)]
+    cohorts = {view.cohort.comparison_key: view.cohort.id for view in loaded.views.values() if view.rank}
+    with loaded.node.reading(loaded.catalogue_size) as reader:  # 1,828 requests would take much longer
+        progressions = {key: record_page(reader, cohort, 1000, None).items for key, cohort in cohorts.items()}
+    for key in sorted(cohorts)[::50]:
+        assert list(loaded.client.records(key, loaded.catalogue_size)) == progressions[key]
+    records = [record.digest for progression in progressions.values() for record in progression]
     assert len(records) == 2948
     assert set(records) == {digests[row["runId"]] for row in catalogue_rows("record_events")}
 

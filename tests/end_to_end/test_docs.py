@@ -92,8 +92,9 @@ def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follo
     ):
         assert expected in shown
     (tmp_path / "guide.py").write_text(script + "kiledger.adit\n")
-    typing = [sys.executable, "-m", "mypy", "--strict", "guide.py"]
-    faults = subprocess.run(typing, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[:-1]
+    # From the checkout, mypy is strict and reuses the cache of `make lint`.
+    typing = [sys.executable, "-m", "mypy", tmp_path / "guide.py"]
+    faults = subprocess.run(typing, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()[:-1]
     assert len(faults) == 1 and 'has no attribute "adit"' in faults[0], faults
 
 

@@ -87,20 +87,27 @@ class LedgerMachine(RuleBasedStateMachine):
         self.keys["community"] = [PrivateKey.generate() for _ in range(3)]
         self.keys["admin"] += [desk.grant("admin") for _ in range(2)]
         self.runs, self.notes, self.reports, self.requests = [desk.run(), desk.run()], [], [], []
+        self.ingested_at, self.observed = {run: desk.view(run).index for run in self.runs}, {}
 
     def chance(self, seed):
         """Hypothesis favours small seeds, so the log's size is mixed in to keep steps from repeating."""
         return random.Random(f"{seed} {self.desk.size}")
 
     def live(self, at=None):
-        runs = [run for run in self.runs if at is None or self.desk.view(run).index < at]
-        found = {}
-        for view in (self.desk.view(run, at) for run in runs):
-            place = (
-                [digest for digest, _ in self.desk.ranking(view.digest, at)].index(view.digest) if view.rank else None
-            )
+        """Each run's level, rank and place in its cohort's list, as the ledger serves them."""
+        found, rankings = {}, {}
+        for view in (self.desk.view(run, at) for run, index in self.ingested_at.items() if at is None or index < at):
+            if view.rank and view.cohort.id not in rankings:
+                rankings[view.cohort.id] = [digest for digest, _ in self.desk.ranking(view.digest, at)]
+            place = rankings[view.cohort.id].index(view.digest) if view.rank else None
             found[view.digest] = view.evidence.level, view.evidence.contested, view.rank, place
         return found
+
+    def observe(self):
+        """Every row, and each run's level. They are read again only when the log has grown."""
+        if (size := self.desk.size) not in self.observed:
+            self.observed = {size: (self.desk.dump(), {run: self.desk.level(run) for run in self.runs})}
+        return self.observed[size]
 
     def results_root(self):
         return self.desk.read(results_of).root
@@ -114,19 +121,21 @@ class LedgerMachine(RuleBasedStateMachine):
         if rightful == "admin" and predicate.TYPE != p.ActApproved.TYPE and chance.random() < 0.7:
             approval = p.ActApproved(expires_at=format_time(self.desk.now() + timedelta(hours=1)))
             self.send(chance, approval, event_id(envelope), "admin")
-        rows, before, root = self.desk.dump(), self.live(), self.results_root()
+        keeps_results = predicate.TYPE in (*COMMUNITY, "manifest.corrected", "key.vouched")
+        root = self.results_root() if keeps_results or key in self.keys["community"] else None
+        rows, before = self.observe()
         (outcome,) = self.desk.append(envelope)
         self.tally[predicate.TYPE, isinstance(outcome, Refusal)] += 1
         if isinstance(outcome, Refusal):
             assert self.desk.dump() == rows, "a refusal changes nothing"
             return None
-        after = self.live()
-        if predicate.TYPE in (*COMMUNITY, "manifest.corrected", "key.vouched") or key in self.keys["community"]:
+        _, after = self.observe()
+        if root is not None:
             assert self.results_root() == root, "no community event changes the results root"
         for run in before:
-            if LEVELS.index(after[run][0]) > LEVELS.index(before[run][0]):
+            if LEVELS.index(after[run]) > LEVELS.index(before[run]):
                 assert (predicate.TYPE, subject) == ("rerun.completed", run), "only a controlled rerun raises a level"
-                self.tally[after[run][0]] += 1
+                self.tally[after[run]] += 1
         return outcome.receipt.event, subject, key
 
     @rule(seed=seeds)
@@ -146,6 +155,7 @@ class LedgerMachine(RuleBasedStateMachine):
         ) and manifest.kind.endswith("Run"):
             self.desk.originals[manifest.digest] = manifest
             self.runs.append(manifest.digest)
+            self.ingested_at[manifest.digest], self.observed = self.desk.view(manifest.digest).index, {}
 
     @rule(seed=seeds)
     def speak(self, seed):
@@ -228,6 +238,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def meddle(self, seed):
         chance = self.chance(seed)
         self.desk.skew += timedelta(minutes=chance.choice([0, 25, 61]))
+        self.observed = {}
         predicate = chance.choice(
             [p.LedgerCreated(log_key=str(self.desk.log_key), policy="v1"), p.LedgerUpgraded(policy="v2")]
         )

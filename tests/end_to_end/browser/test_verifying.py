@@ -117,30 +117,33 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
     expect(verify(page)).to_contain_text("The proofs hold")
 
 
-@pytest.mark.parametrize(
-    ("true", "false", "complaint"),
-    [
-        ("median&#34;: 1000", "median&#34;: 999", "does not hash to the run's digest"),
-        ("sm_100", "sm_90", "environment on this page is not the one"),
-        ("A fictional run", "A famous run", "other metadata"),
-        ('data-event="sha256:', 'data-event="sha256:0', "gave no proof"),
-        ("<strong>1.000 µs", "<strong>0.999 µs", "shows “0.999 µs” as the result, but what was signed is “1.000 µs”"),
-        ("<bdi>1.000 µs", "<bdi>1.000 ms", "as latency · median"),
-        ("<h1><bdi>A", "<h1><bdi>The", "as the title"),
-        ("As\tsaid", "Not said", "as the text of event"),
-        ("1.234 µs", "1.000 µs", "as the measurement of event"),
-        ("<bdi>Me<", "<bdi>You<", "as the author of event"),
-        ('"measure">median', '"measure">p99', "as the statistic"),
-        ("<bdi>NVIDIA B200", "<bdi>NVIDIA T4", "as the hardware"),
-        ('">1.000 µs</span>', '">0.900 µs</span>', "as the result of the rerun"),
-        ('id="digest">sha256:', 'id="digest">sha256:0', "as the digest"),
-        ("personal data", "lies", "as the reason of event"),
-    ],
-)
-def test_verify_fails_on_a_tampered_page(browser, ledger, eventful, true, false, complaint):
+# What the page truly says, what it is changed to, and what Verify must then say.
+ALTERATIONS = [
+    ("median&#34;: 1000", "median&#34;: 999", "does not hash to the run's digest"),
+    ("sm_100", "sm_90", "environment on this page is not the one"),
+    ("A fictional run", "A famous run", "other metadata"),
+    ('data-event="sha256:', 'data-event="sha256:0', "gave no proof"),
+    ("<strong>1.000 µs", "<strong>0.999 µs", "shows “0.999 µs” as the result, but what was signed is “1.000 µs”"),
+    ("<bdi>1.000 µs", "<bdi>1.000 ms", "as latency · median"),
+    ("<h1><bdi>A", "<h1><bdi>The", "as the title"),
+    ("As\tsaid", "Not said", "as the text of event"),
+    ("1.234 µs", "1.000 µs", "as the measurement of event"),
+    ("<bdi>Me<", "<bdi>You<", "as the author of event"),
+    ('"measure">median', '"measure">p99', "as the statistic"),
+    ("<bdi>NVIDIA B200", "<bdi>NVIDIA T4", "as the hardware"),
+    ('">1.000 µs</span>', '">0.900 µs</span>', "as the result of the rerun"),
+    ('id="digest">sha256:', 'id="digest">sha256:0', "as the digest"),
+    ("personal data", "lies", "as the reason of event"),
+]
+
+
+def test_verify_fails_on_a_tampered_page(browser, ledger, eventful):
+    path = f"/runs/{eventful[7:]}"
     with visit(browser, ledger.url, statuses=[422]) as page:
-        open_altered(page, f"/runs/{eventful[7:]}", true, false)
-        expect(verify(page)).to_contain_text(complaint)
+        for true, false, complaint in ALTERATIONS:
+            open_altered(page, path, true, false)
+            expect(verify(page), false).to_contain_text(complaint)
+            page.unroute(f"**{path}")
 
 
 def test_verify_fails_on_a_past_dossier_and_on_a_note_erased_by_no_redaction(page, ledger):
