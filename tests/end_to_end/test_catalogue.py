@@ -57,8 +57,8 @@ def test_every_manifest_is_ingested_once(loaded):
         7857,
         722,
     )
-    size = loaded.size
-    again = kiledger("ingest", catalogue(), DATA / "run-pages", *loaded.ingesting).json
+    size = loaded.size  # the guide, below, ingests the catalogue again
+    again = kiledger("ingest", DATA / "run-pages", *loaded.ingesting).json
     assert (again["appended"], again["skipped"], loaded.size) == (0, again["manifests"], size)
 
 
@@ -122,10 +122,20 @@ def test_finding_runs(loaded):
     assert len(list(loaded.client.runs(q="flashinfer bench nvidia"))) == 1937
 
 
-def test_the_tables_and_an_offline_audit_give_one_state_digest(loaded, tmp_path):
+@pytest.fixture(scope="module")
+def checked(loaded):
+    return kiledger("rebuild", "--check", *loaded.flags, "--json", forked=True).json
+
+
+def test_the_tables_are_what_a_replay_of_the_log_gives(loaded, checked):
+    assert (checked["size"], checked["storedStateDigest"]) == (loaded.size, checked["stateDigest"])
+
+
+@pytest.mark.extended
+def test_the_tables_and_an_offline_audit_give_one_state_digest(loaded, checked, tmp_path):
+    """test_compatibility.py and test_state_machine.py prove the same on smaller logs."""
     kiledger("export", "-o", tmp_path / "log.jsonl.zst", "--url", loaded.url)
     audited = kiledger("audit", tmp_path / "log.jsonl.zst", "--log-key", loaded.log_key, "--json", forked=True).json
-    checked = kiledger("rebuild", "--check", *loaded.flags, "--json", forked=True).json
     assert audited["size"] == loaded.size
     assert audited["stateDigest"] == checked["stateDigest"] == checked["storedStateDigest"]
 
@@ -241,7 +251,7 @@ def test_the_guide_for_kernelindex(loaded, tmp_path):
     script = "".join([*blocks, f"kiledger retract {run} --reason r\n", levels])
     shown = follow_script(script, tmp_path, forked=True, **{name: str(value) for name, value in names.items()})
     for expected in (
-        "0 appended",
+        ": 0 appended",
         "Recorded 50 rerun requests",
         "Metadata corrected",
         "Recorded 1 redaction",

@@ -155,15 +155,18 @@ def test_a_replica_serves_reads_and_a_synchronous_one_takes_over(cluster, stack,
     reader = stack.enter_context(Server(None, standby.url, "--read-only"))
     both = f"postgresql://postgres@/postgres?host=127.0.0.1:{cluster.port}&host=127.0.0.1:{standby.port}&target_session_attrs=read-write"
     writer = node(stack, desk, url=both)
-    with Writers([writer.url] * 3, desk.log_key, run) as writers:
-        writers.await_more()
+    with Writers([writer.url], desk.log_key, run, pause_s=0.1) as slow:  # at full speed they would prolong the audit
+        slow.await_more(5)
         assert httpx.get(f"{reader.url}/readyz").status_code == 200
         assert_unavailable(reader, desk.sign(NOTE, run), "READ_ONLY")
         assert kiledger("audit", "--url", reader.url, "--log-key", desk.log_key, "--json").json["size"] > start
+    with Writers([writer.url] * 3, desk.log_key, run) as writers:
+        writers.await_more()
         cluster.stop()
         standby.promote()
         writers.await_more()
-    assert require_intact(DataFolder(None, standby.url), writers.receipts) == start + len(writers.receipts)
+    receipts = slow.receipts + writers.receipts
+    assert require_intact(DataFolder(None, standby.url), receipts) == start + len(receipts)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
