@@ -1,4 +1,4 @@
-"""The faults that other tests rely on really happen, and a failing test leaves no process behind."""
+"""The faults and shortcuts that other tests rely on really work, and a failing test leaves no process behind."""
 
 import time
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 from testbed.postgres import Cluster
 from testbed.processes import process_tree
 from testbed.serving import Server
+from tests.support.guides import follow_script
 
 pytestmark = pytest.mark.slow
 
@@ -62,3 +63,14 @@ def test_a_frozen_server_hangs_resumes_and_is_cleared_away(tmp_path):
         server.process.wait()
         raise ZeroDivisionError
     assert_all_end(pids)
+
+
+def test_a_forked_command_gets_the_scripts_folder_settings_and_pipes_and_gives_its_exit_code(tmp_path):
+    script = """
+        key=$(kiledger init --data ledger --origin a.example --json | grep -o 'a.example+[^"]*' | head -1)
+        KILEDGER_DATA=ledger kiledger export -o - | kiledger audit - --log-key "$key"
+        kiledger init --data ledger --origin a.example || echo "refused with $?"
+    """
+    shown = follow_script(script, tmp_path, forked=True)
+    assert "Audit passed" in shown and "refused with 1" in shown
+    assert (tmp_path / "ledger" / "ledger.db").exists()
