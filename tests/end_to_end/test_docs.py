@@ -27,9 +27,13 @@ def follow(tmp_path):
     (tmp_path / ".venv/bin/activate").touch()
     with Server(tmp_path / ".demo", None, "--demo") as server:
 
-        def run(program, script):
+        def run(program, script, **options):
             return follow_script(
-                script.replace("http://127.0.0.1:8000", server.url), tmp_path, program, KILEDGER_URL=server.url
+                script.replace("http://127.0.0.1:8000", server.url),
+                tmp_path,
+                program,
+                KILEDGER_URL=server.url,
+                **options,
             )
 
         yield run
@@ -53,7 +57,7 @@ def test_the_readme(follow):
 
 
 def test_the_auditors_guide(follow):
-    shown = follow(BASH, "".join(blocks("docs/auditing.md", "sh")))
+    shown = follow(BASH, "".join(blocks("docs/auditing.md", "sh")), forked=True)
     for expected in (
         "TRUNCATED",
         "caught, with exit code 1",
@@ -86,8 +90,9 @@ def test_the_python_guide_in_a_project_with_its_own_api_cli_and_migrations(follo
     ):
         assert expected in shown
     (tmp_path / "guide.py").write_text(script + "kiledger.adit\n")
-    typing = [sys.executable, "-m", "mypy", "--strict", "guide.py"]
-    faults = subprocess.run(typing, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[:-1]
+    # From the checkout, mypy is strict and reuses the cache of `make lint`.
+    typing = [sys.executable, "-m", "mypy", tmp_path / "guide.py"]
+    faults = subprocess.run(typing, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()[:-1]
     assert len(faults) == 1 and 'has no attribute "adit"' in faults[0], faults
 
 
