@@ -266,6 +266,7 @@ def test_contradictions(name, environment, sentence):
 
 
 @needs_data
+@pytest.mark.slow
 def test_each_gpu_fits_the_real_runs_of_its_kind_and_no_others():
     manifests = {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}
     runs = [each.spec for each in manifests.values() if each.kind == "BenchmarkRun"]
