@@ -82,6 +82,11 @@ SECTIONS: Final = {
         "resolve": ("maintain", "Close a report"),
         "redact": ("maintain", "Erase a note or report, or all of one key's"),
     },
+    "Run kernels": {
+        "probe": ("probe", "Describe this machine's GPU as an environment"),
+        "isolate": ("kernels", "Run a command in a sandbox"),
+        "adapter": ("kernels", "Answer a rerun job with a real harness and the referee"),
+    },
     "Govern": {
         "key": ("keys", "Grant, vouch for, revoke and list keys"),
         "approve": ("govern", "Approve another admin's guarded act"),

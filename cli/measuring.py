@@ -1,4 +1,4 @@
-"""What the commands that read harness files share."""
+"""Reading a harness's file for a run that is named on the command line, with the flags that choose its entry."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -30,6 +30,10 @@ COMPRESSION_RATIO: Final = 200
 # An export is read in constant memory, and strangers can fill a log with text that compresses very well.
 EXPORT_COMPRESSION_RATIO: Final = 5000
 
+# What a rerun's harness may write to its job's folder, and how much of that the runner reads as the result.
+JOB_FOLDER_BYTES: Final = 64 * MIB
+HARNESS_OUTPUT_BYTES: Final = 4 * MIB
+
 EVENTS_PER_KEY_PER_DAY: Final = 1000
 EVENTS_PER_ADDRESS_PER_MINUTE: Final = 600
 

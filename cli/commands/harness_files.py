@@ -1,7 +1,4 @@
-"""`kiledger check-source`.
-
-`kiledger derive`.
-"""
+"""`kiledger check-source` and `derive`, which set a harness's file beside a run."""
 
 import sys
 from pathlib import Path

@@ -1,7 +1,4 @@
-"""`kiledger rerun`.
-
-`kiledger rerun check`.
-"""
+"""`kiledger rerun`: requesting, answering, checking and listing controlled reruns."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`kiledger rerun work`."""
+"""`kiledger rerun work`, which answers rerun requests with a harness."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from cli import output
 from cli.measuring import environment_in
@@ -18,10 +19,14 @@ from cli.signing import PASSPHRASE_VARIABLE, private_key
 from cli.wording import describe_deviation
 from kiledger.arguments import is_file
 from kiledger.client.trust import file_name, state_folder
+from kiledger.runner.isolation import Isolation
+from kiledger.runner.machine import Harness
+from kiledger.runner.probe import environments_of, probe
 from kiledger.runner.process import split_command, without_secrets
 from kiledger.runner.spool import Spool
-from kiledger.runner.worker import Delivery, Harness, Worker
+from kiledger.runner.worker import Delivery, Worker
 from ledger.errors import LedgerError, Unavailable
+from ledger.manifests.manifest import Manifest
 from projections.explaining import CAUSES
 from projections.replications import describe_differences
 
@@ -41,10 +46,11 @@ from projections.replications import describe_differences
     type=click.Path(allow_dash=True),
     envvar="KILEDGER_ENVIRONMENT",
     show_envvar=True,
-    required=True,
     metavar="FILE",
-    help="This machine's ExecutionEnvironment. If repeated, the one that fits each run is used.",
+    help="This machine's ExecutionEnvironment. If repeated, the one that fits each run is used.  [default: probed]",
 )
+@click.option("--isolate-user", metavar="NAME", help="Run kernels as this user, where namespaces are forbidden.")
+@click.option("--require-isolation", is_flag=True, help="Leave requests open if kernels cannot be isolated.")
 @click.option(
     "--check",
     metavar="COMMAND",
@@ -74,6 +80,8 @@ def work(
     key_name: str | None,
     command: str,
     environments: tuple[str, ...],
+    isolate_user: str | None,
+    require_isolation: bool,
     check: str | None,
     max_failures: int,
     once: bool,
@@ -88,14 +96,17 @@ def work(
     """
     one_from_stdin([key_name, *environments])
     key = private_key(key_name, target)
-    first, *others = map(environment_in, environments)
+    variables = _variables(key_name)
+    first, *others = list(map(environment_in, environments)) or _probed(variables)
     checker = () if check is None else _split(check, "--check")
-    harness = Harness(_split(command, "--exec"), _variables(key_name), timeout, first, others, checker, max_failures)
+    harness = Harness(_split(command, "--exec"), variables, timeout, first, others, checker, max_failures)
     client = target.connect()
     spools = spool or state_folder() / "runner"
     kept = Spool(client.file_named_by_key(lambda log_key: spools / file_name(f"{log_key} {key.id}")))
-    worker = Worker(client, key, harness, kept, output.note)
     with kept.held():
+        isolation = Isolation(hidden=_secrets(key_name, target, spools), user=isolate_user)
+        harness = replace(harness, isolation=isolation, require_isolation=require_isolation or bool(isolate_user))
+        worker = Worker(client, key, harness, kept, output.note)
         if not once:
             _keep_working(worker, interval)
         _work_once(worker, kept)
@@ -168,6 +179,19 @@ def _split(command: str, flag: str) -> list[str]:
     except ValueError as cause:
         reason = str(cause)
         raise click.BadParameter(reason[0].lower() + reason[1:], param_hint=flag) from None
+
+
+def _probed(variables: dict[str, str]) -> list[Manifest]:
+    if found := probe(variables):
+        return environments_of(found)
+    raise click.UsageError("Neither nvidia-smi nor rocm-smi shows a GPU here, so give --environment FILE.")
+
+
+def _secrets(key_name: str | None, target: Target, spools: Path) -> list[Path]:
+    """What no kernel may see, even if an adapter lets it read a folder above: keys, and every key's spool."""
+    keys = [Path(key_name)] if key_name and is_file(key_name) else []
+    keys += target.home.folder.glob("*.key") if target.home else ()
+    return [path.absolute() for path in (*keys, *(lock.parent for lock in spools.glob("*/lock")))]
 
 
 def _variables(key_name: str | None) -> dict[str, str]:

@@ -16,6 +16,7 @@ from ledger.manifests.benchmarks import BenchmarkProtocol
 # JSON values, each with its line.
 Values = list[tuple[int, Any]]
 
+_NOISY = 0.1
 _EXPECTED = (
     "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
     "GPU Mode's eval.py output or dataset rows, or plain samples (a bare array must be the whole text)"
@@ -40,6 +41,8 @@ def read_result(text: str, name: str, original: Original, choice: Choice, values
     wanted = original.protocol.spec_as(BenchmarkProtocol).measurement.samples if original.protocol else None
     if wanted and reading.count and reading.count != wanted:
         caveats.append(f"the file has {reading.count:,} samples, but the run's protocol takes {wanted:,}")
+    if reading.noise and reading.noise >= _NOISY:
+        caveats.append(f"the timings are noisy, since the standard error is {reading.noise:.0%} of the mean")
     reading, reported = replace(reading, caveats=[*reading.caveats, *caveats]), reported_figure(original.spec)
     return samples.with_statistic(reading, reported[0]) if reported else reading
 

@@ -9,19 +9,21 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.blame import machine_fault
+from kiledger.adapters.faults import machine_fault
 from kiledger.harness.reading import (
     INCOMPLETE,
     Axes,
     Choice,
     Original,
     Reading,
+    contradiction,
     describe_axes,
     geometric_mean,
     latency_ns,
     listed,
     no_entry,
     no_workload,
+    noise_of,
     one_of,
 )
 from ledger.errors import Invalid, Unreadable
@@ -63,6 +65,10 @@ class _Case(msgspec.Struct):
     def time_ns(self, member: str) -> Fraction:
         return latency_ns(self.number(member) or 0, "ns", f"{self.name}.{member}")
 
+    def contradiction(self) -> str | None:
+        best, worst = (None if (time := self.number(name)) is None else Fraction(time) for name in ("best", "worst"))
+        return contradiction(self.time_ns("mean"), best, worst)
+
 
 def is_eval_output(text: str) -> bool:
     return bool(_SIGN.search(text))
@@ -91,6 +97,10 @@ def read_keys(keys: Mapping[str, str], original: Original, blank: Reading) -> Re
     timed = [case for case in cases if case.name.startswith("benchmark") and "mean" in case.members]
     if gap := _gap(keys, len(timed), len(failed)):
         return replace(blank, cause=machine_fault(" ".join(keys.values())) or gap)
+    if cause := next(filter(None, (case.contradiction() for case in timed)), None):
+        return replace(blank, cause=cause)
+    noises = (noise_of(case.number("mean") or 0, case.number("std"), case.number("runs")) for case in timed)
+    blank = replace(blank, noise=max(filter(None, noises), default=None))
     if not expected:
         caveat = "the run's workload is missing, so the file's cases were not matched by axes"
         blank = replace(blank, caveats=[*blank.caveats, caveat])

@@ -7,18 +7,22 @@ from typing import Annotated, Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.blame import failure, machine_fault
+from kiledger.adapters.faults import machine_fault
+from kiledger.harness.blame import failure
 from kiledger.harness.reading import (
     INCOMPLETE,
     Choice,
     Original,
     Reading,
     ambiguous,
+    contradiction,
     distinct,
     interval_of_mean,
     latency_ns,
     listed,
     no_entry,
+    noise_of,
+    without_pass,
 )
 from ledger.durations import to_ns
 from ledger.errors import Unreadable
@@ -98,7 +102,9 @@ def read_evaluation(document: dict[str, Any], original: Original, choice: Choice
     if timings.mean != sample.runtime:
         why = f"has the runtime {sample.runtime}, but runtime_stats.mean is {timings.mean}; both are in milliseconds"
         raise Unreadable("BAD_TIMING", entry, why)
-    return replace(timed(EVALUATION, entry, timings), hardware=hardware, caveats=[caveat])
+    is_flagged = bool(details.get("excessive_speedup"))
+    caveats = [caveat, *["KernelBench flagged the kernel with excessive_speedup"] * is_flagged]
+    return replace(timed(EVALUATION, entry, timings), hardware=hardware, caveats=caveats, needs_referee=is_flagged)
 
 
 def timed(form: str, entry: str, timings: Timings) -> Reading:
@@ -109,9 +115,10 @@ def timed(form: str, entry: str, timings: Timings) -> Reading:
         raise Unreadable("BAD_TIMING", f"{entry}: std", f"{timings.std} is not a standard deviation")
     if timings.std is not None and timings.num_trials:
         interval = interval_of_mean(statistics["mean"], to_ns(timings.std, "ms"), timings.num_trials)
-    return Reading(
-        form, entry, "passed", statistics, interval, timings.num_trials, hardware=distinct([timings.hardware])
-    )
+    hardware, noise = distinct([timings.hardware]), noise_of(timings.mean, timings.std, timings.num_trials)
+    reading = Reading(form, entry, "passed", statistics, interval, timings.num_trials, hardware=hardware, noise=noise)
+    cause = contradiction(statistics["mean"], statistics.get("minimum"), statistics.get("maximum"))
+    return without_pass(reading, cause) if cause else reading
 
 
 def _problem_of(original: Original, choice: Choice, entries: dict[str, Any]) -> str:

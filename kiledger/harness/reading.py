@@ -1,15 +1,16 @@
-"""What every reader is given and what it answers.
+"""What every reader of harness files is given and what it answers, with the arithmetic that they share.
 
-Timings as exact nanoseconds. Nothing is rounded until a figure is stated.
+Timings are exact nanoseconds, and nothing is rounded until a figure is stated.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import MAX_EMAX, Context, Decimal
 from fractions import Fraction
-from math import floor, isfinite
+from math import floor, isfinite, sqrt
 from typing import Any, Final, Self, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from ledger.durations import to_ns
 from ledger.errors import Invalid, Unreadable
@@ -88,6 +89,10 @@ class Reading(msgspec.Struct, frozen=True):
     stated_status: RunStatus | None = None
     # The file's name for the kernel that it timed.
     solution: str | None = None
+    # Whether the harness found the figure too good to believe.
+    needs_referee: bool = False
+    # The standard error of the mean, as a share of the mean. For a suite, it is that of the noisiest case.
+    noise: float | None = None
 
     @property
     def provenance(self) -> str:
@@ -96,6 +101,21 @@ class Reading(msgspec.Struct, frozen=True):
     @property
     def remarks(self) -> list[str]:
         return [self.cause, *self.caveats] if self.cause else self.caveats
+
+
+def without_pass(reading: Reading, cause: str) -> Reading:
+    return replace(reading, status=INCOMPLETE, cause=cause, statistics={}, samples_ns=[], confidence95=None)
+
+
+def noise_of(mean: float, deviation: float | None, count: float | None) -> float | None:
+    return deviation / sqrt(count) / mean if deviation is not None and count and mean else None
+
+
+def contradiction(mean: Fraction, lowest: Fraction | None, highest: Fraction | None) -> str | None:
+    """Figures that no measurement could give. The margin allows for the rounding of a sum."""
+    if (lowest is not None and mean < lowest - 1) or (highest is not None and mean > highest + 1):
+        return "the file contradicts itself, since its mean lies outside its own minimum and maximum"
+    return None
 
 
 def problem_as_labels(native: SourceNative) -> dict[str, str]:

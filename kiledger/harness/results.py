@@ -1,16 +1,19 @@
-"""From a reading to the `rerun.completed` that states it."""
+"""From what a harness's file says to the `rerun.completed` that states it."""
 
 from datetime import datetime
 from fractions import Fraction
-from typing import Any, Final
+from typing import Any, Final, Literal
+
+import msgspec
 
 from kiledger.harness.hardware import describe_hardware, other_hardware
-from kiledger.harness.reading import Original, Reading, listed, whole_ns
+from kiledger.harness.reading import Original, Reading, listed, whole_ns, without_pass
 from ledger.durations import NS_PER_UNIT, to_ns
 from ledger.errors import Invalid
 from ledger.events.predicates import RerunCompleted
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.comparison import primary_measurement, software_labels
+from ledger.manifests.fields import Natural
 from ledger.manifests.manifest import API_VERSION, Manifest, parse_manifest
 from ledger.times import format_time
 
@@ -26,6 +29,29 @@ _SYNONYMS: Final = {
     "worst": "maximum",
 }
 _LATENCY_MEMBERS: Final = ("mean", "median", "minimum", "maximum")
+
+
+class Checks(msgspec.Struct, frozen=True, rename="camel"):
+    """What stood between the kernel and its result. These are the runner's word, and no rule reads them."""
+
+    isolation: str = "none"
+    referee: Literal["passed", "failed", "none"] = "none"
+    # By the referee's clock, a call took at most this long, of which the second is the referee's own overhead.
+    outside_ns: Natural | None = None
+    overhead_ns: Natural | None = None
+
+    def labels(self) -> dict[str, str]:
+        bound = {} if self.outside_ns is None else {"outside_ns": str(self.outside_ns)}
+        return {"isolation": self.isolation, "referee": self.referee, **bound}
+
+
+def as_checked(reading: Reading, checks: Checks) -> Reading:
+    """A pass does not stand against the referee, nor without one where the harness itself is suspicious."""
+    if reading.status != "passed" or checks.referee == "passed":
+        return reading
+    if checks.referee == "failed":
+        return without_pass(reading, "the harness reports a pass, but the referee did not bear it out")
+    return without_pass(reading, "no referee bore out the flagged figure") if reading.needs_referee else reading
 
 
 def statistic_named(name: str) -> str:
@@ -63,9 +89,16 @@ def require_same_hardware(reading: Reading, environment: Manifest, where: str) -
 
 
 def completed_rerun(
-    reading: Reading, original: Original, *, request: str, environment: Manifest, file_digest: str, moment: datetime
+    reading: Reading,
+    original: Original,
+    *,
+    request: str,
+    environment: Manifest,
+    file_digest: str,
+    moment: datetime,
+    checks: Checks = Checks(),  # noqa: B008 (it is frozen)
 ) -> RerunCompleted:
-    spec, labels = original.spec, software_labels(reading.libraries)
+    reading, spec = as_checked(reading, checks), original.spec
     description = "; ".join([reading.provenance, *reading.remarks])
     run = {
         "apiVersion": API_VERSION,
@@ -73,7 +106,7 @@ def completed_rerun(
         "metadata": {
             "name": f"rerun-{request.removeprefix('sha256:')[:12]}",
             "description": description[:2000],
-            **({"labels": labels} if labels else {}),
+            "labels": software_labels(reading.libraries) | checks.labels(),
         },
         "spec": {
             "implementationDigest": spec.implementation_digest,

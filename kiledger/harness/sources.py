@@ -1,6 +1,6 @@
-"""Recomputes a run's figures from the file that it was imported from.
+"""Recomputing figures from the file that they were taken from.
 
-Holding a harness's raw output to the result that its runner signed.
+For a run, that is the source's file from which it was imported. For a rerun, it is the harness's raw output.
 """
 
 from collections.abc import Iterable, Iterator

@@ -9,7 +9,8 @@ from typing import Any, Final, cast, get_args
 import msgspec
 from msgspec.structs import replace
 
-from kiledger.harness.blame import SHARED_STATUSES, excuse_for, failure, machine_fault
+from kiledger.adapters.faults import machine_fault
+from kiledger.harness.blame import SHARED_STATUSES, excuse_for, failure
 from kiledger.harness.reading import (
     INCOMPLETE,
     Axes,

@@ -1,7 +1,4 @@
-"""The two ends of the harness's contract: the job that it is given, and what its output comes to.
-
-A run as the log proves it, so that a runner need not take the server's word for a job.
-"""
+"""A job: the run as the log proves it, the file that the harness is given, and what the harness's output comes to."""
 
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +17,7 @@ from kiledger.runner.process import Ending
 from ledger.errors import LedgerError, NotFound, Tampering
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
+from ledger.limits import HARNESS_OUTPUT_BYTES
 from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.manifest import Manifest
 from ledger.times import now
@@ -40,7 +38,9 @@ class ProvedRun:
 
     def __init__(self, client: LedgerClient, digest: str) -> None:
         replayed = client.dossier(digest, evidence=True)
-        self.original: Final = Original.among(replayed.manifests, digest)
+        # As they were ingested, so that a correction cannot steer a verdict. The earliest of each comes last.
+        ingested = {each.digest: each for _, some in sorted(replayed.carried.items(), reverse=True) for each in some}
+        self.original: Final = Original.among({name: ingested[name] for name in replayed.manifests}, digest)
         self._replayed = replayed
         self._run, self._state = replayed.run, replayed.state
         self._size, self._origin = replayed.cover.size, client.log_key.name
@@ -104,6 +104,7 @@ def job_document(
     limit_s: float,
     notes: Path | None = None,
     environment: Manifest | None = None,
+    checks: Path | None = None,
 ) -> dict[str, Any]:
     manifests = {name: getattr(original, name) for name in Original.__struct_fields__}
     return {
@@ -115,6 +116,7 @@ def job_document(
         "timeoutSeconds": limit_s,
         "resultPath": str(result),
         "notesPath": notes and str(notes),
+        "checksPath": checks and str(checks),
         "runnerEnvironment": environment and environment.document,
         "sourceNative": msgspec.to_builtins(original.native) if original.native.source else None,
         **{name: manifest and manifest.document for name, manifest in manifests.items()},
@@ -126,7 +128,7 @@ def outcome_of(ending: Ending, output: InputFile, original: Original, environmen
     if ending.code is None:
         return incomplete(ending.account)
     try:
-        reading = read_result(output.text(), output.name, original, Choice())
+        reading = read_result(output.text(HARNESS_OUTPUT_BYTES), output.name, original, Choice())
         require_same_hardware(reading, environment, output.name)
     except LedgerError as error:
         return incomplete(f"{ending.account}; {str(error).replace(output.name, 'its output')}")

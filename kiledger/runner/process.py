@@ -1,6 +1,6 @@
-"""Running the operator's harness: no shell, no key, a time limit, and nothing left behind.
+"""Running the operator's harness: with no shell and no key, within limits, and with nothing left behind.
 
-The operator's command as words. A slip that shows in it is caught here, or it would use up every open request.
+A mistake in the command is caught when it is split into words, because later it would use up every open request.
 """
 
 import os
@@ -10,7 +10,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
@@ -49,6 +50,7 @@ def _script_among(arguments: list[str]) -> str | None:
 
 
 _GRACE_S: Final = 2
+_WATCH_INTERVAL_S: Final = 0.1
 _WITHHELD: Final = ("KILEDGER_KEY", "KILEDGER_DATA")  # as prefixes: the passphrase and the database's URL too
 # Leads the harness's process group, and kills it when its input closes: also if the runner dies by SIGKILL.
 _GUARD: Final = "import os, signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.read(0, 1); os.killpg(0, 9)"
@@ -70,9 +72,15 @@ def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) ->
 
 
 def run_harness(
-    command: Sequence[str], environment: Mapping[str, str], *, stdout: Path, stderr: Path, limit_s: float
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    stdout: Path,
+    stderr: Path,
+    limit_s: float,
+    breach: Callable[[], str | None] = lambda: None,
 ) -> Ending:
-    """`stdout` and `stderr` may be one file."""
+    """`stdout` and `stderr` may be one file. `breach` is polled, and stops the harness by giving a reason."""
     for file in (stdout, stderr):
         file.write_bytes(b"")
     with stdout.open("ab") as out, stderr.open("ab") as err, _process_group(environment) as group:
@@ -84,11 +92,21 @@ def run_harness(
             why = f"could not be started ({cause.strerror}); if it is a script, check its #! line"
             raise Unreadable("BAD_HARNESS", command[0], why) from None
         try:
-            code = harness.wait(limit_s)
-        except subprocess.TimeoutExpired:
-            return Ending(None, f"the harness was stopped after {limit_s:g} s")
+            return _wait(harness, limit_s, breach)
         finally:
             _stop(harness, group)
+
+
+def _wait(harness: "subprocess.Popen[bytes]", limit_s: float, breach: Callable[[], str | None]) -> Ending:
+    deadline = time.monotonic() + limit_s
+    while harness.poll() is None:
+        if time.monotonic() >= deadline:
+            return Ending(None, f"the harness was stopped after {limit_s:g} s")
+        if reason := breach():
+            return Ending(None, reason)
+        with suppress(subprocess.TimeoutExpired):
+            harness.wait(_WATCH_INTERVAL_S)
+    code = harness.returncode
     return Ending(code, f"the harness {f'died by signal {-code}' if code < 0 else f'exited with status {code}'}")
 
 

@@ -1,11 +1,14 @@
 """The runner's memory: a folder for each request, whose files say how far it got.
 
-`job.json`, then `environment.json` and `ending.json` once the harness is done, then `unsent.json` once the result
-is signed. That becomes `sent.json` or `refused.json`. Each is written atomically, so a restart goes on from the last.
+`job.json` comes first. `environment.json`, `probes.json` and `ending.json` follow once the harness is done, and
+`unsent.json` once the result is signed. That becomes `sent.json` or `refused.json`. Each is written atomically, so a
+restart goes on from the last.
 """
 
+import errno
 import fcntl
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final, TypeVar
@@ -13,30 +16,43 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from keys.dsse import Envelope
+from kiledger.harness.results import Checks
+from kiledger.runner.isolation import bytes_under
+from kiledger.runner.probe import Probe
 from kiledger.runner.process import Ending
 from ledger.errors import Conflict, Unreadable
 from ledger.files.atomic import sync, write_atomically
+from ledger.limits import JOB_FOLDER_BYTES, describe_bytes
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.tlog.receipt import Receipt
 
 T = TypeVar("T")
 
 _TAIL_BYTES: Final = 1200
+_SET_ASIDE: Final = "set-aside-"
 
 
-class Slot:
+class Measurement(msgspec.Struct, frozen=True):
+    """How one run of the harness ended, and the environment that was stated then, which a restart must not change."""
+
+    ending: Ending
+    environment: Manifest
+    # Before and after it. There are none on a machine without a GPU.
+    probes: Sequence[Probe] = ()
+
+
+class Workspace:
+    """The folder of one run of the harness. The harness may leave anything in it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder: Final = folder
         self.job, self.result = folder / "job.json", folder / "result"
-        self.notes, self.check_log = folder / "notes", folder / "check"
+        self.notes, self.checks_file = folder / "notes", folder / "checks.json"
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
-        self._ending, self._unsent = folder / "ending.json", folder / "unsent.json"
-        self._sent, self._refused = folder / "sent.json", folder / "refused.json"
-        self._environment = folder / "environment.json"
-
-    @property
-    def signed(self) -> bool:
-        return any(file.exists() for file in (self._unsent, self._sent, self._refused))
+        # `kiledger isolate` writes its kind here, so that a result states only the isolation that was really used.
+        self.isolation_mark = folder / "isolation"
+        self._environment, self._probes = folder / "environment.json", folder / "probes.json"
+        self._ending = folder / "ending.json"
 
     @property
     def output(self) -> Path:
@@ -44,32 +60,98 @@ class Slot:
         return self.result if self.result.is_file() and self.result.stat().st_size else self.stdout
 
     def begin(self, job: dict[str, Any]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        for file in (self.result, self.notes):  # left by an attempt that was cut short
-            file.unlink(missing_ok=True)
+        self.clear()  # of what an attempt that was cut short has left
         _save(self.job, job)
 
-    def finish(self, ending: Ending, environment: Manifest) -> tuple[Ending, Manifest]:
+    def clear(self) -> None:
+        if not self.folder.is_dir():
+            self.folder.unlink(missing_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for entry in self._entries():
+            _remove(entry)
+
+    def breach(self) -> str | None:
+        """How the harness has gone over its limit, if it has."""
+        if bytes_under(self.folder) > JOB_FOLDER_BYTES:
+            return f"the harness wrote more than {describe_bytes(JOB_FOLDER_BYTES)} to its job's folder"
+        return None
+
+    def finish(self, measurement: Measurement) -> Measurement:
+        """Whatever the harness did to the folder, this leaves it fit to be read after a restart."""
+        fault = self.breach()
+        if not fault and not self.output.is_file():
+            fault = f"{measurement.ending.account}, and had removed its output from the job's folder"
+        if not fault:
+            try:
+                return self._save(measurement)
+            except OSError as cause:
+                if cause.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                fault = "the disk of the runner's spool was full when the harness ended"
+        self.clear()
+        self.stdout.touch()
+        return self._save(msgspec.structs.replace(measurement, ending=Ending(None, fault)))
+
+    def _save(self, measurement: Measurement) -> Measurement:
         """`ending.json` comes last, since it promises that the rest is on disk."""
-        if not self.output.is_file():
-            ending = Ending(None, f"{ending.account}, and had removed its output from the job's folder")
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.stdout.touch()
-        sync(self.output)
-        _save(self._environment, environment.document)
-        _save(self._ending, ending)
-        return ending, environment
+        for entry in self._entries():
+            if entry.suffix == ".json" and entry not in (self.job, self.checks_file):
+                _remove(entry)  # such names are the runner's own
+        for file in (self.output, self.notes, self.checks_file, self.isolation_mark):
+            if file.is_file():
+                sync(file)
+        _save(self._environment, measurement.environment.document)
+        _save(self._probes, measurement.probes)
+        _save(self._ending, measurement.ending)
+        return measurement
+
+    def finished(self) -> Measurement | None:
+        ending, environment = _load(self._ending, Ending), _load(self._environment, dict[str, Any])
+        if ending is None or environment is None or not self.output.is_file():
+            return None
+        probes = _load(self._probes, list[Probe]) or ()
+        return Measurement(ending, parse_manifest(environment, str(self._environment)), probes)
+
+    def set_aside(self) -> None:
+        """Keep a measurement that must be made again. `ending.json` goes first, so a restart cannot take it up."""
+        place = self.folder / f"{_SET_ASIDE}{len(self.set_aside_ones()) + 1}"
+        entries = sorted(self._entries(), key=lambda entry: entry != self._ending)
+        place.mkdir()
+        for entry in entries:
+            entry.rename(place / entry.name)
+
+    def set_aside_ones(self) -> "list[Workspace]":
+        return [Workspace(folder) for folder in sorted(self.folder.glob(f"{_SET_ASIDE}*"))]
 
     def remarks(self) -> list[str]:
         """What the harness wants published with its result."""
         return [line for line in map(str.strip, tail(self.notes).split("\n")) if line]
 
-    def finished(self) -> tuple[Ending, Manifest] | None:
-        """How the harness ended, and the environment that was stated then, which a restart must not change."""
-        ending, environment = _load(self._ending, Ending), _load(self._environment, dict[str, Any])
-        if ending is None or environment is None or not self.output.is_file():
-            return None
-        return ending, parse_manifest(environment, str(self._environment))
+    def checks(self) -> Checks:
+        """What the harness says that its referee found. If that cannot be read, there was no referee."""
+        try:
+            stated = msgspec.json.decode(tail(self.checks_file), type=Checks)
+        except msgspec.DecodeError:
+            stated = Checks()
+        kind = tail(self.isolation_mark)
+        return msgspec.structs.replace(stated, isolation=kind if kind in ("sandbox", "user") else "none")
+
+    def _entries(self) -> list[Path]:
+        return [entry for entry in self.folder.iterdir() if not entry.name.startswith(_SET_ASIDE)]
+
+
+class Slot:
+    """The folder of one request."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder: Final = folder
+        self.workspace, self.check_log = Workspace(folder), folder / "check"
+        self._unsent, self._sent = folder / "unsent.json", folder / "sent.json"
+        self._refused = folder / "refused.json"
+
+    @property
+    def signed(self) -> bool:
+        return any(file.is_file() for file in (self._unsent, self._sent, self._refused))
 
     def unsent(self) -> Envelope | None:
         document = _load(self._unsent, dict[str, Any])
@@ -134,7 +216,7 @@ def _save(file: Path, value: Any) -> None:
 def _load(file: Path, shape: type[T]) -> T | None:
     try:
         return msgspec.json.decode(file.read_bytes(), type=shape)
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return None
     except (msgspec.DecodeError, ValueError) as cause:
         raise _damaged(file, cause) from None
@@ -142,3 +224,10 @@ def _load(file: Path, shape: type[T]) -> T | None:
 
 def _damaged(file: Path, cause: Exception) -> Unreadable:
     return Unreadable("DAMAGED_FILE", str(file), f"{cause}; delete it, and the runner will make it again")
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink()

@@ -1,13 +1,8 @@
-"""One pass over a runner's queue. A request is measured at most once, and its result is sent until it is answered.
+"""One pass over a runner's queue. A request is measured at most once, and its result is sent until it is answered."""
 
-Requests that the runner left open, and when to look at each again.
-"""
-
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
-from functools import partial
-from pathlib import Path
-from typing import Final, Literal
+from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
@@ -15,16 +10,16 @@ from msgspec.structs import replace
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from kiledger.harness.reading import INCOMPLETE, Reading
-from kiledger.harness.results import completed_rerun
-from kiledger.runner.job import NOT_MEASURED, ProvedRun, incomplete, job_document, outcome_of
-from kiledger.runner.process import Ending, run_harness
-from kiledger.runner.spool import Slot, Spool, tail
+from kiledger.harness.results import as_checked, completed_rerun
+from kiledger.runner.job import ProvedRun, incomplete, job_document, outcome_of
+from kiledger.runner.machine import CannotMeasure, Harness, Machine, Obstacle, disturbed, with_last_line
+from kiledger.runner.spool import Measurement, Slot, Spool, tail
 from ledger.errors import Conflict, Forbidden, NotFound, RateLimited, Refusal, Unavailable
 from ledger.events.predicates import RerunCompleted, require_role
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
-from ledger.manifests.manifest import Manifest, parse_manifest
+from ledger.manifests.manifest import parse_manifest
 from ledger.times import now
 from projections import views
 from projections.rows import RerunRow
@@ -39,11 +34,13 @@ class LeftOpen(msgspec.Struct, frozen=True):
 
     request: str
     run: str
-    code: Literal["NOT_MEASURED", "CHECK_FAILED", "NO_FIT"]
+    code: Obstacle
     reason: str
 
 
 class Backlog:
+    """Requests that the runner left open, and when to look at each again."""
+
     def __init__(self) -> None:
         self.left: dict[str, LeftOpen] = {}
         self._waits: dict[str, tuple[int, int]] = {}  # the passes that it waits, and how many are to go
@@ -68,23 +65,10 @@ class Backlog:
         return before != left
 
 
-# Of the time until a request expires. The rest is for reporting a harness that hung.
+# A job may use this share of the time until its request expires. The rest is for reporting a harness that hung.
 _USABLE_SHARE: Final = 0.9
-_CHECK_LIMIT_S: Final = 300
-
-
-class Harness(msgspec.Struct, frozen=True):
-    command: Sequence[str]
-    variables: Mapping[str, str]
-    limit_s: float
-    # The ExecutionEnvironment that the operator states for this machine.
-    environment: Manifest
-    # More of them, for a machine with several kinds of GPU or software.
-    other_environments: Sequence[Manifest] = ()
-    # A command that exits with 0 if the machine is fit to measure.
-    check: Sequence[str] = ()
-    # The runner stops after this many unusable results in a row.
-    max_failures: int | None = None
+# These hold for every job, so the pass ends, and the next one tries again.
+_UNFIT_MACHINE: Final = ("CHECK_FAILED", "DISTURBED")
 
 
 class Delivery(msgspec.Struct, frozen=True):
@@ -100,6 +84,7 @@ class Worker:
         self, client: LedgerClient, key: PrivateKey, harness: Harness, spool: Spool, tell: Callable[[str], None]
     ) -> None:
         self._client, self._key, self._harness, self._spool, self._tell = client, key, harness, spool, tell
+        self._machine = Machine(harness, tell)
         self.backlog: Final = Backlog()
 
     def work(self) -> Iterator[Delivery]:
@@ -116,17 +101,16 @@ class Worker:
             slot = self._spool.slot(request.request)
             if slot.signed or views.rerun_state(request, now()) != "open":
                 continue
-            resumed = slot.finished()
-            measured = resumed or self._measure(request, proved, slot)
-            if isinstance(measured, LeftOpen):
-                machine_is_unfit = measured.code == "CHECK_FAILED"
-                if self.backlog.leave(measured, wait=not machine_is_unfit):
-                    self._tell(f"Request {slot.folder.name[:12]} stays open: {measured.reason}")
-                if machine_is_unfit:
+            try:
+                self._answer(request, proved, slot)
+            except CannotMeasure as obstacle:
+                left = LeftOpen(request.request, request.run, obstacle.code, obstacle.reason)
+                if self.backlog.leave(left, wait=left.code not in _UNFIT_MACHINE):
+                    self._tell(f"Request {slot.folder.name[:12]} stays open: {left.reason}")
+                if left.code in _UNFIT_MACHINE:
                     return
                 continue
             self.backlog.left.pop(request.request, None)
-            self._sign(request, proved, slot, *measured, resumed=resumed is not None)
             yield from self._deliver(slot)
             self._require_few_failures()
 
@@ -149,68 +133,63 @@ class Worker:
             raise Forbidden("KEY_REVOKED", "--key", f"this key was revoked at event {granted.revoked_at}")
         require_role(granted.role if granted else None, "runner", action="answering reruns")
 
-    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> tuple[Ending, Manifest] | LeftOpen:
-        harness, leave = self._harness, partial(LeftOpen, request.request, request.run)
-        stated = (harness.environment, *harness.other_environments)
-        fitting = [each for each in stated if not proved.misfits(each)]
-        if not fitting:
-            nearest = min(map(proved.misfits, stated), key=len)
-            return leave("NO_FIT", "; ".join(nearest))
-        environment = min(fitting, key=lambda each: each.digest != proved.original.spec.environment_digest)
-        if fault := self._check_machine(slot):
-            return leave("CHECK_FAILED", _with_last_line(f"the machine's check {fault}", slot.check_log))
-        left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
-        limit_s = min(harness.limit_s, round(left_s * _USABLE_SHARE, 1))
-        slot.begin(
-            job_document(
-                request, proved.original, result=slot.result, limit_s=limit_s, notes=slot.notes, environment=environment
-            )
-        )
-        self._tell(f"Measuring {proved.original.run.metadata.name} in {slot.folder}")
-        ending = run_harness(
-            [*harness.command, str(slot.job)],
-            {**harness.variables, "KILEDGER_JOB": str(slot.job), "KILEDGER_RESULT": str(slot.result)},
-            stdout=slot.stdout,
-            stderr=slot.stderr,
-            limit_s=limit_s,
-        )
-        if ending.code == NOT_MEASURED:
-            return leave("NOT_MEASURED", _with_last_line("the harness did not measure", slot.stderr))
-        return slot.finish(ending, environment)
-
-    def _check_machine(self, slot: Slot) -> str | None:
-        """How the check failed, if there is one and it did."""
-        harness, log = self._harness, slot.check_log
-        if not harness.check:
-            return None
-        slot.folder.mkdir(parents=True, exist_ok=True)
-        limit_s = min(harness.limit_s, _CHECK_LIMIT_S)
-        ending = run_harness(harness.check, harness.variables, stdout=log, stderr=log, limit_s=limit_s)
-        return None if ending.code == 0 else ending.account.removeprefix("the harness ")
-
-    def _sign(
-        self, request: RerunRow, proved: ProvedRun, slot: Slot, ending: Ending, environment: Manifest, *, resumed: bool
-    ) -> None:
-        original, output, notes, moment = proved.original, InputFile(slot.output), slot.remarks(), now()
+    def _answer(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> None:
+        """Measure, unless an earlier pass has, and save the signed result."""
+        workspace = slot.workspace
+        resumed = workspace.finished()
+        if resumed and disturbed(resumed):
+            workspace.set_aside()
+            resumed = None
+        measured = resumed or self._measure(request, proved, slot)
+        original, output, moment = proved.original, InputFile(workspace.output), now()
+        notes, checks = workspace.remarks(), workspace.checks()
 
         def result_of(reading: Reading) -> RerunCompleted:
-            noted = replace(reading, caveats=[*notes, *reading.caveats])
-            terms = {"request": request.request, "file_digest": output.digest}
-            return completed_rerun(noted, original, environment=environment, moment=moment, **terms)
+            return completed_rerun(
+                replace(reading, caveats=[*notes, *reading.caveats]),
+                original,
+                request=request.request,
+                environment=measured.environment,
+                file_digest=output.digest,
+                moment=moment,
+                checks=checks,
+            )
 
-        reading = outcome_of(ending, output, original, environment)
+        reading = as_checked(outcome_of(measured.ending, output, original, measured.environment), checks)
         result = result_of(reading)
         if self._harness.check and proved.speaks_against(parse_manifest(result.run).spec_as(BenchmarkRun), request):
             # A check after a restart would say nothing about the machine as it was.
-            fault = "was cut short by a restart" if resumed else self._check_machine(slot)
+            fault = "was cut short by a restart" if resumed else self._machine.fault(slot.check_log)
             if fault:
                 reading = incomplete(f"the result speaks against the run, but the machine's check after it {fault}")
                 result = result_of(reading)
         slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
         for line in [*notes, *(f"warning: {remark}" for remark in reading.remarks)]:
             self._tell(line)
-        if reading.status == INCOMPLETE and tail(slot.stderr):
-            self._tell(f"The harness's own messages are in {slot.stderr}")
+        if self._harness.require_isolation and checks.isolation == "none":
+            self._tell("warning: the harness did not use the job's `isolate`, and the result says so")
+        if reading.status == INCOMPLETE and tail(workspace.stderr):
+            self._tell(f"The harness's own messages are in {workspace.stderr}")
+
+    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> Measurement:
+        environment, workspace = self._machine.environment_for(proved), slot.workspace
+        if fault := self._machine.fault(slot.check_log):
+            raise CannotMeasure("CHECK_FAILED", with_last_line(f"the machine's check {fault}", slot.check_log))
+
+        def job() -> dict[str, Any]:
+            self._tell(f"Measuring {proved.original.run.metadata.name} in {workspace.folder}")
+            left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
+            return job_document(
+                request,
+                proved.original,
+                result=workspace.result,
+                limit_s=min(self._harness.limit_s, round(left_s * _USABLE_SHARE, 1)),
+                notes=workspace.notes,
+                environment=environment,
+                checks=workspace.checks_file,
+            )
+
+        return self._machine.measure(workspace, environment, job)
 
     def _deliver(self, slot: Slot) -> Iterator[Delivery]:
         """An outage leaves the result unsent. Sending it again is safe even if it did arrive."""
@@ -231,7 +210,3 @@ class Worker:
         is_unusable = rerun is not None and rerun.verdict == "inconclusive"
         self._spool.save_failures(self._spool.failures() + 1 if is_unusable else 0)
         yield Delivery(request, rerun)
-
-
-def _with_last_line(reason: str, log: Path) -> str:
-    return ": ".join(filter(None, (reason, tail(log).rpartition("\n")[2])))
