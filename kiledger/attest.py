@@ -3,19 +3,28 @@
 Only a complete, passing measurement can be called a reproduction.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any, Final
 
 import msgspec
 
 from kiledger.client.client import LedgerClient, Submitted, notes_of
+from kiledger.harness import kernelbench
+from kiledger.harness.formats import (
+    is_own_solution,
+    read_result,
+    reading_file,
+    result_values,
+    searches_for,
+    with_variant,
+)
 from kiledger.harness.hardware import describe_hardware, other_hardware
-from kiledger.harness.reading import INCOMPLETE, Original, Reading, listed
+from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading, listed
 from kiledger.harness.results import measured_figure, reported_figure
 from ledger.canonical import exact
 from ledger.durations import format_quantity
-from ledger.errors import Invalid, NotFound
+from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events.predicates import AttestationFiled, AttestationKind, Predicate, ReportFiled
 from ledger.files.source import InputFile
 from projections.explaining import deviation
@@ -79,6 +88,35 @@ def finding_of(
     change = "n/a" if off is None else f"{off:+z.2%}"
     body += f" against the reported {format_quantity(round(value), 'ns')} ({change}). {source}"
     return Finding(kind, body, observed, summary, warnings, round(value), off)
+
+
+def measured_runs(file: InputFile, client: LedgerClient, choice: Choice) -> Iterator[tuple[Original, Reading | str]]:
+    """Each run that the file has an entry for, with the reading, or else why that is no measurement of this run."""
+    with reading_file(file.name):
+        searches = searches_for(values := result_values(text := file.text()))
+    runs = {run.digest: run for search in searches for run in client.runs(**search) if run.cohort}
+    manifests = client.manifests(
+        list({*runs, *(each for run in runs.values() for each in run.identity.digests.values())})
+    )
+    manifests |= {each.digest: each for each in client.as_ingested([manifests[digest] for digest in runs])}
+    for original in (Original.among(manifests, digest) for digest in runs):
+        try:
+            reading = with_variant(read_result(text, file.name, original, choice, values), file, original)
+        except LedgerError as error:
+            if error.code == "AMBIGUOUS_ENTRY":
+                yield original, error.why
+            elif error.code != "NO_ENTRY":
+                raise
+        else:
+            yield original, _why_not_its_own(reading, original) or reading
+
+
+def _why_not_its_own(reading: Reading, original: Original) -> str | None:
+    if reading.other_variant or not (reading.format == kernelbench.BASELINE or is_own_solution(reading, original)):
+        return "the file does not show that it timed this run's kernel; attest to the run by name if it did"
+    if original.platform and other_hardware(reading.hardware, original.platform.hardware):
+        return "the run used other hardware"
+    return "the harness gave no usable result" if reading.status == INCOMPLETE else None
 
 
 def plan_attestations(

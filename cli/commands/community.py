@@ -6,13 +6,14 @@ import click
 import msgspec
 
 from cli import output
-from cli.measuring import choice_options, measured_runs, original_of, reading_of, refuse_without_from
+from cli.measuring import choice_options, original_of, refuse_without_from
 from cli.naming import event_of_run
 from cli.options import dry_run_option, duration_ns, fraction
 from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import describe_deviation
-from kiledger.attest import Finding, filed_before, finding_of, plan_attestations
+from kiledger.attest import Finding, filed_before, finding_of, measured_runs, plan_attestations
 from kiledger.client.client import Submitted, new_nonce
+from kiledger.harness.formats import reading_of
 from kiledger.harness.reading import Choice
 from kiledger.names import run_digest
 from ledger.durations import NS_PER_UNIT, UNIT_SLIP, show_quantity, suggests_wrong_unit, to_ns

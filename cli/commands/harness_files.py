@@ -8,7 +8,7 @@ import msgspec
 
 from cli import output
 from cli.inputs import manifests_in, only_manifest
-from cli.measuring import choice_options, environment_in, figure_table, names_file, original_of, reading_of
+from cli.measuring import choice_options, environment_in, figure_table, names_file, original_of
 from cli.options import LEDGER_PARAMETERS, Target, key_option, ledger_options, one_from_stdin, typed_among
 from cli.signing import private_key
 from keys.ed25519 import PrivateKey
@@ -16,6 +16,7 @@ from kiledger.arguments import is_file
 from kiledger.client.client import LedgerClient, Submitted
 from kiledger.harness import sources
 from kiledger.harness.derived import derived_run, under_protocol
+from kiledger.harness.formats import reading_of
 from kiledger.harness.reading import Choice
 from kiledger.harness.results import require_same_hardware
 from kiledger.saving import saving

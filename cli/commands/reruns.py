@@ -10,13 +10,14 @@ import click
 from cli import output
 from cli.commands.runner import work
 from cli.inputs import manifests_in, only_manifest
-from cli.measuring import choice_options, environment_in, figure_table, original_of, reading_of, refuse_without_from
+from cli.measuring import choice_options, environment_in, figure_table, original_of, refuse_without_from
 from cli.naming import key_id_of, request_of
 from cli.options import Target, dry_run_option, expiry, fraction, ledger_options, one_from_stdin
 from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import describe_level, percent, rerun_table
 from keys.dsse import Envelope
 from kiledger.client.client import Submitted, new_nonce
+from kiledger.harness.formats import reading_of
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, require_same_hardware
 from kiledger.harness.sources import recheck

@@ -28,6 +28,7 @@ from kiledger.saving import saving
 from ledger import limits
 from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
 from ledger.events import predicates as p
+from ledger.events.predicates import POLICY, ManifestCorrected
 from ledger.events.statement import Event, open_entry, open_event, read_predicate, sign_event
 from ledger.files.source import InputFile, export_lines
 from ledger.limits import DOSSIER_BYTES, PAGE_ITEMS
@@ -290,12 +291,23 @@ class LedgerClient:
             raise Tampering("BAD_RECEIPT", at_event(leaf.index), f"was served in place of the event {name}")
         return open_entry(leaf, found.payload, self.log_key.name), found.receipt
 
-    def manifest(self, digest: str) -> Manifest:
+    def manifest(self, digest: str, *, at: int | None = None) -> Manifest:
         """A manifest, checked against the digest asked for."""
-        manifest = parse_manifest(self._checked.get(f"/v1/manifests/{digest}", dict[str, Any]), corrected=True)
+        document = self._checked.get(f"/v1/manifests/{digest}", dict[str, Any], at=at)
+        manifest = parse_manifest(document, corrected=True)
         if not names_digest(digest, manifest.digest):
             raise Tampering("DIGEST_MISMATCH", f"manifest {digest}", f"was served with the digest {manifest.digest}")
         return manifest
+
+    def as_ingested(self, manifests: Sequence[Manifest]) -> list[Manifest]:
+        """The same manifests without their corrections, which must not change which entry of a file is a run's."""
+        if not manifests or self.ledger().policy == POLICY:  # the first policy has no corrections
+            return list(manifests)
+        corrections = self.events(type=ManifestCorrected.TYPE, subject=None if manifests[1:] else manifests[0].digest)
+        first = {each.subject: each.index for each in reversed(list(corrections))}
+        return [
+            self.manifest(each.digest, at=first[each.digest]) if each.digest in first else each for each in manifests
+        ]
 
     def manifests(self, digests: Sequence[str]) -> dict[str, Manifest]:
         """Fetch many manifests by their whole digests, in few requests. The keys are the recomputed digests."""

@@ -1,7 +1,9 @@
 """Tells harness files apart by their content, and hands each to its reader."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from kiledger.harness.reading import Choice, Original, Reading, distinct, listed
 from kiledger.harness.results import reported_figure
 from kiledger.readers.json_values import is_one_value, json_values
 from ledger.errors import Invalid, LedgerError, Unreadable
+from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkProtocol
 
 # JSON values, each with its line.
@@ -45,6 +48,26 @@ def read_result(text: str, name: str, original: Original, choice: Choice, values
         caveats.append(f"the timings are noisy, since the standard error is {reading.noise:.0%} of the mean")
     reading, reported = replace(reading, caveats=[*reading.caveats, *caveats]), reported_figure(original.spec)
     return samples.with_statistic(reading, reported[0]) if reported else reading
+
+
+def reading_of(file: InputFile, original: Original, choice: Choice) -> Reading:
+    return with_variant(read_result(file.text(), file.name, original, choice), file, original)
+
+
+def with_variant(reading: Reading, file: InputFile, original: Original) -> Reading:
+    if reading.format == kernelbench.BASELINE:
+        # Eager and compiled timings look alike. Only the file's name tells them apart.
+        given, cited = map(_baseline_name, (file.name, original.native.benchmark or ""))
+        if given and cited and given != cited:
+            caveat = f"the run is from {cited}.json, and {given}.json may time another variant"
+            return replace(reading, caveats=[*reading.caveats, caveat], other_variant=True)
+    return reading
+
+
+def _baseline_name(path: str) -> str | None:
+    """Without what saving a copy adds, such as " (1)" or ".gz"."""
+    name = re.match(r"baseline_time_\w+", PurePath(path).name.lower())
+    return name[0] if name else None
 
 
 def is_own_solution(reading: Reading, original: Original) -> bool:
