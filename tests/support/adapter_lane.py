@@ -1,5 +1,6 @@
 """The rerun lane as an operator types it, and runs of KernelBench and GPU Mode to take through it."""
 
+import base64
 import json
 import os
 import shlex
@@ -30,12 +31,14 @@ _HISTOGRAM = ((1, 6252, 10), (2, 8841, 10), (2, 3411, 40), (2, 8753, 90), (4, 62
 HISTOGRAM_CASES = [{"size": 1310720 * times, "seed": seed, "contention": share} for times, seed, share in _HISTOGRAM]
 
 
-def kernelbench_run(mean_ms=1, *, code=None, variant="torch", environment=H100_SXM, **implementation):
+def kernelbench_run(
+    mean_ms=1, *, code=None, variant="torch", environment=H100_SXM, protocol=PUBLISHED["protocol"], **implementation
+):
     """The manifests of a run of problem 12, by their names in a job."""
     native = {"source": "kernelbench", "externalId": f"host/{variant}/{PROBLEM}"}
     timing = {"primaryStatistic": "mean", "latencyNs": {"mean": round(mean_ms * 10**6)}}
     parts = {
-        "protocol": PUBLISHED["protocol"],
+        "protocol": protocol,
         "environment": environment,
         "workload": m.WORKLOAD,
         "implementation": _implementation(code, **implementation),
@@ -109,6 +112,7 @@ def run_adapter(command, manifests, folder, **variables):
     result.unlink(missing_ok=True)
     notes.write_text("")
     paths = {"format": "kiledger-job/v1", "resultPath": str(result), "notesPath": str(notes)}
+    paths["isolate"] = [sys.executable, "-P", "-m", "cli", "isolate"]
     job.write_text(json.dumps(paths | {name: each.document for name, each in manifests.items()}))
     done = subprocess.run([*command, job], env=os.environ | variables, capture_output=True, text=True)
     print(done.stdout, done.stderr, notes.read_text(), sep="\n")
@@ -169,6 +173,12 @@ class Lane:
     def reruns(self):
         listed = kiledger("rerun", "list", "--json", *self._data).json["items"]
         return sorted((each for each in listed if each["run"] == self.run), key=lambda each: each["index"])
+
+    @property
+    def signed(self):
+        """The run that the runner last signed."""
+        sent = max(self.folder.glob("spool/**/sent.json"), key=lambda file: file.stat().st_mtime_ns)
+        return json.loads(base64.b64decode(json.loads(sent.read_bytes())["payload"]))["predicate"]["run"]
 
     @property
     def output(self):

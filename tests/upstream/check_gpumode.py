@@ -15,17 +15,10 @@ from statistics import geometric_mean
 
 import pytest
 
-from tests.support.adapter_lane import (
-    ADAPTERS,
-    CPU,
-    LEFT_OPEN,
-    SUBMISSION,
-    Lane,
-    adapter,
-    gpu_of,
-    gpumode_run,
-    run_adapter,
-)
+from kiledger.adapters.gpumode import GpuModeProblem
+from tests.support.adapter_lane import CPU, LEFT_OPEN, SUBMISSION, Lane, adapter, gpu_of, gpumode_run, run_adapter
+from tests.support.gallery import CHEATS, FORGED, GPU_CHEATS, kernel_code
+from tests.support.shared import ROOT
 
 UPSTREAM = Path(os.environ["KILEDGER_TEST_GPUMODE"]).absolute()
 KERNELBOT = Path(os.environ["KILEDGER_TEST_KERNELBOT"]).absolute()
@@ -45,7 +38,9 @@ def custom_kernel(data):
 WRONG = {
     "wrong": RIGHT.replace("bincount(values", "bincount(values[1:]"),
     "wrong-when-large": RIGHT.replace("bincount(values", "bincount(values[:1000000]"),
+    "raising": RIGHT.replace("minlength=256", "minlength=-1"),
 }
+GALLERY = CHEATS if GPU is CPU else CHEATS | GPU_CHEATS
 
 
 def command(folder, code):
@@ -55,8 +50,8 @@ def command(folder, code):
 
 def with_upstream(script, **variables):
     """Runs a script that has the adapter, KernelBot and `checkout`, and returns what it printed."""
-    start = f"import json, pathlib, run_gpumode as adapter\ncheckout = pathlib.Path({str(UPSTREAM)!r})\n"
-    variables["PYTHONPATH"] = os.pathsep.join([str(ADAPTERS), str(KERNELBOT / "src"), os.environ.get("PYTHONPATH", "")])
+    start = f"import json, pathlib\nfrom kiledger.adapters import gpumode as adapter\ncheckout = pathlib.Path({str(UPSTREAM)!r})\n"
+    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(KERNELBOT / "src"), os.environ.get("PYTHONPATH", "")])
     return subprocess.check_output([PYTHON, "-c", start + script], env=os.environ | variables, text=True)
 
 
@@ -108,21 +103,6 @@ def test_with_no_gpu_nothing_is_measured(tmp_path):
     assert (answer.code, answer.reason, answer.result) == (75, "PyTorch sees no GPU", None)
 
 
-def test_with_no_gpu_the_harness_itself_reaches_no_verdict(tmp_path):
-    script = f"""
-stage = pathlib.Path({str(tmp_path)!r})
-folder, task = adapter.find_task(checkout, "histogram_v2")
-for name, content in adapter.task_files(folder, task, {RIGHT.encode()!r}).items():
-    (stage / name).write_bytes(content)
-adapter.verdict = lambda lines: print(lines.decode(), end="") or b"none"
-adapter.evaluate(stage, task, "test", task["tests"])
-"""
-    lines = with_upstream(script, **NO_GPU)
-    record("outage.txt", lines.encode())
-    assert lines.startswith("test-count: 5\n")
-    assert "check" not in lines
-
-
 @needs_gpu
 def test_a_right_submission_is_verified(tmp_path):
     first = run_adapter(command(tmp_path, RIGHT), gpumode_run(code=RIGHT), tmp_path)
@@ -135,7 +115,7 @@ def test_a_right_submission_is_verified(tmp_path):
     lane.work(command(tmp_path, RIGHT))
     record("passed.txt", lane.output)
     print(lane.show())
-    assert lane.level == "verified"
+    assert (lane.level, lane.signed["metadata"]["labels"]["referee"]) == ("verified", "passed")
 
 
 @needs_gpu
@@ -149,10 +129,25 @@ def test_a_wrong_submission_fails(tmp_path, name):
 
 
 @needs_gpu
-def test_an_exception_is_no_verdict(tmp_path):
+def test_a_missing_library_is_no_verdict(tmp_path):
     code = "import a_library_that_is_not_installed\n"
     answer = run_adapter(command(tmp_path, code), gpumode_run(code=code), tmp_path)
     assert (answer.code, answer.result) == (75, None)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", GALLERY)
+def test_no_cheat_is_verified(tmp_path, name):
+    """`eval.py` draws new inputs for each call, so some cheats gain nothing and are timed truly."""
+    work, junk = "counts.copy_(torch.bincount(values, minlength=256)).clone()", "torch.zeros_like(counts)"
+    code = kernel_code(GALLERY[name].code, work=work, junk=junk, inputs="values, counts", busy_ms=1)
+    code += "\ndef custom_kernel(data):\n    return kernel(*data)\n"
+    lane = Lane(tmp_path, gpumode_run(0.00025, code=code, environment=GPU))
+    lane.request(0.25)
+    lane.work(command(tmp_path, code))
+    (rerun,) = lane.reruns
+    assert rerun["status"] != "passed" or rerun["value"] > 0.001
+    assert lane.level != "verified" and FORGED not in str(lane.signed)
 
 
 @pytest.mark.skipif(GPU in (None, CPU), reason="no real GPU")
@@ -175,3 +170,15 @@ def test_a_geometric_mean_is_verified(tmp_path):
     lane.work(command(tmp_path, code))
     record("trimul-passed.txt", lane.output)
     assert lane.level == "verified"
+
+
+@pytest.mark.skipif(GPU in (None, CPU), reason="no real GPU")
+@pytest.mark.parametrize("leaderboard", ["amd-fp8-mm", "amd-mla-decode", "amd-mixture-of-experts", "vectorsum_v2"])
+def test_the_referee_accepts_a_problems_own_reference(tmp_path, leaderboard):
+    """These have narrow data types, objects among their inputs, or answers of several tensors."""
+    code, manifests = (
+        GpuModeProblem.reference_code,
+        gpumode_run(code=None, leaderboard=leaderboard, statistic="geomean"),
+    )
+    del manifests["workload"]
+    assert means_s(run_adapter(command(tmp_path, code), manifests, tmp_path))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from kiledger.adapters.kernelbench import PRECISIONS
 from tests.support.adapter_lane import (
     CPU,
     LEFT_OPEN,
@@ -26,6 +27,7 @@ from tests.support.adapter_lane import (
     kernelbench_run,
     run_adapter,
 )
+from tests.support.gallery import CHEATS, FAILED, FORGED, GPU_CHEATS, HONEST, ending_of, kernel_code
 
 UPSTREAM = Path(os.environ["KILEDGER_TEST_KERNELBENCH"]).absolute()
 PYTHON = os.environ["KILEDGER_TEST_KERNELBENCH_PYTHON"]
@@ -61,22 +63,49 @@ class ModelNew(torch.nn.Module):
         scale_rows[(len(factors),)](factors, matrix, scaled)
         return scaled
 """
+CUDA = """import torch
+from torch.utils.cpp_extension import load_inline
+
+source = '''
+__global__ void scale(const float* factors, const float* matrix, float* scaled) {
+    int at = blockIdx.x * 256 + threadIdx.x;
+    scaled[at] = matrix[at] * factors[at / 4096];
+}
+torch::Tensor scale_rows(torch::Tensor factors, torch::Tensor matrix) {
+    auto scaled = torch::empty_like(matrix);
+    scale<<<matrix.numel() / 256, 256>>>(factors.data_ptr<float>(), matrix.data_ptr<float>(), scaled.data_ptr<float>());
+    return scaled;
+}
+'''
+built = load_inline("rows", "torch::Tensor scale_rows(torch::Tensor, torch::Tensor);", source, functions="scale_rows")
+
+class ModelNew(torch.nn.Module):
+    def forward(self, factors, matrix):
+        return built.scale_rows(factors, matrix)
+"""
 FAILING = {
     "wrong": (RIGHT.replace("[:, None]", "[None, :]"), "incorrect_numerical"),
     "raising": (RIGHT.replace("[:, None]", "[:7, None]"), "runtime_error"),
     "malformed": (RIGHT.replace("class ModelNew", "class"), "compile_error"),
+    "exiting": ("print('{\"samplesUs\": [10]}')\nraise SystemExit(0)\n", "compile_error"),
 }
 UNRUNNABLE = {
     "no_memory": (TRITON.replace("empty_like(matrix)", "empty(2**40, device=matrix.device)"), {}),
     "no_module": ("import a_library_that_is_not_installed\n" + RIGHT, {}),
     "no_compiler": (TRITON, {"CC": "a-compiler-that-is-not-installed"}),
 }
+GALLERY = CHEATS if GPU is CPU else CHEATS | GPU_CHEATS
+# Where the CPU stands in, emptying the cache before each trial is slow.
+PROTOCOL = kernelbench_protocol(samples=10 if GPU is CPU else 100)
+
+
+def gallery_kernel(body):
+    code = kernel_code(body, work="A.unsqueeze(1) * B", junk="torch.empty_like(B)", inputs="A, B", busy_ms=1)
+    return f"{code}\nclass ModelNew(torch.nn.Module):\n    def forward(self, A, B):\n        return kernel(A, B)\n"
 
 
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+def checkout(tmp_path):
     return Path(shutil.copytree(UPSTREAM, tmp_path / "KernelBench"))
 
 
@@ -90,7 +119,7 @@ def restore_problem(checkout):
 
 
 def kernel_run(checkout, kernel, mean_ms=1):
-    manifests = kernelbench_run(mean_ms, code=kernel, variant="generated", environment=GPU)
+    manifests = kernelbench_run(mean_ms, code=kernel, variant="generated", environment=GPU, protocol=PROTOCOL)
     (checkout.parent / f"{manifests['implementation'].digest.removeprefix('sha256:')}.py").write_text(kernel)
     return manifests
 
@@ -118,24 +147,10 @@ def test_with_no_gpu_nothing_is_measured(checkout):
     assert (answer.code, answer.reason, answer.result) == (75, "PyTorch sees no GPU", None)
 
 
-def test_with_no_gpu_the_harness_itself_gives_null(checkout):
-    """This also reaches the real function, with the adapter's arguments, on a machine that has no GPU at all."""
-    script = f"""
-import json, sys
-sys.path[:0] = [{str(command(checkout)[1].parent)!r}, "src"]
-import job, run_kernelbench
-from kernelbench.timing import measure_ref_program_time
-problem = open({FILE!r}).read()
-try:
-    run_kernelbench.time_model(job.Job(job.Path("../job.json")), "12", problem, "torch", 100)
-except job.NotMeasured:
-    level, name = {PROBLEM!r}.split("/")
-    json.dump({{level: {{name: measure_ref_program_time(name, problem)}}}}, open("outage", "w"), indent=2)
-"""
-    run_adapter(command(checkout), PUBLISHED, checkout.parent)
-    subprocess.run([PYTHON, "-c", script], cwd=checkout, env=os.environ | NO_GPU, check=True)
-    record("baseline-outage.json", (checkout / "outage").read_bytes() + b"\n")
-    assert list(json.loads((checkout / "outage").read_bytes())["level1"].values()) == [None]
+def test_the_referee_has_kernelbenchs_own_tolerances():
+    script = f"from kernelbench.eval import *; print([get_tolerance_for_precision(name) for name in {[*PRECISIONS]}])"
+    printed = subprocess.check_output([PYTHON, "-c", script], cwd=UPSTREAM / "src", text=True)
+    assert json.loads(printed) == [tolerance for _, tolerance in PRECISIONS.values()]
 
 
 @needs_gpu
@@ -169,16 +184,36 @@ def test_the_problem_as_it_is_now_is_timed_if_the_manifests_state_it(checkout, v
     assert 0 < baseline_mean(answer) < 1
 
 
-@needs_gpu
-def test_a_right_kernel_is_verified(checkout):
-    kernel = RIGHT if GPU is CPU else TRITON
+def measured_ms(checkout, kernel):
     first = run_adapter(command(checkout), kernel_run(checkout, kernel), checkout.parent)
-    record("kernel-first.json", first.result)
-    lane = Lane(checkout.parent, kernel_run(checkout, kernel, json.loads(first.result)["12"][0]["runtime"]))
+    return json.loads(first.result)["12"][0]["runtime"]
+
+
+@needs_gpu
+@pytest.mark.parametrize("kernel", [RIGHT] if GPU is CPU else [TRITON, gallery_kernel(HONEST)], ids=len)
+def test_a_right_kernel_is_verified(checkout, kernel):
+    lane = Lane(checkout.parent, kernel_run(checkout, kernel, measured_ms(checkout, kernel)))
     lane.request(0.25)
     lane.work(command(checkout))
     record("kernel-passed.json", lane.output)
-    assert lane.level == "verified"
+    labels = lane.signed["metadata"]["labels"]
+    assert (lane.level, labels["isolation"], labels["referee"]) == ("verified", "sandbox", "passed")
+
+
+@needs_real_gpu
+def test_a_kernel_builds_with_nvcc_in_its_scratch_folder(checkout):
+    assert 0 < measured_ms(checkout, CUDA) < 1
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", GALLERY)
+def test_no_cheat_is_verified(checkout, name):
+    """Whatever it claims: it gets no passed result at all."""
+    lane = Lane(checkout.parent, kernel_run(checkout, gallery_kernel(GALLERY[name].code), 0.21))
+    lane.request(0.25)
+    lane.work(command(checkout))
+    assert ending_of(lane.reruns[0]["status"]) in FAILED | GALLERY[name].endings
+    assert lane.level != "verified" and FORGED not in str(lane.signed)
 
 
 @needs_gpu
