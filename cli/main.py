@@ -56,6 +56,11 @@ SECTIONS: Final = {
         "resolve": ("maintain", "Close a report"),
         "redact": ("maintain", "Erase a note or report, or all that one key filed"),
     },
+    "Run kernels": {
+        "probe": ("probe", "Describe this machine's GPU as an environment"),
+        "isolate": ("kernels", "Run a command in a sandbox"),
+        "adapter": ("kernels", "Answer a rerun job with a real harness and the referee"),
+    },
     "Govern": {
         "key": ("keys", "Grant, vouch for, revoke and list keys"),
         "approve": ("govern", "Approve an event that needs several admins"),
