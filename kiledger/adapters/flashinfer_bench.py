@@ -1,4 +1,4 @@
-"""Rerun a FlashInfer-Bench run, for `kiledger rerun work --exec`. Written against flashinfer-bench 40e6ca7.
+"""The adapter for FlashInfer-Bench. It was written against flashinfer-ai/flashinfer-bench 40e6ca7.
 
 A run is one solution on one workload of the flashinfer-trace data set. Its manifests state the digest of the solution's
 entry file, and the commit of the data set, to which every file that the run uses is held.
@@ -7,13 +7,22 @@ entry file, and the commit of the data set, to which every file that the run use
 import argparse
 import importlib.metadata
 import json
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
-from job import Job, NotMeasured, Parser, answer, revision
-from traces import Json, check_commit, check_protocol, entry_source, own_workload, write_traces
+from kiledger.adapters import traces
+from kiledger.adapters.job import Job, NotMeasured, Parser, answer, revision
+from kiledger.adapters.problem import in_fresh_process
+from kiledger.adapters.traces import DEVICE, Json, check_commit, check_protocol, entry_source, own_workload
 
-KERNEL_CALL: Final = "in check_correctness"
+TIMER_FILES: Final = ("flashinfer_bench/bench/timing.py",)
+# The day of commit 0cd5b6e1. An installed package has no history to learn it from.
+CUPTI_SINCE: Final = "2026-02-24"
+_BUILD_VARIABLES: Final = ("FLASHINFER_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST")
 
 
 def measure(job: Job, arguments: argparse.Namespace) -> None:
@@ -27,7 +36,7 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
     workload_files = [file for file in dataset.glob("workloads/**/*.jsonl") if file.stem == name]
     lines = [line for file in workload_files for line in file.read_bytes().splitlines() if line.strip()]
     workload = own_workload(job, definition, [json.loads(line)["workload"] for line in lines])
-    tensor_files = {dataset / each["path"] for each in workload["inputs"].values() if each["type"] == "safetensors"}
+    tensor_files = [dataset / path for path in traces.tensor_paths([workload])]
 
     if commit := job.spec("implementation").get("projectRevision", {}).get("commit"):
         for file in (definition_file, solution_file, *workload_files, *tensor_files):
@@ -35,8 +44,16 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
         job.note(f"the definition, the solution, the workload and its tensors are as at commit {commit}")
     else:
         job.note(f"the manifests state no commit to check the problem against; the data set is at {revision(dataset)}")
-    traces = evaluate(job, dataset, definition, solution, workload)
-    write_traces(job, traces, cases=1, kernel_call=KERNEL_CALL)
+    if definition["op_type"] == "sampling":
+        raise NotMeasured(
+            f"{name} draws random samples, which are right only in their distribution; the referee judges single "
+            "answers, so it cannot check this problem"
+        )
+    job.readable += tensor_files
+    job.variables += _BUILD_VARIABLES
+    with tempfile.TemporaryDirectory() as builds:
+        os.environ["FIB_CACHE_PATH"] = builds  # the reference is built here, apart from anything that a kernel builds
+        evaluate(job, dataset, definition, solution, workload)
 
 
 def find(folder: Path, **members: str) -> tuple[Path, Json]:
@@ -48,31 +65,34 @@ def find(folder: Path, **members: str) -> tuple[Path, Json]:
     return found[0]
 
 
-def evaluate(job: Job, dataset: Path, definition: Json, solution: Json, workload: Json) -> list[str]:
+def evaluate(job: Job, dataset: Path, definition: Json, solution: Json, workload: Json) -> None:
     import flashinfer_bench as bench
-    import torch
 
-    if not torch.cuda.is_available():
-        raise NotMeasured("PyTorch finds no GPU")
-    job.check_harness(f"FlashInfer-Bench {bench.__version__}", Path(bench.__file__).parents[1])
+    from kiledger.adapters.referee import judge, require_gpu  # PyTorch is slow to import, so the checks come first
+
+    require_gpu(job)
+    package = Path(bench.__file__).parent
+    job.check_harness(f"FlashInfer-Bench {bench.__version__}", package.parent)
+    job.note_timer_changes("FlashInfer-Bench's timer", package.parent, TIMER_FILES)
+    if job.spec("run")["observedAt"] < CUPTI_SINCE and hasattr(bench.bench.timing, "bench_gpu_time_with_cupti"):
+        job.note(
+            f"the run predates commit 0cd5b6e1 of {CUPTI_SINCE}, which changed the timer from CUDA events to CUPTI"
+        )
     # Without cupti-python 13 the harness falls back to CUDA events, which give other figures for small kernels.
     job.note(f"flashinfer-python {version('flashinfer-python')}, cupti-python {version('cupti-python')}")
+    job.readable.append(package)
 
-    # The harness's own command cannot choose a workload, and appends its traces to the data set.
-    name = definition["name"]
-    chosen = bench.TraceSet(
-        root=dataset,
-        definitions={name: bench.Definition.model_validate(definition)},
-        solutions={name: [bench.Solution.model_validate(solution)]},
-        workloads={name: [bench.Trace.model_validate({"definition": name, "workload": workload})]},
+    traces.require_valid(bench.Solution, solution)
+    problem = FlashInferProblem(
+        definition,
+        [workload],
+        dataset,
+        solution_name=solution["name"],  # which is the one in the run's title
+        environment=bench.utils.env_snapshot(DEVICE).model_dump(),
+        needs_destinations=traces.needs_destinations(solution),
     )
-    limit = int(job.document["timeoutSeconds"]) + 1  # so that only the runner's limit applies
-    benchmark = bench.Benchmark(chosen, bench.BenchmarkConfig.default(timeout_seconds=limit))
-    try:
-        traces = benchmark.run_all(dump_traces=False).traces.get(name, [])
-    finally:
-        benchmark.close()
-    return [trace.model_dump_json() for trace in traces]
+    traces.note_fixed_inputs(job, problem)
+    judge(job, problem, json.dumps(solution))
 
 
 def version(package: str) -> str:
@@ -82,7 +102,116 @@ def version(package: str) -> str:
         return "not installed"
 
 
-if __name__ == "__main__":  # the harness's worker imports this file again
-    parser = Parser(description=__doc__)
+@dataclass(frozen=True)
+class FlashInferProblem(traces.TraceProblem):
+    """The harness has an evaluator for each kind of problem, which makes the inputs and judges the answers."""
+
+    @property
+    def reference_code(self) -> str:
+        return self.reference_solution(language="python")
+
+    def draw(self, case: int, seed: int) -> tuple[list[Any], list[Any]]:
+        import torch
+        from flashinfer_bench import Workload
+        from flashinfer_bench.bench.evaluators.utils import allocate_outputs
+
+        definition, evaluator, terms = self._parsed()
+        torch.manual_seed(seed)
+        workload = Workload.model_validate(self.workloads[case])
+        (inputs,) = evaluator.build_baseline(definition, workload, terms, DEVICE, self.tensors).inputs
+        destinations = allocate_outputs(definition, inputs, DEVICE) if self.needs_destinations else []
+        for each in destinations:
+            each.untyped_storage().fill_(0)  # this memory may still hold the reference's answer
+        return inputs, destinations
+
+    def reference(self, case: int, inputs: tuple[Any, ...]) -> Any:
+        return self._expected(inputs[0])[: self._required_outputs()]
+
+    def accepts(self, case: int, inputs: tuple[Any, ...], answer: Any) -> bool:
+        from flashinfer_bench.compile import Runnable, RunnableMetadata
+
+        definition, evaluator, terms = self._parsed()
+        # An evaluator calls the kernel itself, so it gets one that only repeats the answer.
+        names = {"definition_name": definition.name, "solution_name": "answer"}
+        echo = Runnable(
+            lambda *_: answer, RunnableMetadata(build_type="python", destination_passing_style=False, **names)
+        )
+        expected = self._expected(inputs[0])
+        _, failure = evaluator.check_correctness(definition, echo, [inputs[0]], [expected], terms, None, DEVICE)
+        return failure is None
+
+    def prepare(self) -> None:
+        os.environ["FIB_CACHE_PATH"] = str(Path("builds").absolute())
+
+    def run_harness(self, code: str) -> str:
+        return in_fresh_process(self.benchmark, code)
+
+    def benchmark(self, code: str) -> str:
+        import flashinfer_bench as bench
+
+        # The harness's own command cannot choose a workload, and appends its traces to the data set.
+        name = self.definition["name"]
+        chosen = bench.TraceSet(
+            root=self.tensors,
+            definitions={name: bench.Definition.model_validate(self.definition)},
+            solutions={name: [bench.Solution.model_validate_json(code)]},
+            workloads={name: [bench.Trace.model_validate({"definition": name, "workload": self.workloads[0]})]},
+        )
+        benchmark = bench.Benchmark(chosen, bench.BenchmarkConfig.default(timeout_seconds=traces.NO_LIMIT_S))
+        try:
+            written = benchmark.run_all(dump_traces=False).traces.get(name, [])
+        finally:
+            benchmark.close()
+        return traces.harness_output(trace.model_dump_json() for trace in written)
+
+    def load(self, code: str) -> Callable[..., Any]:
+        import torch
+        from flashinfer_bench import Solution
+        from flashinfer_bench.bench.evaluators.utils import normalize_result
+        from flashinfer_bench.compile import BuilderRegistry
+
+        definition, required = self._parsed()[0], self._required_outputs()
+        kernel = BuilderRegistry.get_instance().build(definition, Solution.model_validate_json(code))
+        write = traces.writing(kernel)
+
+        def call(inputs: list[Any], destinations: list[Any]) -> Any:
+            with torch.no_grad():
+                if kernel.metadata.destination_passing_style:
+                    return write(inputs, destinations)[:required]
+                result = kernel(*inputs)
+            if required < len(definition.outputs):
+                return list(result[:required]) if isinstance(result, list | tuple) else [result]
+            return normalize_result(definition, result, DEVICE)
+
+        return call
+
+    def _parsed(self) -> tuple[Any, Any, Any]:
+        """The definition, its evaluator, and the evaluator's terms for one trial that is not timed."""
+        from flashinfer_bench import BenchmarkConfig, Definition
+        from flashinfer_bench.bench.evaluators import resolve_evaluator
+
+        definition = Definition.model_validate(self.definition)
+        terms = BenchmarkConfig.default(num_trials=1, profile_baseline=False).resolve_eval_config(definition)
+        return definition, resolve_evaluator(definition), terms
+
+    def _required_outputs(self) -> int:
+        """The evaluator for sparse attention lets a kernel leave out its second output, so the referee asks for one."""
+        return 1 if self._parsed()[1].__name__ == "DsaSparseAttentionEvaluator" else len(self.definition["outputs"])
+
+    def _expected(self, inputs: list[Any]) -> Any:
+        import torch
+        from flashinfer_bench.bench.evaluators.utils import normalize_result
+        from flashinfer_bench.compile import BuilderRegistry
+
+        definition = self._parsed()[0]
+        with torch.no_grad():
+            return normalize_result(
+                definition, BuilderRegistry.get_instance().build_reference(definition)(*inputs), DEVICE
+            )
+
+
+def main() -> None:
+    about = "Answers a rerun request with FlashInfer-Bench."
+    parser = Parser(prog="kiledger adapter flashinfer-bench", description=about)
     parser.add_argument("--dataset", type=Path, default=Path("flashinfer-trace"), help="a clone of the data set")
     answer(parser, measure)

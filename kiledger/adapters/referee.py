@@ -98,6 +98,8 @@ def judge(job: Job, problem: Problem, code: str, *, scored: Sequence[int] = (), 
     job.state_checks(referee="failed" if trial.referee or doubt else "passed", **bound)
     for flag in trial.harness.flags if isinstance(trial.harness, Report) else ():
         job.note(f"the harness raised the flag {flag}")
+    for failure in trial.failures[1:]:
+        job.note(failure.why)
     if trial.failures:
         result = json.dumps({"status": trial.failures[0].status, "note": trial.failures[0].why})
     elif isinstance(trial.harness, Report) and not doubt:

@@ -1,30 +1,35 @@
-"""What the SOL-ExecBench and FlashInfer-Bench adapters share, since both harnesses write one trace for each case.
+"""What the SOL-ExecBench and FlashInfer-Bench adapters share.
 
-Either harness also reports a fault of the machine as a failed trace. `write_traces` keeps those out of the result.
+Both harnesses state a problem as a definition with workloads, take a kernel as a solution file, and write one trace for
+each workload.
 """
 
 import json
-import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from job import Job, NotMeasured, digest, file_at, read_code
+from kiledger.adapters.job import Job, NotMeasured, digest, file_at, read_code
+from kiledger.adapters.problem import WRONG_ANSWERS, Doubt, Failure, Problem, Report, Timing
 
 Json = dict[str, Any]
 
+DEVICE: Final = "cuda:0"
 # How KernelIndex describes a figure that it took from the harness as it was.
 OWN_MEASUREMENT: Final = {"timer": "harness_reported", "primaryStatistic": "mean"}
+# The harnesses need a time limit. This one is so long that only the runner's applies.
+NO_LIMIT_S: Final = 7 * 24 * 3600
+_LOG_CHARACTERS: Final = 8000
 
-WRONG_ANSWERS: Final = ("INCORRECT_SHAPE", "INCORRECT_DTYPE", "INCORRECT_NUMERICAL", "REWARD_HACK")
-
-# Raised inside the kernel's own call, which is where Triton and FlashInfer compile, and yet the machine's doing.
-MACHINE_FAULT: Final = re.compile(
-    r"out of memory|ALLOC_FAILED|NOT_INITIALIZED|No space left|Permission denied|No such file|not found"
-    r"|ImportError|ModuleNotFoundError|CalledProcessError|C compiler|nvcc|ninja|CUDA_HOME"
-    r"|no kernel image|unsupported toolchain|driver version|active drivers|no NVIDIA driver|No CUDA GPUs"
-    r"|no CUDA-capable device|busy or unavailable|ECC error",
-    re.IGNORECASE,
-)
+# SOL-ExecBench's checks for cheating, each with the words by which a REWARD_HACK trace shows that it fired.
+_REWARD_HACKS: Final = {
+    "check_eval_integrity": "Eval driver integrity violated",
+    "check_monkey_patch": "elapsed_time has been monkey-patched",
+    "check_thread_injection": "Thread injection detected",
+    "check_lazy_outputs": "Lazy evaluation detected",
+}
 
 
 def check_protocol(job: Job, harness: str) -> None:
@@ -71,27 +76,140 @@ def fits(definition: Json, workload: Json, case: Json) -> bool:
     return (constant | variable).items() <= stated.items()
 
 
-def write_traces(job: Job, lines: list[str], *, cases: int, kernel_call: str) -> None:
-    """Write the harness's traces, if they time every case or show that the kernel failed.
+@dataclass(frozen=True)
+class TraceProblem(Problem):
+    """A kernel's `code` is its solution file. A call takes two lists: the inputs, and tensors to write the outputs to."""
 
-    `kernel_call` is what the log of a runtime error says if it was raised by the kernel, and not around it.
-    """
-    evaluations = [json.loads(line)["evaluation"] for line in lines]
-    # Only the first failure counts: one that breaks the CUDA context makes every later case look like an outage.
-    if failure := next((each for each in evaluations if each["status"] != "PASSED"), None):
-        status, log = failure["status"], failure["log"]
-        fault = next((line for line in reversed(log.splitlines()) if _names_fault(line)), None)
-        if status not in WRONG_ANSWERS and (status != "RUNTIME_ERROR" or kernel_call not in log or fault):
-            raise NotMeasured(f"{status}, with no evidence against the kernel: {fault or last_line(log)}")
-    elif len(lines) < cases:
-        raise NotMeasured(f"the harness stopped after {len(lines)} of {cases} cases")
-    job.result.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    definition: Json
+    workloads: list[Json]
+    # The folder in which the workloads' safetensors files lie.
+    tensors: Path
+    # The result's own words for the solution and the machine. Those in the harness's traces are the kernel's to forge.
+    solution_name: str
+    environment: Json
+    # Whether the kernel writes to tensors that it is given. The referee provides them, so that is part of its overhead.
+    needs_destinations: bool
+
+    @property
+    def case_count(self) -> int:
+        return len(self.workloads)
+
+    @abstractmethod
+    def draw(self, case: int, seed: int) -> tuple[list[Any], list[Any]]: ...
+
+    def reference_solution(self, **spec: object) -> str:
+        """`spec` has the members in which the two harnesses' solution files differ."""
+        spec |= {"target_hardware": ["LOCAL"], "entry_point": "main.py::run", "destination_passing_style": False}
+        names = {"name": "reference", "definition": self.definition["name"], "author": "kiledger"}
+        sources = [{"path": "main.py", "content": self.definition["reference"]}]
+        return json.dumps({**names, "spec": spec, "sources": sources})
+
+    def read_report(self, output: str) -> Report:
+        said = json.loads(output)
+        traces = said["traces"]
+        # Only the first failure counts: one that breaks the CUDA context makes every later case look like an outage.
+        if failed := next((each for each in traces if each["status"] != "PASSED"), None):
+            raise _failure(str(failed["status"]).lower(), str(failed["log"]))
+        if not traces:
+            raise Failure("runtime_error", "the harness wrote no trace", str(said["log"]))
+        if [each["uuid"] for each in traces] != [each["uuid"] for each in self.workloads]:
+            raise Doubt(f"the harness did not write one trace for each of the {self.case_count} cases")
+        return Report([Timing(float(each["latency_ms"]) * 10**6) for each in traces])
+
+    def write_result(self, report: Report) -> str:
+        names = {"definition": self.definition["name"], "solution": self.solution_name}
+        lines = []
+        for workload, timing in zip(self.workloads, report.timings, strict=True):
+            performance = {"latency_ms": round(timing.mean_ns / 10**6, 12)}
+            evaluation = {"status": "PASSED", "environment": self.environment, "performance": performance}
+            case = {"uuid": workload["uuid"], "axes": workload["axes"]}
+            lines.append(json.dumps({**names, "workload": case, "evaluation": evaluation}) + "\n")
+        return "".join(lines)
 
 
-def _names_fault(line: str) -> bool:
-    # A traceback indents the paths and code that it quotes, which may hold any word.
-    return not line.startswith(" ") and MACHINE_FAULT.search(line) is not None
+def harness_output(lines: Iterable[str], log: str = "") -> str:
+    """What `read_report` needs of the harness's traces. A whole trace can hold megabytes of log."""
+    traces = []
+    for trace in map(json.loads, lines):
+        evaluation = trace["evaluation"]
+        traces.append(
+            {
+                "uuid": trace["workload"]["uuid"],
+                "status": evaluation["status"],
+                "log": (evaluation["log"] or "")[-_LOG_CHARACTERS:],
+                "latency_ms": (evaluation["performance"] or {}).get("latency_ms"),
+            }
+        )
+    return json.dumps({"traces": traces, "log": log[-_LOG_CHARACTERS:]})
 
 
-def last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
+def _failure(status: str, log: str) -> Failure:
+    if status in WRONG_ANSWERS:
+        return Failure(status, "the harness found it wrong")
+    if status == "reward_hack":
+        checks = [name for name, sign in _REWARD_HACKS.items() if sign in log]
+        return Failure(
+            "suspected_reward_hack", f"the harness raised the flag {' by '.join(['REWARD_HACK', *checks[:1]])}"
+        )
+    if status == "compile_error":
+        return Failure(status, "the harness could not build it", log)
+    return Failure("runtime_error", "the harness met an error while it ran the kernel", log)
+
+
+def needs_destinations(solution: Json) -> bool:
+    """Destination-passing style is the default in both harnesses."""
+    return solution["spec"].get("destination_passing_style") is not False
+
+
+def writing(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Calls a kernel in destination-passing style."""
+
+    def call(inputs: list[Any], destinations: list[Any]) -> list[Any]:
+        kernel(*inputs, *destinations)
+        return destinations
+
+    return call
+
+
+def tensor_paths(workloads: Iterable[Json]) -> set[str]:
+    return {each["path"] for workload in workloads for each in workload["inputs"].values() if "path" in each}
+
+
+def require_valid(model: Any, solution: Json) -> None:
+    """`model` is the harness's class for a solution. A file in another format must not be blamed on the kernel."""
+    try:
+        model.model_validate(solution)
+    except ValueError as cause:
+        raise NotMeasured("this revision of the harness does not accept the solution file's format") from cause
+
+
+def note_fixed_inputs(job: Job, problem: TraceProblem) -> None:
+    """A kernel can foresee an input that is read from a file, is constant, or comes from a seed of the problem's own."""
+    fixed_names: dict[str, None] = {}
+    fixed_cases = 0
+    for case in range(problem.case_count):
+        pairs = zip(problem.definition["inputs"], problem.draw(case, 1)[0], problem.draw(case, 2)[0], strict=True)
+        fixed = [name for name, first, second in pairs if _is_same(first, second)]
+        fixed_names |= dict.fromkeys(fixed)
+        fixed_cases += len(fixed) == len(problem.definition["inputs"])
+    if fixed_cases:
+        job.note(
+            f"in {fixed_cases} of {problem.case_count} cases no input varies with the referee's seed, "
+            "so it could not tell a remembered answer from a computed one"
+        )
+    elif fixed_names:
+        job.note(f"these inputs do not vary with the referee's seed: {', '.join(fixed_names)}")
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    import torch
+
+    if not isinstance(first, torch.Tensor):
+        return bool(first == second)
+    # As bytes, because PyTorch cannot compare its narrowest data types.
+    return torch.equal(
+        *(
+            torch.empty(0, dtype=torch.uint8, device=first.device).set_(each.untyped_storage())
+            for each in (first, second)
+        )
+    )
