@@ -1,12 +1,12 @@
 """Describes levels, events and reruns in words, for the commands that print them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cli import output
 from ledger.durations import show_quantity
 from projections import views
-from projections.explaining import BLOCKS, describe_correction
-from projections.replications import describe_differences, describe_environment
+from projections.explaining import BLOCKS, describe_correction, quoted
+from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment, describe_same_output, same_outputs
 
 
 def describe_level(level: str, contested: bool, *more: str | None) -> str:
@@ -72,6 +72,20 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
             output.say(f"{request} ran on {describe_environment(each.environment)}")
         if each.software_differences:
             output.say(f"{request} differs in software: {describe_differences(each.software_differences)}")
+        for line in _runners_word(each):
+            output.say(f"{request} {line}")
+    for same in same_outputs(reruns):
+        output.say(f"For the run {output.short(same.run)}, {describe_same_output(same)}")
+
+
+def _runners_word(rerun: views.RerunView) -> Iterator[str]:
+    if checks := rerun.checks:
+        for name, word, meanings in (("isolation", checks.isolation, ISOLATIONS), ("referee", checks.referee, REFEREES)):
+            yield f"{name}: {word} ({meanings[word]})" if word in meanings else f"{name}: not stated"
+        if checks.outside_ns is not None:
+            yield f"bound: by the referee's clock, a call took at most {show_quantity(checks.outside_ns, 'ns')}"
+    if rerun.description:
+        yield f"the runner's description: {quoted(rerun.description)}"
 
 
 def _outcome(rerun: views.RerunView) -> str:

@@ -16,7 +16,7 @@ from ledger.tlog.export import read_header
 from projections.verify import audit as auditing
 from projections.verify.audit import workers_for
 from projections.verify.replay import Applied, LogReplay
-from projections.verify.summary import AuditSummary, summarise
+from projections.verify.summary import AuditSummary, OutputDigests, summarise
 
 if TYPE_CHECKING:
     from kiledger.report.page import Report
@@ -52,11 +52,18 @@ def audit_file(
     workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> AuditSummary:
+    outputs = OutputDigests()
+
+    def observe(applied: Applied) -> None:
+        outputs.observe(applied)
+        if report:
+            report.observe(applied)
+
     with report.reporting_failure() if report else nullcontext():
-        earlier, observe = earlier_proofs(against, log_key, file), report.observe if report else lambda applied: None
+        earlier = earlier_proofs(against, log_key, file)
         with errors_within(file.name):
             replay, _ = replay_export(file, log_key, earlier, workers=workers, observe=observe, progress=progress)
-    summary = summarise(replay, log_key)
+    summary = summarise(replay, log_key, outputs)
     if report:
         report.take(replay)
         report.write(summary)

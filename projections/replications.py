@@ -1,11 +1,17 @@
-"""Adds to a run's list of reruns what the rows alone do not say: each environment, and why a request is stuck."""
+"""Adds to a run's list of reruns what the rows alone do not say, and puts it into words.
 
-from collections.abc import Callable, Sequence
+That is each result's environment, checks and raw output, and why a request is stuck. No rule reads any of it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Final
 
 from msgspec.structs import replace
 
-from ledger.manifests.benchmarks import ExecutionEnvironment
+from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.comparison import software_of
 from ledger.manifests.manifest import Manifest
 from projections import views
@@ -15,6 +21,20 @@ from projections.state import State
 # The manifests that the event at a log index carries: one for an ingestion, a run and its environment for a result.
 ManifestsAt = Callable[[int], Sequence[Manifest]]
 
+# The values that the labels `isolation` and `referee` may have, and what each means.
+ISOLATIONS: Final = {
+    "sandbox": "the kernel was cut off from the runner's files and the network",
+    "user": "the kernel ran as another user, which guards the runner's files but not the network",
+    "none": "nothing kept the kernel from the runner's files or the network",
+}
+REFEREES: Final = {
+    "passed": "the kernel's answers and time were checked from outside its process",
+    "failed": "a check from outside the kernel's process did not bear out its answers or its time",
+    "none": "the result rests on what the kernel's own process reported",
+}
+# Any number of 15 digits is exact in JSON.
+_NANOSECONDS: Final = re.compile(r"[0-9]{1,15}")
+
 
 def replications(state: State, run: RunRow, moment: datetime) -> list[views.RerunView]:
     """`moment` decides which unanswered requests have expired."""
@@ -23,7 +43,7 @@ def replications(state: State, run: RunRow, moment: datetime) -> list[views.Reru
 
 
 def with_environment(view: views.RerunView, state: State, manifests_at: ManifestsAt) -> views.RerunView:
-    """Add the rerun's environment. This reads events, so callers do it only for the reruns that they show."""
+    """Add what the result's manifests say. This reads events, so callers do it only for the reruns that they show."""
     run = state.runs[view.run]
     stated = state.manifests[run.environment] if run and run.environment else None
     if view.result_index is None or run is None or stated is None:
@@ -39,7 +59,54 @@ def with_environment(view: views.RerunView, state: State, manifests_at: Manifest
             for name, version in reported.items()
             if used.get(name) != version
         ),
+        checks=_stated_checks(result.metadata.labels or {}),
+        description=result.metadata.description,
+        output_digest=output_digest(result),
     )
+
+
+def output_digest(result: Manifest) -> str | None:
+    evidence = result.spec_as(BenchmarkRun).evidence
+    return evidence.logs.digest if evidence and evidence.logs else None
+
+
+def same_outputs(reruns: Iterable[views.RerunView]) -> list[views.SameOutput]:
+    """Each raw output that more than one operator handed in for the same run, in the order of their first results."""
+    results = defaultdict[tuple[str, str], dict[int, str]](dict)
+    for rerun in reruns:
+        if rerun.output_digest and rerun.result_index is not None:
+            results[rerun.run, rerun.output_digest][rerun.result_index] = rerun.operator
+    found = (
+        views.SameOutput(run, digest, sorted(set(operators.values())), sorted(operators))
+        for (run, digest), operators in results.items()
+    )
+    return sorted((each for each in found if len(each.operators) > 1), key=lambda each: each.results)
+
+
+def describe_same_output(same: views.SameOutput) -> str:
+    operators, events = _listed(same.operators), _listed([str(index) for index in same.results])
+    return (
+        f"{operators} handed in the same output (events {events}). "
+        "The bytes are the same, so these may not be separate measurements."
+    )
+
+
+def referee_caveat(reruns: Iterable[views.RerunView]) -> str | None:
+    """What to say beside a run's level, unless a referee passed every confirmation that counts.
+
+    One refereed confirmation does not cover for another, since `replicated` rests on both.
+    """
+    checks = [rerun.checks for rerun in reruns if rerun.counts]
+    words = [each.referee for each in checks if each]
+    passed, failed, total = words.count("passed"), words.count("failed"), len(checks)
+    if passed == total:
+        return None
+    whole = "its confirmation" if total == 1 else f"its {total} confirmations"
+    if len(words) < total:
+        return f"this server does not say whether a referee checked {whole}"
+    if failed:
+        return f"a referee refused {whole}" if failed == total else f"a referee refused {failed} of {whole}"
+    return f"a referee checked only {passed} of {whole}" if passed else f"no referee checked {whole}"
 
 
 def describe_environment(environment: views.RerunEnvironment) -> str:
@@ -48,6 +115,20 @@ def describe_environment(environment: views.RerunEnvironment) -> str:
 
 def describe_differences(differences: Sequence[views.SoftwareDifference]) -> str:
     return "; ".join(f"{each.name} {each.rerun or 'not stated'} (the run had {each.reported})" for each in differences)
+
+
+def _stated_checks(labels: Mapping[str, str]) -> views.RerunChecks:
+    """A runner can write any text in a label, so only the known values are passed on."""
+    isolation, referee, bound = labels.get("isolation"), labels.get("referee"), labels.get("outside_ns", "")
+    return views.RerunChecks(
+        isolation if isolation in ISOLATIONS else None,
+        referee if referee in REFEREES else None,
+        int(bound) if _NANOSECONDS.fullmatch(bound) else None,
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _blocked_by(state: State, view: views.RerunView) -> str | None:

@@ -194,6 +194,15 @@ class SoftwareDifference(View, frozen=True):
     rerun: str | None
 
 
+class RerunChecks(View, frozen=True):
+    """What the runner says was checked. A member is None if the result's label is missing or has an unknown value."""
+
+    isolation: str | None = None
+    referee: str | None = None
+    # By the referee's clock, a call took at most this long.
+    outside_ns: int | None = None
+
+
 class RerunView(View, frozen=True):
     request: str
     index: int
@@ -218,6 +227,21 @@ class RerunView(View, frozen=True):
     blocked: str | None = None
     environment: RerunEnvironment | None = None
     software_differences: tuple[SoftwareDifference, ...] = ()
+    # None until there is a result, and from a server of a release before 1.2.
+    checks: RerunChecks | None = None
+    description: str | None = None
+    # The digest of the raw output that the result names.
+    output_digest: str | None = None
+
+
+class SameOutput(View, frozen=True):
+    """Results for one run, from two or more operators, that name the same raw output."""
+
+    run: str
+    digest: str
+    operators: list[str]
+    # The log indexes of the results.
+    results: list[int]
 
 
 class AttestationView(KeyStatus, frozen=True):

@@ -15,7 +15,7 @@ from api.pages.topics import topic_of
 from ledger.durations import show_quantity
 from projections.changes import describe_change
 from projections.explaining import BLOCKS, CAUSES, describe_correction
-from projections.replications import describe_differences, describe_environment
+from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment, describe_same_output
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
 
@@ -38,7 +38,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(asset=asset_path, FORMS=FORMS, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS)
+_templates.globals.update(asset=asset_path, FORMS=FORMS, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS, ISOLATIONS=ISOLATIONS, REFEREES=REFEREES)
 _templates.filters.update(
     bare=formats.bare,
     counted=formats.count,
@@ -54,6 +54,7 @@ _templates.filters.update(
     pretty_json=formats.pretty_json,
     quantity=show_quantity,
     quoted=shlex.quote,
+    same_output=describe_same_output,
     shortened=formats.shortened,
     signed_percent=formats.signed_percent,
     topic=topic_of,

@@ -13,6 +13,7 @@ from cli.options import Target, key_option, ledger_options
 from cli.output import counted, short
 from cli.signing import private_key
 from kiledger.client import ingestion
+from ledger.durations import format_quantity
 from ledger.events.predicates import Source
 from ledger.shapes import convert
 
@@ -23,7 +24,7 @@ _LISTED = 10
 @click.argument("files", nargs=-1, required=True)
 @click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
 @click.option("--correct", is_flag=True, help="Record changed metadata as corrections. Needs the role maintainer.")
-@click.option("--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files.")
+@click.option("--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files, or a run's value is 0.")
 @skip_invalid_option
 @key_option
 @ledger_options
@@ -56,6 +57,9 @@ def ingest(
     _warn(report)
     if strict and report.differences:
         output.note(f"error: the ledger still differs from the files in {counted(report.differences, 'place')}")
+    if strict and report.zero_values:
+        output.note(f"error: the ledger holds {counted(len(report.zero_values), 'run')} whose value is 0 or less")
+    if strict and (report.differences or report.zero_values):
         sys.exit(1)
 
 
@@ -67,6 +71,12 @@ def _warn(report: ingestion.IngestReport) -> None:
         )
         lacks = (" and ".join(f"the {kind} {digest}" for kind, digest in each.lacks.items()) for each in early)
         _list([f"{short(each.digest)} lacks {what}" for each, what in zip(early, lacks, strict=True)], output.note)
+    if zeros := report.zero_values:
+        output.note(
+            f"warning: {counted(len(zeros), 'run')} passed with a value of 0 or less, which no real measurement has, "
+            "and which ranks first. Check the source, and use `kiledger retract` if the value is wrong."
+        )
+        _list([f"{short(each.digest)} in {each.file}: {format_quantity(each.value, each.unit)}" for each in zeros], output.note)
     for warning in report.warnings:
         output.note(f"warning: {warning}")
     if report.reinstated:

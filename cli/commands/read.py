@@ -19,6 +19,7 @@ from ledger.limits import PAGE_ITEMS
 from ledger.manifests.comparison import Primary
 from projections import views
 from projections.changes import ChangeType, RankingChange, describe_change
+from projections.replications import referee_caveat
 from projections.search_words import pasted_id
 
 _SCREENFUL: Final = 50
@@ -90,6 +91,7 @@ def show(target: Target, run: str, at: str | None) -> None:
         identity, primary, source = view.identity, view.primary, view.source
         notes = counted(view.counts.attestations, "attestation")
         reports = counted(view.counts.open_reports, "open report")
+        reruns = list(client.run_reruns(view.digest, view.at if at else None)) if view.counts.reruns else []
         output.say(identity.title or identity.name)
         output.fields(
             [
@@ -98,7 +100,7 @@ def show(target: Target, run: str, at: str | None) -> None:
                 ("status", f"{identity.status}, observed {identity.observed_at[:10]} on {identity.hardware}"),
                 ("standing", describe_standing(view.standing)),
                 ("rank", _describe_rank(view)),
-                ("evidence", describe_level(view.evidence.level, view.evidence.contested)),
+                ("evidence", describe_level(view.evidence.level, view.evidence.contested, referee_caveat(reruns))),
                 *(("", f"- {reason.detail}") for reason in view.evidence.reasons),
                 ("to raise it", view.evidence.next_step),
                 ("community", f"{notes}, {reports} (these never change the level)"),
@@ -107,9 +109,9 @@ def show(target: Target, run: str, at: str | None) -> None:
                 ("log size", f"{view.at:,}"),
             ]
         )
-        if view.counts.reruns:
+        if reruns:
             output.say()
-            rerun_table(client.run_reruns(view.digest, view.at if at else None), primary.unit if primary else None)
+            rerun_table(reruns, primary.unit if primary else None)
         if view.siblings:
             output.say()
             output.say("The same implementation and workload under other protocols, each with its own level:")

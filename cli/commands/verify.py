@@ -108,6 +108,7 @@ def _show_receipt(proved: verifying.VerifiedReceipt, key: VerifierKey) -> None:
 
 def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
     from cli.wording import describe_level, describe_standing, rerun_table
+    from projections.replications import referee_caveat
 
     is_past, events = verified.at < verified.size, counted(verified.events, "event")
     output.say(f"Verified{' for the PAST' * is_past}: {verified.title}")
@@ -119,7 +120,7 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
     output.fields(
         [
             ("run", verified.run),
-            ("level", describe_level(verified.level, verified.contested)),
+            ("level", describe_level(verified.level, verified.contested, referee_caveat(verified.reruns))),
             *(("", f"- {reason.detail}") for reason in verified.reasons),
             ("standing", describe_standing(verified.standing)),
             ("checked", f"{events} ({verified.erased} erased): inclusion, signature and authority"),
@@ -203,7 +204,7 @@ def _audit_server(
     if not mismatches:
         _show_audit(summary, against, server=url)
         return
-    warnings = _warn_if_ahead(summary)
+    warnings = _warn(summary)
     output.result({"ok": False, **msgspec.to_builtins(summary), "mismatches": mismatches, **warnings}, lambda: None)
     for each in mismatches[:_LISTED]:
         output.note(f"error: {each.where}: {each.why} [{each.code}]")
@@ -231,13 +232,17 @@ def _show_audit(summary: "AuditSummary", against: Sequence[str], server: str | N
         output.table([">Events", "Type"], [(f"{count:,}", name) for name, count in summary.events.items()])
 
     extra: dict[str, Any] = {"mismatches": []} if server else {}
-    output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn_if_ahead(summary)}, for_people)
+    output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn(summary)}, for_people)
 
 
-def _warn_if_ahead(summary: "AuditSummary") -> dict[str, list[str]]:
-    """Warn if the ledger's time is ahead of this machine's, and return the members to add to the JSON."""
-    lead = describe_lead(summary.recorded_at, now())
-    if lead is None:
-        return {}
-    output.note(f"warning: {lead}")
-    return {"warnings": [lead]}
+def _warn(summary: "AuditSummary") -> dict[str, list[str]]:
+    """Warn of what is suspicious but breaks no rule, and return the members to add to the JSON."""
+    from projections.replications import describe_same_output
+
+    warnings = [lead] if (lead := describe_lead(summary.recorded_at, now())) else []
+    warnings += [f"for the run {each.run}, {describe_same_output(each)}" for each in summary.same_outputs or ()]
+    for warning in warnings[:_LISTED]:
+        output.note(f"warning: {warning}")
+    if warnings[_LISTED:]:
+        output.note(f"warning: and {len(warnings) - _LISTED:,} more; --json lists all")
+    return {"warnings": warnings} if warnings else {}

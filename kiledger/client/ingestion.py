@@ -22,7 +22,9 @@ from ledger.events import predicates as p
 from ledger.events.predicates import ManifestCorrected, ManifestIngested, holds, require_role
 from ledger.events.statement import read_predicate
 from ledger.manifests.benchmarks import BenchmarkRun
+from ledger.manifests.comparison import primary_measurement
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest
+from ledger.manifests.serving import ServingRun
 from projections.rules.evidence import LEVELS, starting_gaps
 from projections.wire import BatchReply
 
@@ -52,6 +54,15 @@ class ChangedMetadata(msgspec.Struct, frozen=True):
     file: str
 
 
+class ZeroValue(msgspec.Struct, frozen=True):
+    """A run that passed with a value of 0 or less, which means a broken timer or a cheat, and would rank first."""
+
+    digest: str
+    file: str
+    value: int | float
+    unit: str
+
+
 class IngestReport(msgspec.Struct, rename="camel"):
     manifests: int = 0
     appended: int = 0
@@ -73,6 +84,7 @@ class IngestReport(msgspec.Struct, rename="camel"):
     corrected: int = 0
     # Runs that the files retract or supersede, and an admin has reinstated since.
     reinstated: list[str] = []
+    zero_values: list[ZeroValue] = []
 
     @property
     def differences(self) -> int:
@@ -133,6 +145,7 @@ def ingest(
     claiming = {each.manifest.digest for each in everything if each.claimed_level}
     report.unproved_levels = unproved_levels(everything, {run: client.run(run).evidence.level for run in claiming})
     _record_standing(client, everything, key if holds(role, "maintainer") else None, report)
+    report.zero_values = list(_zero_values(client, distinct))
     return report
 
 
@@ -160,6 +173,17 @@ def unproved_levels(found: Iterable[FoundManifest], levels: Mapping[str, str]) -
         if claimed and LEVELS.index(levels[digest]) < LEVELS.index(claimed):
             unproved[digest] = UnprovedLevel(digest, each.file, claimed, levels[digest])
     return list(unproved.values())
+
+
+def _zero_values(client: LedgerClient, found: Iterable[FoundManifest]) -> Iterator[ZeroValue]:
+    """Runs that were skipped count too, so the warning repeats until a maintainer retracts or supersedes the run."""
+    for each in found:
+        spec = each.manifest.spec
+        primary = primary_measurement(spec) if isinstance(spec, BenchmarkRun | ServingRun) else None
+        if primary and primary.value <= 0:
+            run = client.run(each.manifest.digest)
+            if not (run.has_failed or run.standing.retracted or run.standing.superseded_by):
+                yield ZeroValue(run.digest, each.file, primary.value, primary.unit)
 
 
 def _role_of(client: LedgerClient, key: PrivateKey) -> str | None:

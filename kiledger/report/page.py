@@ -21,7 +21,7 @@ from ledger.manifests.manifest import RUN_KINDS
 from ledger.times import format_time, now
 from projections import views
 from projections.explaining import describe_act
-from projections.replications import replications
+from projections.replications import describe_same_output, replications
 from projections.rows import CharterRow, HistoryRow, KeyRow, RunRow
 from projections.rules.ranking import all_ranks, replayed_results
 from projections.verify.replay import Applied, LogReplay
@@ -30,7 +30,7 @@ from projections.verify.summary import AuditSummary
 _TEMPLATES: Final = Environment(
     loader=PackageLoader("kiledger.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters.update(base64=to_base64, plain=plain_number, count="{:,}".format)
+_TEMPLATES.filters.update(base64=to_base64, plain=plain_number, count="{:,}".format, same_output=describe_same_output)
 
 
 class Step(msgspec.Struct, frozen=True):

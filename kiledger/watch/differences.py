@@ -29,7 +29,8 @@ from projections.wire import ProvedEvent
 
 ABSENT: Final = msgspec.UNSET
 
-# A server of release 1.0 lacks these members, so they are compared only if they are present.
+# A server of release 1.0 lacks these members, and one of 1.1 lacks the last three, so
+# they are compared only if they are present.
 ADDED_SINCE_1_0: Final = frozenset(
     {
         (views.RunView, "siblings"),
@@ -43,6 +44,7 @@ ADDED_SINCE_1_0: Final = frozenset(
         (views.RerunView, "blocked"),
         (views.RerunView, "environment"),
         (views.RerunView, "software_differences"),
+        *product([views.RerunView], ["checks", "description", "output_digest"]),
     }
 )
 # Sentences for people, which another release may word otherwise.

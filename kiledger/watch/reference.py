@@ -16,17 +16,17 @@ from projections.node import loading
 from projections.queries.reader import LedgerReader, RankCache
 from projections.verify.against import EarlierProof
 from projections.verify.replay import Applied, LogReplay
-from projections.verify.summary import summarise
+from projections.verify.summary import OutputDigests, summarise
 
 
 class ReferenceCopy:
     """Not thread-safe. `checkpoint`, `size` and `summary` describe the export, even after the copy catches up."""
 
-    def __init__(self, client: LedgerClient, database: Database, replay: LogReplay, checkpoint: Checkpoint) -> None:
+    def __init__(self, client: LedgerClient, database: Database, replay: LogReplay, checkpoint: Checkpoint, outputs: OutputDigests) -> None:
         self.log_key: Final = client.log_key
         self.checkpoint: Final = checkpoint
         self.size: Final = checkpoint.size
-        self.summary: Final = summarise(replay, self.log_key)
+        self.summary: Final = summarise(replay, self.log_key, outputs)
         self.newest = checkpoint
         # How many of the export's events were erased by redactions that came after it.
         self.late_erasures = 0
@@ -79,11 +79,17 @@ def reference_copy(
     observe: Callable[[Applied], None] = lambda applied: None,
 ) -> Iterator[ReferenceCopy]:
     """Audit the server's export into a temporary database. Raises `Tampering` if the log is at fault."""
+    outputs = OutputDigests()
+
+    def step(applied: Applied) -> None:
+        outputs.observe(applied)
+        observe(applied)
+
     with TemporaryDirectory(prefix="kiledger-audit-") as folder, Database(Path(folder) / "reference.db") as database:
         with database.change_schema() as connection:
             schema.metadata.create_all(connection)
         with served_export(client, Path(folder)) as (lines, checkpoint):
             replay = loading.load(
-                database, lines, checkpoint, client.log_key, against=against, progress=progress, observe=observe
+                database, lines, checkpoint, client.log_key, against=against, progress=progress, observe=step
             )
-        yield ReferenceCopy(client, database, replay, checkpoint)
+        yield ReferenceCopy(client, database, replay, checkpoint, outputs)

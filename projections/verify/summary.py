@@ -6,10 +6,13 @@ from datetime import datetime
 import msgspec
 
 from keys.note import VerifierKey
+from ledger.events.predicates import RerunCompleted
+from projections.replications import output_digest, replications, same_outputs
 from projections.rules.evidence import LEVELS
 from projections.rules.ranking import replayed_results, results_root
 from projections.rules.reruns import rerun_state
-from projections.verify.replay import LogReplay
+from projections.verify.replay import Applied, LogReplay
+from projections.views import SameOutput
 
 
 class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
@@ -25,9 +28,31 @@ class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
     unanswered_requests: int
     expired_requests: int
     results_root: bytes = b""
+    # None if the replay did not look for them, as in a restore.
+    same_outputs: list[SameOutput] | None = None
 
 
-def summarise(replay: LogReplay, log_key: VerifierKey) -> AuditSummary:
+class OutputDigests:
+    """Notes the raw output that each result names while a log is replayed. No rule reads that, so no row holds it."""
+
+    def __init__(self) -> None:
+        self._by_index: dict[int | None, str | None] = {}
+
+    def observe(self, applied: Applied) -> None:
+        if applied.checked.event.type == RerunCompleted.TYPE:
+            self._by_index[applied.checked.index] = output_digest(applied.checked.event.manifests[0])
+
+    def shared(self, replay: LogReplay) -> list[SameOutput]:
+        state, moment = replay.state, datetime.fromisoformat(replay.recorded_at)
+        runs = filter(None, (state.runs[digest] for digest in state.reruns))
+        return same_outputs(
+            msgspec.structs.replace(view, output_digest=self._by_index.get(view.result_index))
+            for run in runs
+            for view in replications(state, run, moment)
+        )
+
+
+def summarise(replay: LogReplay, log_key: VerifierKey, outputs: OutputDigests | None = None) -> AuditSummary:
     moment = datetime.fromisoformat(replay.recorded_at)
     runs = [latest for latest in replay.state.latest.values() if latest]
     levels = Counter(latest.level for latest in runs)
@@ -45,4 +70,5 @@ def summarise(replay: LogReplay, log_key: VerifierKey) -> AuditSummary:
         unanswered_requests=states["open"] + states["expired"],
         expired_requests=states["expired"],
         results_root=results_root(replayed_results(replay.state)),
+        same_outputs=outputs.shared(replay) if outputs else None,
     )

@@ -19,6 +19,7 @@ from ledger.times import now
 from projections.changes import RunChange, describe_change, run_state
 from projections.queries import histories, lookups, runs
 from projections.queries.reader import LedgerReader, cards_of
+from projections.replications import referee_caveat, same_outputs
 from projections.rules.evidence import LEVELS
 from projections.views import HistoryItem, KeyView, RunView
 
@@ -123,6 +124,8 @@ def _replications(reader: LedgerReader, run: RunView, before: int | None) -> Con
     notes = newest if before is None else lookups.newest_attestations(reader, run.digest, PAGE_ITEMS + 1, before)
     return {
         "reruns": reruns[:PAGE_ITEMS],
+        "referee_caveat": referee_caveat(reruns),
+        "same_outputs": same_outputs(reruns),
         "notes": notes[:PAGE_ITEMS],
         "older_notes": notes[PAGE_ITEMS - 1].index if len(notes) > PAGE_ITEMS else None,
         "spread": plots.spread(run.primary, reruns, newest[:_PLOTTED_NOTES]),

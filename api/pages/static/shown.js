@@ -4,11 +4,12 @@ import { canonical } from "./bytes.js";
 import { ensure, manifestDigest } from "./proofs.js";
 
 const NS_PER_UNIT = { s: 1e9, ms: 1e6, "µs": 1e3, us: 1e3, ns: 1 };
-// These four must match the values that the server uses to draw the page.
+// These five must match the values that the server uses to draw the page.
 const DECEPTIVE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]/g;
 const NOT_LISTED = ["origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"];
 const UNSAID = ["unspecified", "reported", "latency"];
 const LISTED_FACTS = 80;
+const CHECK_LABELS = { isolation: ["sandbox", "user", "none"], referee: ["passed", "failed", "none"] };
 
 const NOTICES = { retracted: "run.retracted", superseded: "run.superseded", corrected: "manifest.corrected" };
 
@@ -109,11 +110,28 @@ export function checkNotices(newest) {
   });
 }
 
-/** The values in the table of reruns. */
+function provedResult(events, index) {
+  const event = events.find(({ leaf }) => leaf.index === Number(index));
+  ensure(event?.leaf.type === "rerun.completed", "This page lists a rerun for which the ledger gave no proof.");
+  return event;
+}
+
+/** What a runner says was checked. Like the server, this ignores a label with an unknown value. */
+function checkRunnersWord(block, { leaf, statement }) {
+  const [{ labels = {}, description }, of] = [statement.predicate.run.metadata, `of the rerun in event ${leaf.index}`];
+  for (const [name, known] of Object.entries(CHECK_LABELS)) {
+    ensureShown(`the ${name} ${of}`, textAt(`.${name}`, block), known.find((word) => word === labels[name]));
+  }
+  if (/^[0-9]{1,15}$/.test(labels.outside_ns)) ensureQuantity(`the bound ${of}`, textAt(".bound", block), Number(labels.outside_ns), "ns");
+  else ensureShown(`the bound ${of}`, textAt(".bound", block), null);
+  ensureShown(`the description ${of}`, textAt(".description", block), description);
+}
+
+/** The table of reruns: each one's value, and what its runner says was checked. */
 export function checkReruns(events) {
+  for (const block of document.querySelectorAll("[data-checks]")) checkRunnersWord(block, provedResult(events, block.dataset.checks));
   return [...document.querySelectorAll("[data-result]")].map((cell) => {
-    const { leaf, statement } = events.find(({ leaf }) => leaf.index === Number(cell.dataset.result)) ?? {};
-    ensure(leaf?.type === "rerun.completed", "This page lists a rerun for which the ledger gave no proof.");
+    const { leaf, statement } = provedResult(events, cell.dataset.result);
     const { value, unit } = primaryOf(statement.predicate.run.spec);
     ensureQuantity(`the result of the rerun in event ${leaf.index}`, plain(cell.textContent), value, unit);
     return `The rerun in event ${leaf.index}, signed by the key ${fingerprint(leaf.signer)}, measured ${describeQuantity(value, unit)}.`;
