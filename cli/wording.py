@@ -6,7 +6,14 @@ from cli import output
 from ledger.durations import show_quantity
 from projections import views
 from projections.explaining import BLOCKS, describe_correction, quoted
-from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment, describe_same_output, same_outputs
+from projections.replications import (
+    ISOLATIONS,
+    REFEREES,
+    describe_differences,
+    describe_environment,
+    describe_same_output,
+    same_outputs,
+)
 
 
 def describe_level(level: str, contested: bool, *more: str | None) -> str:
@@ -80,7 +87,10 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
 
 def _runners_word(rerun: views.RerunView) -> Iterator[str]:
     if checks := rerun.checks:
-        for name, word, meanings in (("isolation", checks.isolation, ISOLATIONS), ("referee", checks.referee, REFEREES)):
+        for name, word, meanings in (
+            ("isolation", checks.isolation, ISOLATIONS),
+            ("referee", checks.referee, REFEREES),
+        ):
             yield f"{name}: {word} ({meanings[word]})" if word in meanings else f"{name}: not stated"
         if checks.outside_ns is not None:
             yield f"bound: by the referee's clock, a call took at most {show_quantity(checks.outside_ns, 'ns')}"

@@ -15,7 +15,13 @@ from api.pages.topics import topic_of
 from ledger.durations import show_quantity
 from projections.changes import describe_change
 from projections.explaining import BLOCKS, CAUSES, describe_correction
-from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment, describe_same_output
+from projections.replications import (
+    ISOLATIONS,
+    REFEREES,
+    describe_differences,
+    describe_environment,
+    describe_same_output,
+)
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
 
@@ -38,7 +44,9 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(asset=asset_path, FORMS=FORMS, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS, ISOLATIONS=ISOLATIONS, REFEREES=REFEREES)
+_templates.globals.update(
+    asset=asset_path, FORMS=FORMS, LEVELS=LEVELS, CAUSES=CAUSES, BLOCKS=BLOCKS, ISOLATIONS=ISOLATIONS, REFEREES=REFEREES
+)
 _templates.filters.update(
     bare=formats.bare,
     counted=formats.count,

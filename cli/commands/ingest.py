@@ -24,7 +24,9 @@ _LISTED = 10
 @click.argument("files", nargs=-1, required=True)
 @click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
 @click.option("--correct", is_flag=True, help="Record changed metadata as corrections. Needs the role maintainer.")
-@click.option("--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files, or a run's value is 0.")
+@click.option(
+    "--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files, or a run's value is 0."
+)
 @skip_invalid_option
 @key_option
 @ledger_options
@@ -76,7 +78,10 @@ def _warn(report: ingestion.IngestReport) -> None:
             f"warning: {counted(len(zeros), 'run')} passed with a value of 0 or less, which no real measurement has, "
             "and which ranks first. Check the source, and use `kiledger retract` if the value is wrong."
         )
-        _list([f"{short(each.digest)} in {each.file}: {format_quantity(each.value, each.unit)}" for each in zeros], output.note)
+        _list(
+            [f"{short(each.digest)} in {each.file}: {format_quantity(each.value, each.unit)}" for each in zeros],
+            output.note,
+        )
     for warning in report.warnings:
         output.note(f"warning: {warning}")
     if report.reinstated:

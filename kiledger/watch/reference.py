@@ -22,7 +22,14 @@ from projections.verify.summary import OutputDigests, summarise
 class ReferenceCopy:
     """Not thread-safe. `checkpoint`, `size` and `summary` describe the export, even after the copy catches up."""
 
-    def __init__(self, client: LedgerClient, database: Database, replay: LogReplay, checkpoint: Checkpoint, outputs: OutputDigests) -> None:
+    def __init__(
+        self,
+        client: LedgerClient,
+        database: Database,
+        replay: LogReplay,
+        checkpoint: Checkpoint,
+        outputs: OutputDigests,
+    ) -> None:
         self.log_key: Final = client.log_key
         self.checkpoint: Final = checkpoint
         self.size: Final = checkpoint.size

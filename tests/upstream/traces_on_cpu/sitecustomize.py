@@ -15,7 +15,9 @@ from types import SimpleNamespace
 class Cupti:
     """SOL-ExecBench takes a timestamp before and after each call. Each pair becomes one launch and one kernel."""
 
-    ActivityKind = type("Kind", (), {name: name for name in ("RUNTIME", "DRIVER", "CONCURRENT_KERNEL", "MEMCPY", "MEMSET")})
+    ActivityKind = type(
+        "Kind", (), {name: name for name in ("RUNTIME", "DRIVER", "CONCURRENT_KERNEL", "MEMCPY", "MEMSET")}
+    )
     activity_enable = activity_disable = finalize = lambda *_: None
 
     def activity_register_callbacks(self, _, completed):
@@ -67,5 +69,9 @@ def offer_the_cpu():
 sys.modules["cupti"] = SimpleNamespace(cupti=Cupti())
 sys.modules["flashinfer.testing"] = SimpleNamespace(bench_gpu_time_with_cupti=bench_gpu_time_with_cupti)
 # `kiledger isolate` inherits PYTHONPATH, and has no use for PyTorch.
-if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and "isolate" not in sys.orig_argv and importlib.util.find_spec("torch"):
+if (
+    os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    and "isolate" not in sys.orig_argv
+    and importlib.util.find_spec("torch")
+):
     offer_the_cpu()
