@@ -190,7 +190,7 @@ def _probed(variables: dict[str, str]) -> list[Manifest]:
 def _secrets(key_name: str | None, target: Target, spools: Path) -> list[Path]:
     """What no kernel may see, even if an adapter lets it read a folder above: keys, and every key's spool."""
     keys = [Path(key_name)] if key_name and is_file(key_name) else []
-    keys += target.home.folder.glob("*.key") if target.home else ()
+    keys += target.home.folder.glob("*.key") if target.home and target.home.folder else ()
     return [path.absolute() for path in (*keys, *(lock.parent for lock in spools.glob("*/lock")))]
 
 

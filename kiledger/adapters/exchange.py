@@ -164,7 +164,7 @@ def _driver(function: str, *arguments: Any) -> None:
 
 def _current_gpu() -> int:
     torch.cuda.synchronize()  # makes this GPU's context the current one, which the driver's calls need
-    return torch.cuda.current_device()
+    return int(torch.cuda.current_device())
 
 
 def _new_gpu_block(size: int) -> int:

@@ -122,7 +122,7 @@ def kernel_process(isolate: Sequence[str]) -> Iterator[KernelProcess]:
     with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         with theirs:
             command = [*isolate, sys.executable, str(FOLDER), "kernel-process", *[scratch] * (not isolate)]
-            started = subprocess.Popen(command, stdin=theirs, stdout=log, stderr=log)
+            started = subprocess.Popen(command, stdin=theirs.fileno(), stdout=log, stderr=log)
         process = KernelProcess(started, Connection(ours.detach()), log)
         try:
             yield process

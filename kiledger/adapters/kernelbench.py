@@ -157,7 +157,7 @@ class KernelBenchProblem(Problem):
         import torch
 
         tolerance = PRECISIONS[self.precision][1]
-        return torch.allclose(self.reference(case, inputs), answer, atol=tolerance, rtol=tolerance)
+        return bool(torch.allclose(self.reference(case, inputs), answer, atol=tolerance, rtol=tolerance))
 
     def read_report(self, output: str) -> Report:
         sample = json.loads(output)

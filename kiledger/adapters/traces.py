@@ -78,7 +78,7 @@ def fits(definition: Json, workload: Json, case: Json) -> bool:
 
 @dataclass(frozen=True)
 class TraceProblem(Problem):
-    """A kernel's `code` is its solution file. A call takes two lists: the inputs, and tensors to write the outputs to."""
+    """A kernel's `code` is its solution file. A call takes two lists: the inputs, and tensors for the outputs."""
 
     definition: Json
     workloads: list[Json]
@@ -184,7 +184,7 @@ def require_valid(model: Any, solution: Json) -> None:
 
 
 def note_fixed_inputs(job: Job, problem: TraceProblem) -> None:
-    """A kernel can foresee an input that is read from a file, is constant, or comes from a seed of the problem's own."""
+    """A kernel can foresee an input that is read from a file, is constant, or has a seed of its own."""
     fixed_names: dict[str, None] = {}
     fixed_cases = 0
     for case in range(problem.case_count):
@@ -207,9 +207,7 @@ def _is_same(first: Any, second: Any) -> bool:
     if not isinstance(first, torch.Tensor):
         return bool(first == second)
     # As bytes, because PyTorch cannot compare its narrowest data types.
-    return torch.equal(
-        *(
-            torch.empty(0, dtype=torch.uint8, device=first.device).set_(each.untyped_storage())
-            for each in (first, second)
-        )
+    both = (
+        torch.empty(0, dtype=torch.uint8, device=each.device).set_(each.untyped_storage()) for each in (first, second)
     )
+    return bool(torch.equal(*both))

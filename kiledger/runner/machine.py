@@ -61,7 +61,7 @@ class Machine:
 
         if fitting := [each for each in stated if not misfits(each)]:
             return min(fitting, key=lambda each: each.digest != proved.original.spec.environment_digest)
-        raise CannotMeasure("NO_FIT", "; ".join(min(map(misfits, stated), key=len)))
+        raise CannotMeasure("NO_FIT", "; ".join(misfits(min(stated, key=lambda each: len(misfits(each))))))
 
     def fault(self, log: Path) -> str | None:
         """How the operator's check of the machine failed, if there is one and it did."""
@@ -80,7 +80,8 @@ class Machine:
             before = self._probe()
             if before and (found := disturbances(before, before)):
                 raise CannotMeasure("DISTURBED", f"the GPU is not fit to measure, because {' and '.join(found)}")
-            workspace.begin(document := job() | {"isolate": isolate})
+            document = job()
+            workspace.begin(document | {"isolate": isolate})
             paths = {"KILEDGER_JOB": str(workspace.job), "KILEDGER_RESULT": str(workspace.result)}
             ending = run_harness(
                 [*self._harness.command, str(workspace.job)],

@@ -50,7 +50,8 @@ def command(folder, code):
 
 def with_upstream(script, **variables):
     """Runs a script that has the adapter, KernelBot and `checkout`, and returns what it printed."""
-    start = f"import json, pathlib\nfrom kiledger.adapters import gpumode as adapter\ncheckout = pathlib.Path({str(UPSTREAM)!r})\n"
+    start = "import json, pathlib\nfrom kiledger.adapters import gpumode as adapter\n"
+    start += f"checkout = pathlib.Path({str(UPSTREAM)!r})\n"
     variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(KERNELBOT / "src"), os.environ.get("PYTHONPATH", "")])
     return subprocess.check_output([PYTHON, "-c", start + script], env=os.environ | variables, text=True)
 
