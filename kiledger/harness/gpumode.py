@@ -92,7 +92,7 @@ def read_keys(keys: Mapping[str, str], original: Original, blank: Reading) -> Re
     if native.benchmark and not native.source.startswith("gpumode"):
         raise no_entry(f"is from GPU Mode, but the run is of {native.benchmark} from {native.source}")
     failed = [case for case in cases if case.members.get("status") == "fail"]
-    if failed and keys.get("check") == "fail":
+    if failed and keys.get("check") != "pass":  # some problems write no `check` line after a failure
         return _failure(failed, cases, expected, blank)
     timed = [case for case in cases if case.name.startswith("benchmark") and "mean" in case.members]
     if gap := _gap(keys, len(timed), len(failed)):

@@ -123,6 +123,10 @@ def sandbox_options(program: str, isolation: Isolation) -> list[str]:
     interpreters = [*_installation_of(Path(program)), *_installation_of(Path(sys.executable))]
     system = _matching(_SYSTEM)
     readable = [*system, *(path for path in interpreters if not _is_within(path, system)), *isolation.readable]
+    # A link within a folder that is mounted is there already, and only its target is needed.
+    readable = [
+        path.resolve() if path.is_symlink() and _is_within(path.parent, readable) else path for path in readable
+    ]
     mounts = dict.fromkeys(readable, "--ro-bind") | dict.fromkeys(isolation.writable, "--bind")
     masks: list[str] = []
     for path in sorted(mounts, key=lambda path: len(path.parts)):

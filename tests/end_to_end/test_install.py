@@ -56,6 +56,7 @@ def test_an_installed_package_serves_the_demo(tmp_path, source):
     run(*install, "-c", ROOT / "constraints.txt", cwd=tmp_path)
     shutil.rmtree(copy)
     assert {file.parent.name for file in installed.glob("*/py.typed")} >= {"keys", "kiledger", "ledger", "projections"}
+    assert "--checkout" in run(venv / "bin/kiledger", "adapter", "kernelbench", "--help", cwd=tmp_path)
     with Server(tmp_path / "demo", None, "--demo", launcher=[str(venv / "bin/kiledger")]) as server:
         views = {view["digest"]: view for view in httpx.get(f"{server.url}/v1/runs").json()["items"]}
         for digest in PAGES.values():

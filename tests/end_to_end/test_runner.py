@@ -2,15 +2,12 @@
 
 import base64
 import configparser
-import fcntl
 import json
 import os
 import shlex
 import signal
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -22,99 +19,28 @@ from kiledger.client.client import LedgerClient
 from kiledger.client.connection import Connection
 from kiledger.runner.process import split_command
 from ledger.errors import Unavailable
-from testbed.serving import KILEDGER
 from tests.support import manifests as m
 from tests.support.commands import kiledger
-from tests.support.desk import Desk
 from tests.support.harness_files import lines, suite_run, suite_traces
-from tests.support.servers import Server
+from tests.support.isolation import needs_sandbox
+from tests.support.runner import (
+    GOOD,
+    SPAWNS,
+    WAITS,
+    child_is_gone,
+    in_background,
+    ledger,
+    measurements,
+    run,
+    runner,
+    spooled,
+    wait_for,
+    work_once,
+    working,
+)
 from tests.support.shared import ROOT
 
-PRELUDE = """
-import fcntl, json, os, shutil, signal, subprocess, sys, time
-job = json.load(open(sys.argv[-1]))
-print("once", file=open("calls", "a"), flush=True)
-"""
-GOOD = "print('warming up'); print(json.dumps({'samplesNs': [990, 1010, 1030]}))"
-# Leaves a child that holds a lock for as long as it lives, and that ignores a polite request to stop.
-SPAWNS = """
-lock = open("alive", "w"); fcntl.flock(lock, fcntl.LOCK_EX)
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-subprocess.Popen(["sleep", "60"], pass_fds=[lock.fileno()])
-signal.signal(signal.SIGTERM, signal.SIG_DFL)
-open("started", "w").close()
-"""
-WAITS = """
-open("started", "w").close()
-while not os.path.exists("go"): time.sleep(0.02)
-"""
-
-
-@pytest.fixture(scope="module")
-def ledger(tmp_path_factory):
-    with Desk(tmp_path_factory.mktemp("runner") / "data") as desk, Server(desk.home.folder) as desk.server:
-        yield desk
-
-
-@pytest.fixture
-def runner(ledger, tmp_path, monkeypatch):
-    key = ledger.runner()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KILEDGER_URL", ledger.server.url)
-    monkeypatch.setenv("KILEDGER_KEY", str(ledger.key_file(key)))
-    Path("environment.json").write_text(json.dumps(m.ENVIRONMENT.document))
-    return key
-
-
-@pytest.fixture
-def run(ledger, runner):
-    """A run of 1,000 ns with an open request."""
-    digest = ledger.run()
-    ledger.request(digest, runner)
-    return digest
-
-
-def working(script, *arguments):
-    Path("my harness.py").write_text(PRELUDE + script)
-    command = shlex.join([sys.executable, "-S", "my harness.py", *arguments])
-    return ["rerun", "work", "--exec", command, "--environment", "environment.json"]
-
-
-def work_once(script, *flags, **options):
-    return kiledger(*working(script), "--once", *flags, **options)
-
-
-@contextmanager
-def in_background(*arguments):
-    with subprocess.Popen([*KILEDGER, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-
-
-def measurements():
-    return len(Path("calls").read_text().split()) if Path("calls").exists() else 0
-
-
-def child_is_gone():
-    with Path("alive").open() as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-    return True
-
-
-def spooled(name):
-    return list(Path("state").rglob(name))
+__all__ = ["ledger", "run", "runner"]  # fixtures
 
 
 def test_two_runners_take_a_run_from_reported_to_replicated(ledger, runner):
@@ -353,8 +279,8 @@ def test_a_restart_before_the_second_check_does_not_blame_the_kernel(ledger, run
 @pytest.mark.parametrize("flags", [["--once"], ["--interval", "0.05"]])
 def test_the_runner_stops_after_three_unusable_results_in_a_row(ledger, runner, flags):
     runs = [ledger.run() for _ in range(8)]
-    for run in runs:
-        ledger.request(run, runner)
+    for each in runs:
+        ledger.request(each, runner)
     third_is_good = f"if len(open('calls').read().split()) == 3: {GOOD}"
     assert "TOO_MANY_FAILURES" in kiledger(*working(third_is_good), *flags, code=1, process=True).err
     verdicts = [ledger.reruns(run)[0].verdict for run in runs]
@@ -382,12 +308,14 @@ def test_the_harnesss_notes_are_published_and_its_output_can_be_checked(ledger, 
     assert "follows from this file" in kiledger("rerun", "check", run, spooled("stdout")[0]).out
 
 
-def test_the_systemd_unit_starts_a_runner_as_a_user_of_its_own(ledger, run, runner):
+@needs_sandbox
+def test_the_systemd_unit_starts_a_runner_as_a_user_of_its_own(ledger, run, runner, monkeypatch):
+    monkeypatch.setenv("KILEDGER_ENVIRONMENT", "environment.json")
     unit = configparser.ConfigParser(strict=False, interpolation=None)
     unit.read(ROOT / "deploy" / "kiledger-runner.service")
     assert unit["Service"]["User"] == "kiledger-runner"
     Path("runner.key").write_bytes(ledger.key_file(runner).read_bytes())
-    line = unit["Service"]["ExecStart"].replace("\\\n", " ").replace("%d", ".").replace("/etc/kiledger/", "")
+    line = unit["Service"]["ExecStart"].replace("\\\n", " ").replace("%d", ".")
     settings = {"${HARNESS}": working(GOOD)[3], "${CHECK}": "true"}
     with in_background(*[settings.get(word, word) for word in shlex.split(line)[1:]]) as process:
         wait_for(lambda: ledger.level(run) == "verified")
