@@ -20,6 +20,7 @@ class RunState(View, frozen=True):
     contested: bool = False
     retracted: bool = False
     superseded_by: str | None = None
+    failed_rerun: bool = False
 
 
 class RunChange(View, frozen=True):
@@ -56,7 +57,7 @@ class RankingChange(View, frozen=True):
 
 
 def run_state(row: HistoryRow) -> RunState:
-    return RunState(row.level, row.contested, row.retracted, row.superseded_by)
+    return RunState(row.level, row.contested, row.retracted, row.superseded_by, row.failed_rerun)
 
 
 def level_changes(changes: Iterable[RunChange]) -> list[LevelChange]:
@@ -65,7 +66,7 @@ def level_changes(changes: Iterable[RunChange]) -> list[LevelChange]:
 
 
 def describe_change(change: RunChange) -> dict[str, str]:
-    """The change in words, under those of the keys `ingested`, `level`, `contested` and `standing` that apply."""
+    """The change in words, under those of `ingested`, `level`, `contested`, `rank` and `standing` that apply."""
     before, after = change.before, change.after
     if before is None:
         return {"ingested": f"ingested as {after.level}"}
@@ -74,6 +75,8 @@ def describe_change(change: RunChange) -> dict[str, str]:
         said["level"] = f"level {before.level} → {after.level}"
     if before.contested != after.contested:
         said["contested"] = "now contested" if after.contested else "no longer contested"
+    if before.failed_rerun != after.failed_rerun:
+        said["rank"] = "unranked, since a rerun failed" if after.failed_rerun else "no longer unranked by a failed rerun"
     if after.retracted > before.retracted:
         said["standing"] = "retracted"
     elif after.superseded_by and not before.superseded_by:

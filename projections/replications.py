@@ -17,6 +17,7 @@ from ledger.manifests.manifest import Manifest
 from projections import views
 from projections.rows import RunRow
 from projections.state import State
+from ledger.events.predicates import includes
 
 # The manifests that the event at a log index carries: one for an ingestion, a run and its environment for a result.
 ManifestsAt = Callable[[int], Sequence[Manifest]]
@@ -135,4 +136,6 @@ def _blocked_by(state: State, view: views.RerunView) -> str | None:
     runner = state.keys[view.runner]
     if runner and runner.revoked_at is not None:
         return "RUNNER_REVOKED"
+    if view.repeats is None and includes(state.policy, "v3"):
+        return "REQUEST_PREDATES_POLICY"
     return None if state.stands(view.run) else "RUN_NOT_STANDING"

@@ -13,6 +13,8 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     TABLE: ClassVar[str]
     # The field that tells apart, and orders, the rows that one event adds to this table.
     KEY: ClassVar[str] = "log_index"
+    # How many fields the row had when it was released, if policy v3 added more. `stateDigest` hashes those apart.
+    RELEASED_FIELDS: ClassVar[int | None] = None
 
     log_index: int
 
@@ -74,7 +76,7 @@ class RunRow(Row, frozen=True):
 class HistoryRow(Row, frozen=True):
     """An event that touched a run, and how the run stood after it."""
 
-    TABLE, KEY = "history", "run"
+    TABLE, KEY, RELEASED_FIELDS = "history", "run", 12
     run: str
     type: str
     signer: str
@@ -86,10 +88,16 @@ class HistoryRow(Row, frozen=True):
     open_reports: int = 0
     reruns: int = 0
     events: int = 1
+    # Whether a rerun under policy v3 failed, and no confirmation counts.
+    failed_rerun: bool = False
 
     @property
     def stands(self) -> bool:
         return not self.retracted and self.superseded_by is None
+
+    @property
+    def may_rank(self) -> bool:
+        return self.stands and not self.failed_rerun
 
 
 class CohortRow(Row, frozen=True):
@@ -101,15 +109,15 @@ class CohortRow(Row, frozen=True):
     metric: str
     comparison_key: str | None = None
     size: int = 0
-    # How many eligible runs have `sourceNative`, and how many are ineligible only as retracted or superseded.
+    # How many eligible runs have `sourceNative`, and how many were eligible once and are not now.
     native: int = 0
     fallen: int = 0
 
 
 class RerunRow(Row, frozen=True):
-    """A rerun request. It gets a newer row when its result arrives, and another if that is voided."""
+    """A rerun request. It gets a newer row when its result arrives, and another if it is voided."""
 
-    TABLE, KEY = "reruns", "requested_at"
+    TABLE, KEY, RELEASED_FIELDS = "reruns", "requested_at", 16
     requested_at: int
     request: str
     run: str
@@ -125,6 +133,14 @@ class RerunRow(Row, frozen=True):
     verdict: str | None = None
     cause: str | None = None
     voided_at: int | None = None
+    # Set exactly if the request was made under policy v3.
+    repeats: int | None = None
+    # A passed result's value in each repeat, space-separated.
+    repeats_text: str | None = None
+
+    @property
+    def repeats_ns(self) -> tuple[int, ...]:
+        return tuple(map(int, (self.repeats_text or "").split()))
 
 
 class ReportRow(Row, frozen=True):
@@ -170,6 +186,18 @@ class ApprovalRow(KeyedRow, frozen=True):
     act: str
     admin: str
     expires_at: str
+
+
+# From policy v3 on.
+
+
+class ArtifactRow(KeyedRow, frozen=True):
+    """An artifact was published or erased. Its newest row says how it stands."""
+
+    TABLE, FOUND_BY = "artifacts", "digest"
+    digest: str
+    erased: bool
+    license_json: str | None = None
 
 
 # A new row goes above this line.

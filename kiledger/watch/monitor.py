@@ -19,8 +19,8 @@ from projections.verify.replay import Checked, LogReplay
 
 
 class Notice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
-    """`kind` is `level`, `contested`, `standing`, `grant`, `revocation`, `correction`, `act` for another use of
-    authority over keys or the ledger, or `event` for anything else that touches what is watched.
+    """`kind` is `level`, `contested`, `rank`, `standing`, `grant`, `revocation`, `correction`, `act` for another use
+    of an admin's authority, or `event` for anything else that touches what is watched.
     """
 
     kind: str
@@ -65,7 +65,7 @@ class Watch(msgspec.Struct, frozen=True):
                 yield notice("revocation", event.subject, f"revoked as {revoked.reason}{since}")
             case p.ManifestCorrected(reason=reason) if everything or of_key or event.subject in self.runs:
                 yield notice("correction", event.subject, f"metadata corrected: {reason}")
-            case _ if (everything or of_key) and (act := describe_act(event)):
+            case _ if (everything or of_key or event.subject in self.runs) and (act := describe_act(event)):
                 yield notice("act", event.subject, act)
             case _ if of_key or event.subject in self.runs:
                 named = "".join(f": {each.kind} {each.metadata.name}" for each in event.manifests[:1])

@@ -17,7 +17,7 @@ from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
-from projections.changes import ChangeType
+from projections.changes import ChangeType, RunState
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.store import tables as t
@@ -226,7 +226,7 @@ class Questions:
 
     def _result_changes(self) -> Iterator[tuple[int, str, str | None]]:
         """Each event that changed a run's level, its standing or whether it is contested, with the run and cohort."""
-        state = (_h.level, _h.contested, _h.retracted, _h.superseded_by)
+        state = [_h[name] for name in RunState.__struct_fields__]
         before = (sa.func.lag(column).over(partition_by=_h.run, order_by=_h.log_index) for column in state)
         changed = sa.or_(*(new.is_distinct_from(old) for new, old in zip(state, before, strict=True)))
         rows = sa.select(_h.log_index, _h.run, _h.type, changed.label("changed")).where(_h.run.in_(_TOUCHED)).subquery()

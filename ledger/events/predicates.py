@@ -16,7 +16,7 @@ from ledger.shapes import Strict, pattern
 # The policy that event 0 of every ledger names.
 POLICY: Final = "v1"
 # The policies that this version knows, oldest first.
-KNOWN_POLICIES: Final = (POLICY, "v2")
+KNOWN_POLICIES: Final = (POLICY, "v2", "v3")
 
 Role = Literal["admin", "maintainer", "ingester", "runner"]
 RevocationReason = Literal["retired", "compromised", "abuse"]
@@ -164,6 +164,8 @@ class RerunRequested(Predicate):
     runner: f.Digest
     tolerance: Annotated[float, Meta(gt=0, le=0.25)]
     expires_at: Instant
+    # Policy v3 requires it, and earlier policies refuse it.
+    repeats: int | None = None
 
 
 class RerunCompleted(Predicate):
@@ -173,6 +175,8 @@ class RerunCompleted(Predicate):
     run: dict[str, Any]
     environment: dict[str, Any]
     samples_ns: Annotated[list[f.Natural | f.NonNegative], Meta(min_length=1)] | None = None
+    # Under policy v3, a passed result has the primary value of each repeat.
+    repeats_ns: list[f.Count] | None = None
 
 
 class RunRetracted(Predicate):
@@ -225,6 +229,26 @@ class LedgerRekeyed(Predicate):
     reason: RekeyReason
 
 
+# From policy v3 on.
+
+
+class RerunVoided(Predicate):
+    TYPE, HEADING = "rerun.voided", "Rerun voided"
+    TRAITS = Trait.ABOUT_RUN | Trait.CHANGES_RESULT
+    request: f.Digest
+    reason: Prose
+
+
+class ArtifactPublished(Predicate):
+    TYPE = "artifact.published"
+    license: f.Text200 | None = None
+
+
+class ArtifactErased(Predicate):
+    TYPE = "artifact.erased"
+    reason: Prose
+
+
 # A new type goes above this line.
 PREDICATES: Final = {shape.TYPE: shape for shape in Predicate.__subclasses__()}
 
@@ -247,6 +271,11 @@ _INCLUDED: Final[dict[str | None, tuple[str, ...]]] = {
     "runner": ("runner",),
     None: (),
 }
+
+
+def includes(policy: str, earlier: str) -> bool:
+    """Whether a policy is that one or a later one. A policy that this version does not know is later."""
+    return policy not in KNOWN_POLICIES[: KNOWN_POLICIES.index(earlier)]
 
 
 def is_open_to_anyone(event_type: str, *, signer: str, subject: str) -> bool:

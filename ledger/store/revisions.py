@@ -11,7 +11,7 @@ from ledger.store.database import Database
 from ledger.store.sql import Session
 
 # The newest script in `migrations/`. It is stated here so that a server can check its database without loading Alembic.
-REVISION: Final = "0005"
+REVISION: Final = "0006"
 # After an upgrade from a revision before this one, the look-up tables are filled again from the log.
 INDEXED_SINCE: Final = "0005"
 # Found by path, because `import migrations` could give a package of the user's project.

@@ -36,15 +36,15 @@ _LARGE: Final = 32
 
 _r, _h, _c = t.runs.c, t.history.c, t.cohorts.c
 _with_latest = t.runs.join(t.history, t.newest_row(t.history, "run", _r.digest))
-_stands = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None))
+_may_rank = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None), sa.not_(_h.failed_rerun))
 _rankable = sa.and_(_r.cohort == sa.bindparam("cohort"), _r.unrankable == "", _r.log_index < t.SIZE)
 
 
 def _contenders(*conditions: sa.ColumnElement[bool], limit: bool = False) -> dict[bool, Query]:
-    """Two queries: `True` leaves out retracted and superseded runs. Most cohorts have none, and `False` is faster."""
+    """Two queries: `True` leaves out runs that have lost their rank. Most cohorts have none, and `False` is faster."""
     query = sa.select(_r.value, _r.digest, _r.low, _r.high).where(_rankable, *conditions).order_by(_r.value, _r.digest)
     query = query.limit(t.LIMIT) if limit else query
-    return {False: Query(query), True: Query(query.select_from(_with_latest).where(_stands))}
+    return {False: Query(query), True: Query(query.select_from(_with_latest).where(_may_rank))}
 
 
 _UP_TO = _contenders(_r.value <= sa.bindparam("value"))
@@ -60,7 +60,7 @@ _WHOLE = Query(
 )
 _entrants = sa.select(_r.digest, _r.value, _r.observed, _h.level).select_from(_with_latest)
 _ENTRANTS = Query(_entrants.where(among(_r.digest, "digests")))
-_ELIGIBLE = Query(_entrants.where(_rankable, _stands))
+_ELIGIBLE = Query(_entrants.where(_rankable, _may_rank))
 
 
 def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:

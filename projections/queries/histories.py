@@ -19,7 +19,7 @@ from projections.rows import HistoryRow, RerunRow
 from projections.store import tables as t
 
 _NOT_DETAILS: Final = frozenset(
-    {"origin", "publicKey", "issuedAt", "nonce", "manifest", "run", "environment", "samplesNs"}
+    {"origin", "publicKey", "issuedAt", "nonce", "manifest", "run", "environment", "samplesNs", "repeatsNs"}
 )
 _SCAN_ROWS: Final = 500
 
@@ -117,7 +117,7 @@ def rerun_page(
     query, start = sa.select(t.reruns).where(t.is_newest(t.reruns, "requested_at")), start_of(cursor)
     if runner is not None:
         query = query.where(_q.runner == runner)
-    if state in ("open", "expired"):
+    if state in ("open", "expired", "voided"):
         query = query.where(_q.completed_at.is_(None))
     matching: dict[int, RerunRow] = {}
     while len(matching) <= limit:  # expiry is a rule, so it is applied here and not in SQL

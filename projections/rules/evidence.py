@@ -42,6 +42,15 @@ def disputes(reruns: Sequence[RerunRow]) -> list[RerunRow]:
     return [row for row in latest.values() if row.verdict in AGAINST]
 
 
+def failures(reruns: Sequence[RerunRow]) -> list[RerunRow]:
+    return [row for row in results(reruns) if row.verdict == "failed" and row.voided_at is None]
+
+
+def has_failed_rerun(reruns: Sequence[RerunRow]) -> bool:
+    """Whether the run is kept out of the ranks. Only a failure under policy v3 does that."""
+    return any(row.repeats for row in failures(reruns)) and not confirmations(reruns)
+
+
 def level(starting_level: str, reruns: Sequence[RerunRow]) -> str:
     runners = {(row.operator, row.host) for row in confirmations(reruns)}
     if any(one[0] != other[0] and one[1] != other[1] for one, other in combinations(runners, 2)):

@@ -1,4 +1,4 @@
-"""Policy v2's rules for admins: the quorum, approvals, bans, and replacing the log key.
+"""The rules for admins, from policy v2 on: the quorum, approvals, bans, and replacing the log key.
 
 A guarded act is an event that needs the approval of other admins, up to the quorum, before it is admitted.
 """
@@ -21,6 +21,7 @@ from projections.rules.step import Rule, Step
 from projections.state import State
 
 LONGEST_APPROVAL: Final = timedelta(days=7)
+OLDEST_ACT: Final = timedelta(days=7)
 
 
 def approve(step: Step, approved: p.ActApproved) -> list[Row]:
@@ -38,7 +39,22 @@ def is_guarded(state: State, event: Event) -> bool:
         case p.KeyRevoked(distrust_from=since):
             key = state.keys[event.subject]
             return since is not None or (key is not None and key.role == "admin" and key.id != event.signer)
-    return isinstance(event.predicate, p.QuorumSet | p.LedgerRekeyed | p.LedgerUpgraded)
+    return isinstance(event.predicate, p.QuorumSet | p.LedgerRekeyed | p.LedgerUpgraded | p.RerunVoided)
+
+
+def require_recent(step: Step) -> None:
+    """A guarded act that was signed long ago may be sent by anyone who has its file, against its signer's wish."""
+    event = step.event
+    if is_guarded(step.state, event) and step.recorded_at - datetime.fromisoformat(event.issued_at or "") > OLDEST_ACT:
+        raise Conflict("ACT_EXPIRED", "predicate.issuedAt", "is over 7 days ago; sign the act again")
+
+
+def recent(rule: Rule) -> Rule:
+    def if_recent(step: Step, predicate: Any) -> list[Row]:
+        require_recent(step)
+        return rule(step, predicate)
+
+    return if_recent
 
 
 def approvers(state: State, act: str, *, signer: str, index: int, recorded_at: datetime) -> list[str]:
@@ -96,11 +112,11 @@ def rekey(step: Step, rekeyed: p.LedgerRekeyed) -> list[Row]:
 
 
 def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
-    signer, key = step.state.keys[step.event.signer], step.state.keys[step.event.subject]
+    key = step.state.keys[step.event.subject]
     is_ban = revoked.reason == "abuse" and (key is None or key.role is None)
     if revoked.distrust_from is not None or not (is_ban or step.event.subject == step.event.signer):
         action = "this revocation (a maintainer may only ban a community key, with the reason abuse)"
-        p.require_role(signer.role if signer else None, "admin", action=action)
+        p.require_role(step.role, "admin", action=action)
     return _revoke_with_authority(step, revoked)
 
 

@@ -56,8 +56,7 @@ def grant(step: Step, granted: p.KeyGranted) -> list[Row]:
 def revoke(step: Step, revoked: p.KeyRevoked) -> list[Row]:
     state, subject, since = step.state, step.event.subject, revoked.distrust_from
     if since is not None:
-        signer = state.keys[step.event.signer]
-        p.require_role(signer.role if signer else None, "admin", action="setting distrustFrom")
+        p.require_role(step.role, "admin", action="setting distrustFrom")
     key = state.keys[subject] or KeyRow(step.index, subject)
     if key.revoked_at is not None and (since is None or (key.distrust_from is not None and since >= key.distrust_from)):
         why = f"this key was revoked at event {key.revoked_at}; revoking it again needs an earlier distrustFrom"

@@ -16,11 +16,12 @@ from ledger.errors import Conflict, Forbidden, Invalid, NeedsUpgrade
 from ledger.events import predicates as p
 from ledger.events.statement import Event
 from projections import rows as r
-from projections.rules import community, governance, ingestion, keyring, reruns, standing
+from projections.rules import artifacts, community, governance, ingestion, keyring, reruns, standing
 from projections.rules.step import Policy, Step
 from projections.state import State
 
 CLOCK_SKEW: Final = timedelta(minutes=10)
+_NARROWEST_NEW_TOLERANCE: Final = 0.01
 
 # Every log begins under v1.
 V1: Final = Policy(
@@ -61,7 +62,21 @@ V2: Final = Policy(
     },
     state_rows=(*V1.state_rows, r.CharterRow, r.CorrectionRow, r.VouchRow, r.ApprovalRow),
 )
-POLICIES: Final = {policy.name: policy for policy in (V1, V2)}
+# v3 judges a rerun by its repeats. It adds voiding, an age limit for guarded acts, and artifacts.
+V3: Final = Policy(
+    name="v3",
+    events={
+        **{name: (role, governance.recent(rule)) for name, (role, rule) in V2.events.items()},
+        p.RerunRequested.TYPE: ("maintainer", reruns.request_repeats),
+        p.RerunCompleted.TYPE: ("runner", reruns.complete_repeats),
+        p.RerunVoided.TYPE: ("admin", governance.recent(governance.guarded(reruns.void))),
+        p.ArtifactPublished.TYPE: (None, artifacts.publish),  # two roles may, so the rule checks the signer
+        p.ArtifactErased.TYPE: ("maintainer", artifacts.erase),
+    },
+    state_rows=(*V2.state_rows, r.ArtifactRow),
+    covers_added_fields=True,
+)
+POLICIES: Final = {policy.name: policy for policy in (V1, V2, V3)}
 
 
 def in_force(state: State) -> Policy:
@@ -90,6 +105,15 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
     return rule(Step(state, event, index, recorded_at), event.predicate)
 
 
+def require_safe_to_append(step: Step) -> None:
+    """What a server refuses although policies v1 and v2 admit it. A replay must not ask this: old logs hold such events."""
+    governance.require_recent(step)
+    said = step.event.predicate
+    if isinstance(said, p.RerunRequested) and said.tolerance < _NARROWEST_NEW_TOLERANCE:
+        why = "must be at least 0.01, because noise alone would contest the run, and the tolerance cannot be widened again"
+        raise Invalid("TOLERANCE_TOO_NARROW", "predicate.tolerance", why)
+
+
 def erased_by(event: Event, rows: Iterable[r.Row]) -> int | None:
     """The index of the payload that an admitted event erases."""
     if event.type != p.ContentRedacted.TYPE:
@@ -98,15 +122,24 @@ def erased_by(event: Event, rows: Iterable[r.Row]) -> int | None:
 
 
 class StateHasher:
-    """Computes `stateDigest`. Each table's rows are hashed in log order, as one canonical JSON array a line."""
+    """Computes `stateDigest`. Each table's rows are hashed in log order, as one canonical JSON array a line.
+
+    A released table's hash covers only the fields that it was released with. A row in which a later field is set is
+    also hashed whole, under the table's name with `_v3` appended.
+    """
 
     def __init__(self) -> None:
-        self._tables = defaultdict[type[r.Row], "hashlib._Hash"](hashlib.sha256)
+        self._tables = defaultdict[str, "hashlib._Hash"](hashlib.sha256)
 
     def add(self, rows: Iterable[r.Row]) -> None:
         for row in rows:
-            self._tables[type(row)].update(canonical_json(astuple(row)) + b"\n")
+            fields, released = astuple(row), row.RELEASED_FIELDS
+            self._tables[row.TABLE].update(canonical_json(fields[:released]) + b"\n")
+            if released and any(fields[released:]):
+                self._tables[f"{row.TABLE}_v3"].update(canonical_json(fields) + b"\n")
 
     def digest(self, size: int, policy: Policy) -> str:
-        tables = {shape.TABLE: self._tables[shape].hexdigest() for shape in policy.state_rows}
-        return digest_of({"size": size, "tables": tables})
+        names = [shape.TABLE for shape in policy.state_rows]
+        if policy.covers_added_fields:
+            names += [f"{shape.TABLE}_v3" for shape in policy.state_rows if shape.RELEASED_FIELDS]
+        return digest_of({"size": size, "tables": {name: self._tables[name].hexdigest() for name in names}})

@@ -34,7 +34,8 @@ E = TypeVar("E", bound=Entrant)
 
 
 def ineligible(run: RunRow, latest: HistoryRow) -> list[str]:
-    return run.unrankable.split() + ["RETRACTED"] * latest.retracted + ["SUPERSEDED"] * bool(latest.superseded_by)
+    reasons = {"RETRACTED": latest.retracted, "SUPERSEDED": latest.superseded_by, "FAILED_RERUN": latest.failed_rerun}
+    return run.unrankable.split() + [code for code, applies in reasons.items() if applies]
 
 
 def profile(cohort: CohortRow) -> Profile:

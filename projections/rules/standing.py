@@ -1,12 +1,13 @@
 """Retraction, supersession and reinstatement. They decide whether a run is ranked, never its level."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.events import predicates as p
-from projections.rows import Row
+from projections.rows import CohortRow, HistoryRow, Row
 from projections.rules.step import Step
 
 
@@ -36,11 +37,20 @@ def reinstate(step: Step, _: p.RunReinstated) -> list[Row]:
 
 
 def _change_standing(step: Step, **changes: Any) -> list[Row]:
-    before, run = step.latest(), step.run()
-    after = step.touch(before, **changes)
-    joined = after.stands - before.stands
-    cohort = step.state.cohorts[run.cohort] if run.cohort else None
-    if not joined or run.unrankable or cohort is None:
-        return [after]
-    size, native, fallen = cohort.size + joined, cohort.native + joined * run.native, cohort.fallen - joined
-    return [after, replace(cohort, log_index=step.index, size=size, native=native, fallen=fallen)]
+    after = step.touch(step.latest(), **changes)
+    return [after, *recounted_cohorts(step, [after])]
+
+
+def recounted_cohorts(step: Step, changed: Iterable[HistoryRow]) -> list[CohortRow]:
+    """A new row for each cohort that gains or loses an eligible run by these new history rows."""
+    cohorts: dict[str, CohortRow] = {}
+    for after in changed:
+        before, run = step.state.latest[after.run], step.state.runs[after.run]
+        assert before is not None and run is not None
+        joined = after.may_rank - before.may_rank
+        if joined and run.cohort and not run.unrankable:
+            old = cohorts.get(run.cohort) or step.state.cohorts[run.cohort]
+            assert old is not None
+            size, native, fallen = old.size + joined, old.native + joined * run.native, old.fallen - joined
+            cohorts[old.id] = replace(old, log_index=step.index, size=size, native=native, fallen=fallen)
+    return [cohorts[name] for name in sorted(cohorts)]

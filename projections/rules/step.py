@@ -50,6 +50,12 @@ class Step(msgspec.Struct, gc=False):
             raise Invalid("WRONG_EVENT", where, f"names an event of another run, {ref.subject}")
         return ref
 
+    @property
+    def role(self) -> str | None:
+        """The signer's role."""
+        key = self.state.keys[self.event.signer]
+        return key.role if key else None
+
     def require_own_subject(self) -> None:
         if self.event.subject != self.event.signer:
             raise Invalid("WRONG_SUBJECT", "subject", "must be the signer's own key id")
@@ -68,6 +74,8 @@ class Policy(msgspec.Struct, frozen=True):
     events: Mapping[str, tuple[str | None, Rule]]
     # The tables that `stateDigest` covers.
     state_rows: tuple[type[Row], ...]
+    # Whether it also covers the fields that were added to released rows.
+    covers_added_fields: bool = False
 
     @property
     def roles(self) -> dict[str, str | None]:

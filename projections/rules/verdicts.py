@@ -18,22 +18,35 @@ Verdict = Literal["confirmed", "diverged", "failed", "inconclusive"]
 def judge(
     original: RunRow, result: BenchmarkRun, *, stands: bool, same_platform: bool, tolerance: float
 ) -> tuple[Verdict, str]:
-    """The verdict and its cause, by the first rule that fits."""
+    """The verdict of policies v1 and v2, and its cause, by the first rule that fits."""
     if not stands:
         return "inconclusive", "ORIGINAL_NOT_STANDING"
+    if unmeasured := without_value(original, result, same_platform=same_platform):
+        return unmeasured
+    primary = primary_measurement(result)
+    assert primary is not None and original.value is not None
+    if side_of(as_fraction(primary.value), reported=as_fraction(original.value), tolerance=tolerance):
+        return "diverged", "OUTSIDE_TOLERANCE"
+    return "confirmed", "WITHIN_TOLERANCE"
+
+
+def without_value(original: RunRow, result: BenchmarkRun, *, same_platform: bool) -> tuple[Verdict, str] | None:
+    """The verdict on a result that has no value to compare. Every policy gives the same one."""
     if not same_platform:
         return "inconclusive", "PLATFORM_DIFFERS"
     if result.status == "incomplete_evidence":
         return "inconclusive", "INCOMPLETE_EVIDENCE"
     if result.status != "passed":
         return "failed", "NOT_PASSED"
-    primary = primary_measurement(result)
-    if primary is None or original.value is None or not same_metric(original, result):
+    if original.value is None or not same_metric(original, result):
         return "inconclusive", "METRIC_DIFFERS"
-    reported = as_fraction(original.value)
-    if abs(as_fraction(primary.value) - reported) > as_fraction(tolerance) * reported:
-        return "diverged", "OUTSIDE_TOLERANCE"
-    return "confirmed", "WITHIN_TOLERANCE"
+    return None
+
+
+def side_of(value: Fraction | int, *, reported: Fraction, tolerance: float) -> int:
+    """0 if the value is within the tolerance, 1 if it is slower, and −1 if it is faster."""
+    margin = as_fraction(tolerance) * reported
+    return 0 if abs(value - reported) <= margin else 1 if value > reported else -1
 
 
 def same_metric(original: RunRow, result: BenchmarkRun) -> bool:

@@ -22,6 +22,7 @@ from projections import rows as r
 from projections.rules import policy
 from projections.state import EventRef, Lookup, State
 from projections.store import tables as t
+from projections.rules.step import Step
 
 R = TypeVar("R", bound=r.Row)
 # Gives the look-up rows of an admitted event at its index.
@@ -121,6 +122,7 @@ class StoredProjection:
 
     def admit(self, event: Event, index: int, recorded_at: datetime, *, may_rekey: bool = False) -> int | None:
         rows = policy.decide(self._state, event, index, recorded_at)
+        policy.require_safe_to_append(Step(self._state, event, index, recorded_at))
         if event.type == LedgerRekeyed.TYPE and not may_rekey:
             why = "is never accepted over HTTP; run `kiledger rekey --data DIR` on the node that has the new key"
             raise Forbidden("NOT_OVER_HTTP", event.type, why)
