@@ -24,9 +24,7 @@ _LISTED = 10
 @click.argument("files", nargs=-1, required=True)
 @click.option("--source", metavar="SLUG", help="Record this as the source, in place of what the files say.")
 @click.option("--correct", is_flag=True, help="Record changed metadata as corrections. Needs the role maintainer.")
-@click.option(
-    "--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files, or a run's value is 0."
-)
+@click.option("--strict", is_flag=True, help="Exit 1 if the ledger still differs from the files, or a run's time is 0.")
 @skip_invalid_option
 @key_option
 @ledger_options
@@ -60,7 +58,7 @@ def ingest(
     if strict and report.differences:
         output.note(f"error: the ledger still differs from the files in {counted(report.differences, 'place')}")
     if strict and report.zero_values:
-        output.note(f"error: the ledger holds {counted(len(report.zero_values), 'run')} whose value is 0 or less")
+        output.note(f"error: the ledger ranks {counted(len(report.zero_values), 'run')} whose time is 0 or less")
     if strict and (report.differences or report.zero_values):
         sys.exit(1)
 
@@ -75,8 +73,8 @@ def _warn(report: ingestion.IngestReport) -> None:
         _list([f"{short(each.digest)} lacks {what}" for each, what in zip(early, lacks, strict=True)], output.note)
     if zeros := report.zero_values:
         output.note(
-            f"warning: {counted(len(zeros), 'run')} passed with a value of 0 or less, which no real measurement has, "
-            "and which ranks first. Check the source, and use `kiledger retract` if the value is wrong."
+            f"warning: {counted(len(zeros), 'run')} passed with a time of 0 or less, which outranks every real one. "
+            "Check the source, and use `kiledger retract` if the value is wrong."
         )
         _list(
             [f"{short(each.digest)} in {each.file}: {format_quantity(each.value, each.unit)}" for each in zeros],

@@ -17,6 +17,7 @@ from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient, Submitted, in_batches, submit_all
 from kiledger.readers.found import FoundManifest, InvalidRow
 from ledger.canonical import digest_of
+from ledger.durations import NS_PER_UNIT
 from ledger.errors import Invalid, LedgerError, NotFound
 from ledger.events import predicates as p
 from ledger.events.predicates import ManifestCorrected, ManifestIngested, holds, require_role
@@ -24,7 +25,6 @@ from ledger.events.statement import read_predicate
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import primary_measurement
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest
-from ledger.manifests.serving import ServingRun
 from projections.rules.evidence import LEVELS, starting_gaps
 from projections.wire import BatchReply
 
@@ -55,7 +55,7 @@ class ChangedMetadata(msgspec.Struct, frozen=True):
 
 
 class ZeroValue(msgspec.Struct, frozen=True):
-    """A run that passed with a value of 0 or less, which means a broken timer or a cheat, and would rank first."""
+    """A ranked run with a time of 0 or less. That means a broken timer or a cheat, and beats every real time."""
 
     digest: str
     file: str
@@ -178,12 +178,11 @@ def unproved_levels(found: Iterable[FoundManifest], levels: Mapping[str, str]) -
 def _zero_values(client: LedgerClient, found: Iterable[FoundManifest]) -> Iterator[ZeroValue]:
     """Runs that were skipped count too, so the warning repeats until a maintainer retracts or supersedes the run."""
     for each in found:
-        spec = each.manifest.spec
-        primary = primary_measurement(spec) if isinstance(spec, BenchmarkRun | ServingRun) else None
-        if primary and primary.value <= 0:
-            run = client.run(each.manifest.digest)
-            if not (run.has_failed or run.standing.retracted or run.standing.superseded_by):
-                yield ZeroValue(run.digest, each.file, primary.value, primary.unit)
+        spec, digest = each.manifest.spec, each.manifest.digest
+        primary = primary_measurement(spec) if isinstance(spec, BenchmarkRun) else None
+        # Another quantity, such as an error, can truly be 0.
+        if primary and primary.unit in NS_PER_UNIT and primary.value <= 0 and client.run(digest).rank:
+            yield ZeroValue(digest, each.file, primary.value, primary.unit)
 
 
 def _role_of(client: LedgerClient, key: PrivateKey) -> str | None:

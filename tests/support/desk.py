@@ -146,13 +146,12 @@ class Desk:
         expires_at = format_time(self.now() + expires_in)
         return self.send(p.RerunRequested(runner=runner.id, tolerance=tolerance, expires_at=expires_at), run, by).event
 
-    def result(self, run, request, value=1000, *, environment=m.ENVIRONMENT, samples=None, **spec):
+    def result(self, run, request, value=1000, *, environment=m.ENVIRONMENT, samples=None, metadata=(), **spec):
         original = self.originals[run].document["spec"]
         same = {name: original[name] for name in ("implementationDigest", "workloadDigest", "protocolDigest")}
         measured = m.run(value, **{**same, "environmentDigest": environment.digest, **spec})
-        return p.RerunCompleted(
-            request=request, run=measured.document, environment=environment.document, samples_ns=samples
-        )
+        document = {**measured.document, "metadata": measured.document["metadata"] | dict(metadata)}
+        return p.RerunCompleted(request=request, run=document, environment=environment.document, samples_ns=samples)
 
     def rerun(self, run, runner, value=1000, *, tolerance=0.05, **result):
         """Request and answer. Returns the rerun's view."""

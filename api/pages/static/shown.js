@@ -116,15 +116,17 @@ function provedResult(events, index) {
   return event;
 }
 
-/** What a runner says was checked. Like the server, this ignores a label with an unknown value. */
+/** Like the server, this ignores a label with an unknown value. */
+const statedCheck = ({ labels }, name) => CHECK_LABELS[name].find((word) => word === labels?.[name]);
+
+/** What a runner says was checked. */
 function checkRunnersWord(block, { leaf, statement }) {
-  const [{ labels = {}, description }, of] = [statement.predicate.run.metadata, `of the rerun in event ${leaf.index}`];
-  for (const [name, known] of Object.entries(CHECK_LABELS)) {
-    ensureShown(`the ${name} ${of}`, textAt(`.${name}`, block), known.find((word) => word === labels[name]));
-  }
-  if (/^[0-9]{1,15}$/.test(labels.outside_ns)) ensureQuantity(`the bound ${of}`, textAt(".bound", block), Number(labels.outside_ns), "ns");
+  const [{ metadata }, of] = [statement.predicate.run, `of the rerun in event ${leaf.index}`];
+  const bound = metadata.labels?.outside_ns;
+  for (const name of Object.keys(CHECK_LABELS)) ensureShown(`the ${name} ${of}`, textAt(`.${name}`, block), statedCheck(metadata, name));
+  if (/^[0-9]{1,15}$/.test(bound)) ensureQuantity(`the bound ${of}`, textAt(".bound", block), Number(bound), "ns");
   else ensureShown(`the bound ${of}`, textAt(".bound", block), null);
-  ensureShown(`the description ${of}`, textAt(".description", block), description);
+  ensureShown(`the description ${of}`, textAt(".description", block), metadata.description);
 }
 
 /** The table of reruns: each one's value, and what its runner says was checked. */
@@ -134,7 +136,11 @@ export function checkReruns(events) {
     const { leaf, statement } = provedResult(events, cell.dataset.result);
     const { value, unit } = primaryOf(statement.predicate.run.spec);
     ensureQuantity(`the result of the rerun in event ${leaf.index}`, plain(cell.textContent), value, unit);
-    return `The rerun in event ${leaf.index}, signed by the key ${fingerprint(leaf.signer)}, measured ${describeQuantity(value, unit)}.`;
+    // Otherwise a page could drop these checks, or put another result's true ones in their place.
+    const below = cell.closest("tr").nextElementSibling?.querySelector("[data-checks]");
+    ensure(below?.dataset.checks === cell.dataset.result, `This page does not show what was checked in the rerun in event ${leaf.index}.`);
+    const checks = Object.keys(CHECK_LABELS).map((name) => `${name}: ${statedCheck(statement.predicate.run.metadata, name) ?? "not stated"}`);
+    return `The rerun in event ${leaf.index}, signed by the key ${fingerprint(leaf.signer)}, measured ${describeQuantity(value, unit)} (${checks.join(", ")}).`;
   });
 }
 

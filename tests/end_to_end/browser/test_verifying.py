@@ -12,7 +12,7 @@ from ledger.store.sequencer import Submission
 from ledger.tlog.leaf import decode_leaf
 from projections.node import sealing
 from tests.support import manifests as m
-from tests.support.browser import needs_chromium, tamper, visit
+from tests.support.browser import MARKUP, needs_chromium, tamper, visit
 from tests.support.histories import fill, fill_v2
 from tests.support.seals import Signer
 from tests.support.servers import Server
@@ -26,7 +26,8 @@ def eventful(ledger):
     metrics = {"tiny": 1.5e-7, "small": 0.000015, "whole": 100.0, "huge": 1e21}
     run = ledger.run(sourceNative={"source": "s", "benchmark": "é😀\u2028\u202e\t", "metrics": metrics})
     ledger.redact(run, ledger.attest(run).event)
-    ledger.rerun(run, ledger.runner())
+    labels = {"isolation": "<b>", "referee": "none", "outside_ns": "41235"}
+    ledger.rerun(run, ledger.runner(), metadata={"labels": labels, "description": f"Timed\r\n\x1b\u202e{MARKUP}"})
     ledger.attest(run, body="As\tsaid\u202e", author="Me", observed_ns=1234, environment_summary="A board")
     return run
 
@@ -59,6 +60,7 @@ def test_verify_checks_a_run_and_an_event(page, ledger, eventful):
         "1 erased event",
         "the result 1.000 µs",
         "1.234 µs, “As",
+        "(isolation: not stated, referee: none)",
         str(ledger.log_key),
     ):
         expect(result).to_contain_text(finding)
@@ -132,6 +134,10 @@ ALTERATIONS = [
     ('"measure">median', '"measure">p99', "as the statistic"),
     ("<bdi>NVIDIA B200", "<bdi>NVIDIA T4", "as the hardware"),
     ('">1.000 µs</span>', '">0.900 µs</span>', "as the result of the rerun"),
+    ('"referee">none', '"referee">passed', "shows “passed” as the referee of the rerun"),
+    ('"bound">41', '"bound">1', "as the bound of the rerun"),
+    ('"description">Timed', '"description">Reviewed', "as the description of the rerun"),
+    ("<dl data-checks=", "<dl data-other=", "does not show what was checked"),
     ('id="digest">sha256:', 'id="digest">sha256:0', "as the digest"),
     ("personal data", "lies", "as the reason of event"),
 ]
