@@ -5,6 +5,7 @@ The real runs get no notes and no reruns, since those would be invented claims a
 
 from datetime import timedelta
 from pathlib import Path
+from statistics import median_low
 from typing import Any, Final
 
 import msgspec
@@ -42,7 +43,10 @@ _NOTES: Final[tuple[tuple[p.AttestationKind, str, int], ...]] = (
     ("reproduced", "Fictional note: agreed. However many of us say so, the level stays where it is.", 40_900),
     ("could_not_reproduce", "Fictional note: slower for me, with unlocked clocks.", 47_800),
 )
-_RERUNS: Final = (("fictional-north", "north-1", 41_610), ("fictional-south", "south-1", 40_750))
+_RERUNS: Final = (
+    ("fictional-north", "north-1", [41_610, 41_280, 42_150, 41_490, 41_930]),
+    ("fictional-south", "south-1", [40_420, 40_750, 44_060, 40_910, 40_180]),
+)
 
 
 def examples_folder() -> Path:
@@ -102,6 +106,7 @@ class _DemoEvents:
     def __init__(self, node: Node) -> None:
         self.events: list[Submission] = []
         self._origin, self._admin = node.origin, read_key(node.home.admin_key_file)
+        self.add(p.LedgerUpgraded(policy="v3"), self._admin.id)
 
     def add(self, predicate: p.Predicate, subject: str, key: PrivateKey | None = None) -> str:
         envelope = sign_event(predicate, subject=subject, origin=self._origin, key=key or self._admin, issued_at=now())
@@ -113,14 +118,16 @@ class _DemoEvents:
         for kind, body, observed_ns in _NOTES:
             note = p.AttestationFiled(kind=kind, body=body, observed_ns=observed_ns, author="Fictional reader")
             self.add(note, run.digest, PrivateKey.generate())
-        for operator, host, median_ns in _RERUNS:
+        for operator, host, repeats_ns in _RERUNS:
             runner = PrivateKey.generate()
             who = {"name": f"Fictional runner on {host}", "operator": operator, "host": host}
             self.add(p.KeyGranted(key=to_base64(runner.public), role="runner", **who), runner.id)
             expires_at = format_time(now() + timedelta(days=7))
-            request = self.add(p.RerunRequested(runner=runner.id, tolerance=0.05, expires_at=expires_at), run.digest)
-            result = _result(run, median_ns)
-            answer = p.RerunCompleted(request=request, run=result.document, environment=environment.document)
+            asked = p.RerunRequested(runner=runner.id, tolerance=0.05, repeats=len(repeats_ns), expires_at=expires_at)
+            request, result = self.add(asked, run.digest), _result(run, median_low(repeats_ns))
+            answer = p.RerunCompleted(
+                request=request, run=result.document, environment=environment.document, repeats_ns=repeats_ns
+            )
             self.add(answer, run.digest, runner)
 
 

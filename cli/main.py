@@ -46,7 +46,7 @@ SECTIONS: Final = {
     },
     "Maintain": {
         "ingest": ("ingest", "Sign manifests and append them to the ledger"),
-        "rerun": ("reruns", "Request, run, check and list controlled reruns"),
+        "rerun": ("reruns", "Request, run, check, void and list controlled reruns"),
         "derive": ("harness_files", "Write a measurement under another protocol as a new run"),
         "correct": ("maintain", "Correct a manifest's title, authors or other metadata"),
         "retract": ("maintain", "Take a run out of the rankings"),
@@ -64,7 +64,7 @@ SECTIONS: Final = {
     "Govern": {
         "key": ("keys", "Grant, vouch for, revoke and list keys"),
         "approve": ("govern", "Approve an event that needs several admins"),
-        "upgrade": ("govern", "Move the ledger to policy v2"),
+        "upgrade": ("govern", "Move the ledger to a later policy"),
         "rekey": ("govern", "Replace the log key"),
     },
     "Operate": {

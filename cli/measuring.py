@@ -1,6 +1,6 @@
 """Reading a harness's file for a run that is named on the command line, with the flags that choose its entry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +70,28 @@ def original_of(run: str, client: "LedgerClient | None") -> Original:
 
 def environment_in(name: str) -> Manifest:
     return only_manifest(manifests_in([name]), "ExecutionEnvironment", name)
+
+
+environments_option = click.option(
+    "--environment",
+    "environments",
+    multiple=True,
+    type=click.Path(allow_dash=True),
+    envvar="KILEDGER_ENVIRONMENT",
+    show_envvar=True,
+    metavar="FILE",
+    help="The machine's ExecutionEnvironment. If repeated, the one that fits each run is used.  [default: probed]",
+)
+
+
+def stated_or_probed(files: Sequence[str], variables: Mapping[str, str]) -> list[Manifest]:
+    from kiledger.runner.probe import environments_of, probe  # most commands that read a harness's file never probe
+
+    if files:
+        return list(map(environment_in, files))
+    if found := probe(variables):
+        return environments_of(found)
+    raise click.UsageError("Neither nvidia-smi nor rocm-smi shows a GPU here, so give --environment FILE.")
 
 
 def figure_table(figures: Iterable[Figure], stated: str, recomputed: str) -> None:

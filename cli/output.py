@@ -23,7 +23,7 @@ _EXIT_CODES = {Unreadable: 2, NeedsUpgrade: 2, Unavailable: 3}
 ADVICE: Final = {
     "QUORUM_NOT_MET": "Write the event to a file with --sign-only -o FILE, unless you have already. Other admins then "
     "run `kiledger approve FILE`, and you send that same file with `kiledger submit FILE`.",
-    "TYPE_NOT_IN_FORCE": "An admin must run `kiledger upgrade` first.",
+    "TYPE_NOT_IN_FORCE": "An admin must run `kiledger upgrade --to v3` first.",
     "NOT_A_REPRODUCTION": "To file it anyway, give that kind with --kind.",
     "UNKNOWN_REQUEST": "`kiledger rerun list` shows the requests.",
     "NO_RESULT": "`kiledger rerun list` shows the requests.",

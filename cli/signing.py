@@ -36,7 +36,9 @@ T = TypeVar("T")
 
 PASSPHRASE_VARIABLE: Final = "KILEDGER_KEY_PASSPHRASE"
 # The parameters of signing commands that can name a file to read.
-_INPUTS: Final = "run by runner grantee revoked harness_file result environment samples act manifest metadata_file"
+_INPUTS: Final = (
+    "run by runner grantee revoked harness_file result environment samples values act manifest metadata_file"
+)
 
 
 def private_key(name: str | None, target: Target) -> PrivateKey:
@@ -141,7 +143,8 @@ def signing_options(command: Callable[..., None]) -> Callable[..., None]:
         if sign_only and not origin:
             raise click.UsageError("--sign-only needs --origin NAME, because an event is valid in only one ledger.")
         out = None if str(out) == STDIN else out
-        inputs = [key_name, *rest.get("names", ()), *rest.get("runs", ()), *map(rest.get, _INPUTS.split())]
+        several = (name for parameter in ("names", "runs", "harness_files") for name in rest.get(parameter, ()))
+        inputs = [key_name, *several, *map(rest.get, _INPUTS.split())]
         one_from_stdin(inputs)
         if out:
             require_replaceable(out)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from cli import output
 from ledger.durations import show_quantity
+from ledger.events.predicates import RerunVoided
 from projections import views
 from projections.explaining import BLOCKS, describe_correction, quoted
 from projections.replications import (
@@ -44,7 +45,9 @@ def describe_event(item: views.HistoryItem) -> str:
     said += describe_correction(details.get("previous", {}), details.get("metadata", {}))
     if "tolerance" in details:
         said.append(f"runner {output.short(details['runner'])}, tolerance {percent(details['tolerance'])}")
-    links = {"event": "of", "request": "answers", "by": "by"}
+    if "repeats" in details:
+        said.append(f"{details['repeats']} repeats")
+    links = {"event": "of", "request": "voids" if item.type == RerunVoided.TYPE else "answers", "by": "by"}
     said += [f"{word} {output.short(details[name])}" for name, word in links.items() if name in details]
     return ": ".join(filter(None, (item.type, "; ".join(said))))
 
@@ -75,6 +78,10 @@ def rerun_table(reruns: Iterable[views.RerunView], unit: str | None = None) -> N
     output.table(headings, rows, empty="No rerun requests.")
     for each in reruns:
         request = output.short(each.request)
+        if unit and each.repeats_ns:
+            output.say(f"{request} repeats: {', '.join(show_quantity(value, 'ns') for value in each.repeats_ns)}")
+        if unit and each.explanation:
+            output.say(f"{request} {each.verdict}: {each.explanation}")
         if unit and each.environment:
             output.say(f"{request} ran on {describe_environment(each.environment)}")
         if each.software_differences:
@@ -101,6 +108,8 @@ def _runners_word(rerun: views.RerunView) -> Iterator[str]:
 def _outcome(rerun: views.RerunView) -> str:
     if rerun.blocked:
         return f"open, but cannot be answered: {BLOCKS.get(rerun.blocked, rerun.blocked)}"
+    if rerun.state == "voided":
+        return "voided before it was answered"
     if rerun.verdict is None:
         return f"{'open until' if rerun.state == 'open' else 'expired'} {output.minute(rerun.expires_at)} UTC"
     if rerun.voided:

@@ -76,7 +76,9 @@ def describe_change(change: RunChange) -> dict[str, str]:
     if before.contested != after.contested:
         said["contested"] = "now contested" if after.contested else "no longer contested"
     if before.failed_rerun != after.failed_rerun:
-        said["rank"] = "unranked, since a rerun failed" if after.failed_rerun else "no longer unranked by a failed rerun"
+        said["rank"] = (
+            "unranked, since a rerun failed" if after.failed_rerun else "no longer unranked by a failed rerun"
+        )
     if after.retracted > before.retracted:
         said["standing"] = "retracted"
     elif after.superseded_by and not before.superseded_by:

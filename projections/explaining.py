@@ -10,7 +10,8 @@ import msgspec
 from ledger.events import predicates as p
 from ledger.events.statement import Event
 from projections.rows import RerunRow, RunRow
-from projections.rules.evidence import confirmations, disputes, results
+from projections.rules import repeats
+from projections.rules.evidence import AGAINST, confirmations, disputes, failures, has_failed_rerun, results
 from projections.rules.verdicts import as_fraction
 
 CAUSES: Final = {
@@ -20,11 +21,15 @@ CAUSES: Final = {
     "NOT_PASSED": "the kernel did not pass",
     "METRIC_DIFFERS": "it measured another metric",
     "OUTSIDE_TOLERANCE": "the value is outside the tolerance",
+    "NOISY": "its repeats are too scattered to decide",
+    "EARLIER_FAILURE": "the kernel failed an earlier rerun by this operator",
+    "OUTWEIGHED": "this operator's earlier measurements outweigh it",
     "WITHIN_TOLERANCE": "the value is within the tolerance",
 }
 BLOCKS: Final = {
     "RUNNER_REVOKED": "its runner's key is revoked",
     "RUN_NOT_STANDING": "its run is retracted or superseded",
+    "REQUEST_PREDATES_POLICY": "it was requested before the upgrade to policy v3",
 }
 _GAPS: Final = {
     "NO_WORKLOAD": "Its workload manifest was not in the ledger when it was ingested.",
@@ -45,10 +50,11 @@ def reasons(run: RunRow, reruns: Sequence[RerunRow]) -> list[Reason]:
     counted = confirmations(reruns)
     found = [Reason("CONFIRMED", f"{_rerun(row)} confirmed it.") for row in counted]
     found += [Reason("CONTESTED", f"{_rerun(row)} {row.verdict}.") for row in disputes(reruns)]
+    if has_failed_rerun(reruns):
+        found.append(Reason("FAILED_RERUN", "It has no rank, because a rerun failed and no confirmation counts."))
     for row in results(reruns):
         if row.voided_at is not None:
-            why = f"was voided when its key was distrusted at event {row.voided_at}"
-            found.append(Reason("VOIDED", f"{_rerun(row)} {why}."))
+            found.append(Reason("VOIDED", f"{_rerun(row)} was voided at event {row.voided_at}."))
         elif row.verdict == "confirmed" and row not in counted:
             why = "no longer counts: a later one by that operator disagreed"
             found.append(Reason("WITHDRAWN", f"{_rerun(row)} {why}."))
@@ -62,13 +68,80 @@ def reasons(run: RunRow, reruns: Sequence[RerunRow]) -> list[Reason]:
     return found
 
 
-def next_step(run: RunRow, current_level: str, *, stands: bool) -> str | None:
+def next_step(run: RunRow, current_level: str, *, stands: bool, reruns: Sequence[RerunRow] = ()) -> str | None:
     """What would raise the level, or None if nothing can."""
     if run.cohort is None or run.status != "passed" or not stands or current_level == "replicated":
         return None
+    step = "One controlled rerun within its announced tolerance would make it verified."
     if current_level == "verified":
-        return "A second confirming rerun, by another operator on another host, would make it replicated."
-    return "One controlled rerun within its announced tolerance would make it verified."
+        step = "A second confirming rerun, by another operator on another host, would make it replicated."
+    if any(row.repeats for row in reruns) and (barred := sorted({row.operator for row in failures(reruns)})):
+        step += f" It cannot come from {' or '.join(barred)}, where the kernel failed, unless an admin voids that."
+    return step
+
+
+def explain_verdict(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow]) -> str:
+    """Why a result got its verdict, and what would change that. It is meant to answer the kernel's author."""
+    who, weighing = result.operator, None
+    if result.repeats_ns and result.value is not None and result.cause != "PLATFORM_DIFFERS":
+        weighing = repeats.weigh(run, result, reruns)
+    why = _why_by_repeats(result, weighing) if weighing else _why_by_one_value(run, result)
+    if result.voided_at is not None:
+        return f"{why} It was voided at event {result.voided_at}, so it no longer counts."
+    if result.verdict == "confirmed":
+        if result not in confirmations(reruns):
+            return f"{why} It no longer counts, because a later rerun by {who} failed or diverged."
+        return f"{why} It counts until a later rerun by {who} fails or diverges, or an admin voids it."
+    if result.verdict == "failed" and result.repeats:
+        return (
+            f"{why} The run has no rank unless another operator's confirmation counts, and {who} cannot confirm it. "
+            "If the failure was not the kernel's fault, an admin can void it."
+        )
+    if result.verdict in AGAINST:
+        if result not in disputes(reruns):
+            return f"{why} A later result by {who} has taken its place."
+        return f"{why} The run is contested until a later rerun by {who} confirms it, or an admin voids this one."
+    return f"{why} {_REMEDIES.get(result.cause or '', 'A new rerun could still confirm the run.')}"
+
+
+_REMEDIES: Final = {
+    "NOISY": "A rerun with more repeats, or on a quieter machine, could decide.",
+    "EARLIER_FAILURE": "Another operator could still confirm the run, or an admin could void that failure.",
+    "OUTWEIGHED": "More repeats within the tolerance would tip that balance, and another operator starts afresh.",
+    "ORIGINAL_NOT_STANDING": "A new rerun could confirm the run once an admin has reinstated it.",
+    "PLATFORM_DIFFERS": "Only a rerun on the run's own platform can confirm or contest it.",
+}
+
+
+def _why_by_repeats(result: RerunRow, weighing: repeats.Weighing) -> str:
+    band = f"±{weighing.tolerance * 100:g}% of the reported value"
+    if weighing.tolerance != result.tolerance:
+        band += " (the narrowest tolerance at which the run had been measured)"
+    count = f"Of its {weighing.size} repeats, {weighing.within} lay within {band}"
+    count += f", {weighing.slower} slower and {weighing.faster} faster." if weighing.within < weighing.size else "."
+    pool = f"Of all {weighing.pool_size} values that {result.operator} had measured, {weighing.pool_within} lay within"
+    match result.cause:
+        case "OUTSIDE_TOLERANCE":
+            return f"{count} A result diverges if {weighing.needed_to_diverge} lie outside on the same side."
+        case "NOISY":
+            needed = weighing.needed_to_diverge
+            return f"{count} It takes more than half within to confirm, and {needed} on one side to diverge."
+        case "EARLIER_FAILURE":
+            return f"{count} But the kernel failed at {result.operator} in event {weighing.failures[0].completed_at}."
+        case "OUTWEIGHED":
+            return f"{count} {pool}, and it takes more than half."
+        case "ORIGINAL_NOT_STANDING":
+            return f"{count} But the run was retracted or superseded at the time."
+    return f"{count} {pool}." if weighing.pool_size > weighing.size else count
+
+
+def _why_by_one_value(run: RunRow, result: RerunRow) -> str:
+    off = deviation(result.value, run.value)
+    if result.verdict in ("confirmed", "diverged") and off is not None:
+        return f"Its one value was {off:+z.2%} from the reported one, at a tolerance of ±{result.tolerance * 100:g}%."
+    if result.verdict == "failed":
+        return f"The kernel did not pass: the runner reported {result.status}."
+    return f"It has this verdict because {CAUSES[result.cause or '']}."
 
 
 def deviation(measured: float | Fraction | None, reported: float | Fraction | None) -> float | None:
@@ -84,7 +157,7 @@ def _rerun(row: RerunRow) -> str:
 
 
 def describe_act(event: Event, name_key: Callable[[str], str] = str) -> str | None:
-    """What the event would do, for an admin to approve. None unless it changes a key or how the ledger is run."""
+    """What the event would do, for an admin to approve. None unless it changes a key, the rules or a verdict."""
     match event.predicate:
         case p.KeyGranted() as grant:
             place = f", run by {grant.operator} on {grant.host}" if grant.operator else ""
@@ -100,6 +173,8 @@ def describe_act(event: Event, name_key: Callable[[str], str] = str) -> str | No
             return f"approve the act {event.subject} until {expires_at}"
         case p.LedgerUpgraded(policy=policy):
             return f"upgrade the ledger to policy {policy}"
+        case p.RerunVoided(request=request, reason=reason):
+            return f"void the rerun {request} of the run {event.subject}, because {quoted(reason)}"
         case p.LedgerRekeyed(log_key=log_key, reason=reason):
             return f"replace the {reason} log key with {log_key}, which every reader must then pin"
     return None

@@ -11,13 +11,15 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from ledger.events.predicates import includes
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.comparison import software_of
 from ledger.manifests.manifest import Manifest
 from projections import views
+from projections.explaining import explain_verdict
 from projections.rows import RunRow
+from projections.rules import repeats
 from projections.state import State
-from ledger.events.predicates import includes
 
 # The manifests that the event at a log index carries: one for an ingestion, a run and its environment for a result.
 ManifestsAt = Callable[[int], Sequence[Manifest]]
@@ -44,7 +46,7 @@ def replications(state: State, run: RunRow, moment: datetime) -> list[views.Reru
 
 
 def with_environment(view: views.RerunView, state: State, manifests_at: ManifestsAt) -> views.RerunView:
-    """Add what the result's manifests say. This reads events, so callers do it only for the reruns that they show."""
+    """Add what the result's manifests say, and explain it. This is slow, so callers do it only for what they show."""
     run = state.runs[view.run]
     stated = state.manifests[run.environment] if run and run.environment else None
     if view.result_index is None or run is None or stated is None:
@@ -52,8 +54,13 @@ def with_environment(view: views.RerunView, state: State, manifests_at: Manifest
     reported = software_of(*manifests_at(run.log_index), *manifests_at(stated.log_index))
     result, environment = manifests_at(view.result_index)
     used, hardware = software_of(result, environment), environment.spec_as(ExecutionEnvironment).hardware
+    reruns = state.reruns[run.digest]
+    row = next(each for each in reruns if each.request == view.request)
+    earlier = repeats.unvoided_before(reruns, view.result_index)
     return replace(
         view,
+        applied_tolerance=repeats.applied_tolerance(row.tolerance, earlier) if row.repeats else row.tolerance,
+        explanation=explain_verdict(run, row, reruns),
         environment=views.RerunEnvironment(environment.digest, hardware.product, used),
         software_differences=tuple(
             views.SoftwareDifference(name, version, used.get(name))
@@ -67,15 +74,17 @@ def with_environment(view: views.RerunView, state: State, manifests_at: Manifest
 
 
 def output_digest(result: Manifest) -> str | None:
+    """Under policy v3 `logs` names a record, which differs for each request, and `rawSamples` the harness's output."""
     evidence = result.spec_as(BenchmarkRun).evidence
-    return evidence.logs.digest if evidence and evidence.logs else None
+    named = evidence and (evidence.raw_samples or evidence.logs)
+    return named.digest if named else None
 
 
 def same_outputs(reruns: Iterable[views.RerunView]) -> list[views.SameOutput]:
-    """Each raw output that more than one operator handed in for the same run, in the order of their first results."""
+    """Each raw output that several operators handed in for one run. Honest failures are often alike, so only passes."""
     results = defaultdict[tuple[str, str], dict[int, str]](dict)
     for rerun in reruns:
-        if rerun.output_digest and rerun.result_index is not None:
+        if rerun.output_digest and rerun.result_index is not None and rerun.status == "passed":
             results[rerun.run, rerun.output_digest][rerun.result_index] = rerun.operator
     found = (
         views.SameOutput(run, digest, sorted(set(operators.values())), sorted(operators))

@@ -232,6 +232,12 @@ class RerunView(View, frozen=True):
     description: str | None = None
     # The digest of the raw output that the result names.
     output_digest: str | None = None
+    # Under policy v3: how many repeats were asked for, each one's value, and the tolerance that they were held to.
+    repeats: int | None = None
+    repeats_ns: tuple[int, ...] | None = None
+    applied_tolerance: float | None = None
+    # Why it got its verdict, and what would change that.
+    explanation: str | None = None
 
 
 class SameOutput(View, frozen=True):
@@ -375,7 +381,7 @@ class Totals(View, frozen=True):
 
 
 def evidence_view(run: RunRow, latest: HistoryRow, reruns: Sequence[RerunRow]) -> Evidence:
-    step = explaining.next_step(run, latest.level, stands=latest.stands)
+    step = explaining.next_step(run, latest.level, stands=latest.stands, reruns=reruns)
     return Evidence(latest.level, latest.contested, explaining.reasons(run, reruns), run.starting_level, step)
 
 
@@ -414,6 +420,8 @@ def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> li
             cause=row.cause,
             voided=row.voided_at is not None,
             counts=row.request in counted,
+            repeats=row.repeats,
+            repeats_ns=row.repeats_ns or None,
         )
         for row in reruns
     ]

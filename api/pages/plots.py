@@ -26,6 +26,12 @@ class Tick(NamedTuple):
     detail: str = ""
 
 
+class RepeatMark(NamedTuple):
+    nanoseconds: int
+    x: float
+    beyond: int
+
+
 class RerunMark(NamedTuple):
     rerun: RerunView
     band_from: float
@@ -34,6 +40,7 @@ class RerunMark(NamedTuple):
     x: float | None
     # −1 or 1 where the value lies beyond that end of the axis.
     beyond: int
+    repeats: list[RepeatMark]
 
     @property
     def void(self) -> str | None:
@@ -75,7 +82,14 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
     """Both lists are newest first. There is no chart unless the run reports a duration."""
     if primary is None or primary.unit not in NS_PER_UNIT or primary.value <= 0:
         return None
-    reruns, reported_ns = reruns[:_MAX_RERUNS], to_ns(primary.value, primary.unit)
+    # Each operator's results lie together, because the verdict pools them.
+    reruns = sorted(reruns[:_MAX_RERUNS], key=lambda each: each.operator)
+    reported_ns = to_ns(primary.value, primary.unit)
+
+    def repeats_of(rerun: RerunView) -> list[tuple[int, float]]:
+        comparable = rerun.repeats_ns if rerun.value is not None else None
+        return [(value, deviation(value, reported_ns) or 0) for value in comparable or ()]
+
     measured = [
         (note, off)
         for note in notes
@@ -83,6 +97,7 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
     ]
     # The reruns set the scale, so that one absurd community figure cannot squeeze them together.
     controlled = [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
+    controlled += [off for each in reruns for _, off in repeats_of(each)]
     reach = max(map(abs, controlled or [off for _, off in measured]), default=_SPANS[1])
     span = next((span for span in _SPANS if span > reach), _SPANS[-1])
 
@@ -97,8 +112,10 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
         return Tick(place(off), label, show_quantity(min(primary.value * (1 + off), 1e308), primary.unit))
 
     def mark(rerun: RerunView) -> RerunMark:
-        left, right, off = place(-rerun.tolerance), place(rerun.tolerance), rerun.deviation
-        return RerunMark(rerun, left, round(right - left, 2), None if off is None else place(off), beyond(off or 0))
+        tolerance, off = rerun.applied_tolerance or rerun.tolerance, rerun.deviation
+        left, right, x = place(-tolerance), place(tolerance), None if off is None else place(off)
+        repeats = [RepeatMark(value, place(its), beyond(its)) for value, its in repeats_of(rerun)]
+        return RerunMark(rerun, left, round(right - left, 2), x, beyond(off or 0), repeats)
 
     note_marks = [NoteMark(note, place(off), beyond(off)) for note, off in measured]
     return Spread([tick(-span), tick(0), tick(span)], [mark(each) for each in reruns], note_marks)

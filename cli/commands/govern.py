@@ -27,17 +27,22 @@ from projections.wire import problem_of
 
 
 @click.command()
+@click.option("--to", "policy", type=click.Choice(p.KNOWN_POLICIES[1:]), default="v2", show_default=True)
 @signing_options
-def upgrade(signer: Signer) -> None:
-    """Move the ledger to policy v2. This cannot be undone, and changes no level or rank. Needs the role admin.
+def upgrade(signer: Signer, policy: str) -> None:
+    """Move the ledger to a later policy. This cannot be undone, and changes no level or rank. Needs the role admin.
 
     Policy v2 adds corrections, vouching for keys, bans, approval by several admins, and replacing the log key.
+    Policy v3 has all that. It also judges each rerun by several repeats, lets admins void one, and adds artifacts.
     """
+    older = {"v2": "1.0", "v3": "1.0 or 1.1"}[policy]
     output.note(
-        "warning: kiledger 1.0 cannot read the log past this event. Servers, runners and monitors that still use 1.0 "
-        "will stop and ask to be upgraded."
+        f"warning: kiledger {older} cannot read the log past this event. Servers, runners and monitors that still use "
+        "it will stop and ask to be upgraded."
     )
-    signer.record(p.LedgerUpgraded(policy=p.KNOWN_POLICIES[-1]), signer.key.id, "The ledger is now under policy v2.")
+    if policy == "v3" and signer.client and (waiting := len(list(signer.client.reruns(state="open")))):
+        output.note(f"warning: the {output.counted(waiting, 'open rerun request')} will take no result; request anew.")
+    signer.record(p.LedgerUpgraded(policy=policy), signer.key.id, f"The ledger is now under policy {policy}.")
 
 
 @click.command()

@@ -14,6 +14,7 @@ from keys.encoding import to_base64
 from keys.note import VerifierKey
 from kiledger.arguments import is_file
 from ledger.errors import LedgerError
+from ledger.events.predicates import KNOWN_POLICIES
 from ledger.files.source import InputFile
 from ledger.store import revisions
 from ledger.store.schema import metadata
@@ -34,11 +35,18 @@ _LISTED = 200
     "--origin", required=True, envvar="KILEDGER_ORIGIN", metavar="NAME", help="Its permanent name, such as a domain."
 )
 @click.option("--exist-ok", is_flag=True, help="If a ledger with this name is there, migrate it and succeed.")
-def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool) -> None:
+@click.option(
+    "--policy",
+    type=click.Choice(KNOWN_POLICIES),
+    default="v1",
+    show_default=True,
+    help="Start under this policy. v3 is the newest.",
+)
+def init(data: Path | None, database_url: str | None, origin: str, exist_ok: bool, policy: str) -> None:
     """Create a ledger: log.key, admin.key, the database and event 0. Prints the verifier key for readers to pin."""
     home = data_folder(data, database_url, needs_folder=True)
     created = not exist_ok or setup.needs_initialising(home)
-    log_key = setup.initialise(home, origin) if created else setup.reopen(home, origin)
+    log_key = setup.initialise(home, origin, policy=policy) if created else setup.reopen(home, origin)
 
     def for_people() -> None:
         verb = "Created" if created else "Found"

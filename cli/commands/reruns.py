@@ -1,25 +1,27 @@
-"""`kiledger rerun`: requesting, answering, checking and listing controlled reruns."""
+"""`kiledger rerun`: requesting, answering, voiding, checking and listing controlled reruns."""
 
 import os
 import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
 
 import click
 
 from cli import output
-from cli.commands.runner import work
+from cli.commands.runner import calibrate, work
 from cli.inputs import manifests_in, only_manifest
 from cli.measuring import choice_options, environment_in, figure_table, original_of, refuse_without_from
-from cli.naming import key_id_of, request_of
+from cli.naming import event_of_run, key_id_of, request_of
 from cli.options import Target, dry_run_option, expiry, fraction, ledger_options, one_from_stdin
 from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import describe_level, percent, rerun_table
 from keys.dsse import Envelope
 from kiledger.client.client import Submitted, new_nonce
 from kiledger.harness.formats import reading_of
-from kiledger.harness.reading import Choice, Original
-from kiledger.harness.results import completed_rerun, require_same_hardware
+from kiledger.harness.reading import Choice, Original, Reading
+from kiledger.harness.record import RECORD_FORMAT, Measured, Record, completed_repeats, deciding_repeat
+from kiledger.harness.results import Checks, as_checked, completed_rerun, require_same_hardware
 from kiledger.harness.sources import recheck
 from kiledger.names import answered_request, run_digest, run_digests
 from kiledger.runner.job import Forecast, ProvedRun
@@ -31,6 +33,7 @@ from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.strict_json import parse_json
 from ledger.times import now
 from projections import views
+from projections.rules.repeats import REPEATS
 
 
 @click.command()
@@ -87,6 +90,7 @@ def rerun() -> None:
     show_default=True,
     help="How far the result may differ, up to 0.25 or 25%.",
 )
+@click.option("--repeats", type=int, metavar="N", help="Under policy v3: an odd number from 5 to 25.  [default: 5]")
 @click.option(
     "--expires", default="7d", show_default=True, metavar="WHEN", help="A span such as 90m, 12h or 7d, or a time."
 )
@@ -94,21 +98,35 @@ def rerun() -> None:
 @dry_run_option
 @signing_options
 def request(
-    signer: Signer, runs: tuple[str, ...], runner: str, tolerance: float, expires: str, again: bool, dry_run: bool
+    signer: Signer,
+    runs: tuple[str, ...],
+    runner: str,
+    tolerance: float,
+    repeats: int | None,
+    expires: str,
+    again: bool,
+    dry_run: bool,
 ) -> None:
     """Announce reruns and their tolerance before they are measured. Needs the role maintainer.
 
     A RUN of - reads names from standard input, one a line, as `kiledger runs --digests` prints them.
     """
     client, expires_at = signer.client, expiry(expires, signer.time())
+    if client and p.includes(client.ledger().policy, "v3"):
+        repeats = REPEATS[0] if repeats is None else repeats
+    elif client and repeats is not None:
+        output.note("warning: --repeats needs policy v3, so this request is for one measurement")
+        repeats = None
+    elif not client and repeats is None:
+        output.note("If the ledger is under policy v3, it will refuse this request unless you give --repeats.")
     asked = p.RerunRequested(
-        runner=key_id_of(runner, client), tolerance=tolerance, expires_at=expires_at, nonce=new_nonce()
+        runner=key_id_of(runner, client), tolerance=tolerance, repeats=repeats, expires_at=expires_at, nonce=new_nonce()
     )
     digests = run_digests(runs, client)
     queue = client.reruns(runner=asked.runner, state="open") if client and not again else ()
     waiting = {each.run: each.request for each in queue if not each.blocked}
     if len(runs) != 1 or STDIN in runs or dry_run:
-        terms = f"rerun within {percent(tolerance)}, by {expires_at}"
+        terms = f"rerun within {percent(tolerance)}{f' in {repeats} repeats' if repeats else ''}, by {expires_at}"
         planned = [Planned(run, asked, terms) for run in digests if run not in waiting]
         skipped = [Skipped(run, "the runner has an open request for it") for run in digests if run in waiting]
         record_all(signer, "rerun request", planned, skipped, dry_run=dry_run)
@@ -122,10 +140,13 @@ def request(
 @rerun.command()
 @click.argument("names", nargs=-1, metavar="REQUEST|RUN")
 @click.option("--request", "request_name", metavar="EVENT", help="The request, in place of the argument.")
-@click.option("--from", "harness_file", metavar="FILE", help="What the harness wrote, or plain samples.")
+@click.option(
+    "--from", "harness_files", multiple=True, metavar="FILE", help="What the harness wrote. Give one for each repeat."
+)
 @click.option("--result", metavar="FILE", help="In place of --from: the rerun's BenchmarkRun, alone or in a bundle.")
 @click.option("--environment", metavar="FILE", help="The ExecutionEnvironment that it was measured in.")
 @click.option("--samples", metavar="FILE", help="With --result: a JSON array of the timings, in nanoseconds.")
+@click.option("--values", metavar="FILE", help="With --result: a JSON array of each repeat's value, in nanoseconds.")
 @click.option("--dry-run", is_flag=True, help="Show the verdict that it would get, and send nothing.")
 @choice_options
 @signing_options
@@ -133,10 +154,11 @@ def submit(
     signer: Signer,
     names: tuple[str, ...],
     request_name: str | None,
-    harness_file: str | None,
+    harness_files: tuple[str, ...],
     result: str | None,
     environment: str | None,
     samples: str | None,
+    values: str | None,
     dry_run: bool,
     choice: Choice,
 ) -> None:
@@ -149,16 +171,25 @@ def submit(
         raise click.UsageError("Give the request, or the run that it is for.")
     if dry_run:
         signer.connected("--dry-run")
-    if not harness_file:
+    if not harness_files:
         refuse_without_from()
     run, request_id = request_of(names, signer.key.id, signer.client)
-    if harness_file:
+    if harness_files:
         environment = environment or os.environ.get("KILEDGER_ENVIRONMENT")
-    if harness_file and environment and not (result or samples):
+    if harness_files and environment and not (result or samples or values):
         original = original_of(run if signer.client else names[0], signer.client)
-        predicate = _from_harness(InputFile(harness_file), original, choice, request_id, environment_in(environment))
-    elif result and not harness_file:
-        predicate = _from_manifests(result, environment, samples, request_id)
+        files, place = list(map(InputFile, harness_files)), environment_in(environment)
+        readings = [_read(file, original, choice, place) for file in files]
+        if len(files) > 1 or _has_repeats(signer, run, request_id):
+            record = _record_of(files, request_id, choice)
+            deciding = readings[deciding_repeat(readings, original)]
+            predicate = completed_repeats(deciding, readings, record, original, environment=place, moment=now())
+        else:
+            predicate = completed_rerun(
+                readings[0], original, request=request_id, environment=place, file_digest=files[0].digest, moment=now()
+            )
+    elif result and not harness_files:
+        predicate = _from_manifests(result, environment, samples, values, request_id)
     else:
         raise click.UsageError("Give --from FILE with --environment FILE, or else --result FILE.")
     if dry_run and signer.client:
@@ -175,7 +206,22 @@ def submit(
             _warn_of_obstacles(ProvedRun(signer.client, run), predicate)
 
 
+@rerun.command()
+@click.argument("names", nargs=-1, required=True, metavar="[RUN] REQUEST")
+@click.option("--reason", required=True, help="Why. It stays in the log beside the result.")
+@signing_options
+def void(signer: Signer, names: tuple[str, ...], reason: str) -> None:
+    """Void a request's result, or close the request if it has none. Needs the role admin, and policy v3.
+
+    Both stay visible. A confirmation that the result took away does not come back. Under a quorum, use --sign-only,
+    and have other admins run `kiledger approve`.
+    """
+    run, request_id = event_of_run(names, signer.client, p.RerunRequested.TYPE)
+    signer.record(p.RerunVoided(request=request_id, reason=reason), run, "The rerun is voided.")
+
+
 rerun.add_command(work)
+rerun.add_command(calibrate)
 rerun.add_command(check)
 
 
@@ -193,25 +239,41 @@ def list_reruns(target: Target, run: str | None, runner: str | None, state: str 
     output.result(views.Page(items), lambda: rerun_table(items))
 
 
-def _from_harness(
-    file: InputFile, original: Original, choice: Choice, request_id: str, environment: Manifest
-) -> p.RerunCompleted:
-    reading = reading_of(file, original, choice)
+def _has_repeats(signer: Signer, run: str, request_id: str) -> bool:
+    reruns = signer.client.run_reruns(run) if signer.client else ()
+    return any(each.request == request_id and each.repeats for each in reruns)
+
+
+def _read(file: InputFile, original: Original, choice: Choice, environment: Manifest) -> Reading:
+    reading = as_checked(reading_of(file, original, choice), Checks())
     require_same_hardware(reading, environment, file.name)
     output.note(f"Read {reading.provenance}")
     for remark in reading.remarks:
         output.note(f"warning: {remark}")
-    return completed_rerun(
-        reading, original, request=request_id, environment=environment, file_digest=file.digest, moment=now()
-    )
+    return reading
 
 
-def _from_manifests(result: str, environment: str | None, samples: str | None, request_id: str) -> p.RerunCompleted:
+def _record_of(files: Sequence[InputFile], request_id: str, choice: Choice) -> Record:
+    if len({file.digest for file in files}) < len(files):
+        output.note("warning: two of the files have the same bytes; each repeat must be a measurement of its own")
+    repeats = [Measured(file.digest) for file in files]
+    return Record(RECORD_FORMAT, request_id, repeats, choice=None if choice == Choice() else choice)
+
+
+def _from_manifests(
+    result: str, environment: str | None, samples: str | None, values: str | None, request_id: str
+) -> p.RerunCompleted:
     found = manifests_in([result])
     measured = only_manifest(found, "BenchmarkRun", result)
     place = environment_in(environment) if environment else only_manifest(found, "ExecutionEnvironment", result)
-    timings = parse_json(InputFile(samples).read(), samples) if samples else None
-    return p.RerunCompleted(request=request_id, run=measured.document, environment=place.document, samples_ns=timings)
+    samples_ns, repeats_ns = (parse_json(InputFile(name).read(), name) if name else None for name in (samples, values))
+    return p.RerunCompleted(
+        request=request_id,
+        run=measured.document,
+        environment=place.document,
+        samples_ns=samples_ns,
+        repeats_ns=repeats_ns,
+    )
 
 
 def _warn_of_obstacles(proved: ProvedRun, predicate: p.RerunCompleted) -> None:

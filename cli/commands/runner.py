@@ -1,10 +1,11 @@
-"""`kiledger rerun work`, which answers rerun requests with a harness."""
+"""`kiledger rerun work`, which answers rerun requests with a harness, and `rerun calibrate`, which tries one out."""
 
 import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,49 +14,81 @@ import msgspec
 from msgspec.structs import replace
 
 from cli import output
-from cli.measuring import environment_in
+from cli.measuring import environments_option, stated_or_probed
 from cli.options import SECONDS, Target, key_option, ledger_options, one_from_stdin
 from cli.signing import PASSPHRASE_VARIABLE, private_key
 from cli.wording import describe_deviation
 from kiledger.arguments import is_file
 from kiledger.client.trust import file_name, state_folder
+from kiledger.names import run_digest
+from kiledger.runner.calibration import WANTED_CHANCE, calibration_of, measure_often
 from kiledger.runner.isolation import Isolation
-from kiledger.runner.machine import Harness
-from kiledger.runner.probe import environments_of, probe
+from kiledger.runner.job import ProvedRun
+from kiledger.runner.machine import Harness, Machine
 from kiledger.runner.process import split_command, without_secrets
 from kiledger.runner.spool import Spool
 from kiledger.runner.worker import Delivery, Worker
+from ledger.durations import show_quantity
 from ledger.errors import LedgerError, Unavailable
-from ledger.manifests.manifest import Manifest
 from projections.explaining import CAUSES
 from projections.replications import describe_differences
 
 
+class _HarnessFlags(msgspec.Struct, frozen=True):
+    command: str
+    environments: tuple[str, ...]
+    isolate_user: str | None
+    require_isolation: bool
+    check: str | None
+    timeout: float
+
+    def harness(self, key_name: str | None) -> Harness:
+        """No variable that the harness inherits holds the key of that name."""
+        variables = _variables(key_name)
+        first, *others = stated_or_probed(self.environments, variables)
+        return Harness(
+            _split(self.command, "--exec"),
+            variables,
+            self.timeout,
+            first,
+            others,
+            check=() if self.check is None else _split(self.check, "--check"),
+            isolation=Isolation(user=self.isolate_user),
+            require_isolation=self.require_isolation or bool(self.isolate_user),
+        )
+
+
+def _harness_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that say how to measure. The command receives them as `flags`."""
+
+    @click.option(
+        "--exec",
+        "command",
+        required=True,
+        metavar="COMMAND",
+        help="Your harness. It gets the job file as its last argument, and no shell runs it.",
+    )
+    @environments_option
+    @click.option("--isolate-user", metavar="NAME", help="Run kernels as this user, where namespaces are forbidden.")
+    @click.option("--require-isolation", is_flag=True, help="Measure nothing if kernels cannot be isolated.")
+    @click.option(
+        "--check",
+        metavar="COMMAND",
+        help="Tests the machine before each job, and again after a result that speaks against the run.",
+    )
+    @click.option(
+        "--timeout", type=SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one measurement."
+    )
+    @wraps(command)
+    def run(**given: Any) -> None:
+        flags = _HarnessFlags(**{name: given.pop(name) for name in _HarnessFlags.__struct_fields__})
+        command(flags=flags, **given)
+
+    return run
+
+
 @click.command()
-@click.option(
-    "--exec",
-    "command",
-    required=True,
-    metavar="COMMAND",
-    help="Your harness. It gets the job file as its last argument, and no shell runs it.",
-)
-@click.option(
-    "--environment",
-    "environments",
-    multiple=True,
-    type=click.Path(allow_dash=True),
-    envvar="KILEDGER_ENVIRONMENT",
-    show_envvar=True,
-    metavar="FILE",
-    help="This machine's ExecutionEnvironment. If repeated, the one that fits each run is used.  [default: probed]",
-)
-@click.option("--isolate-user", metavar="NAME", help="Run kernels as this user, where namespaces are forbidden.")
-@click.option("--require-isolation", is_flag=True, help="Leave requests open if kernels cannot be isolated.")
-@click.option(
-    "--check",
-    metavar="COMMAND",
-    help="Tests the machine before each job, and again after a result that speaks against the run.",
-)
+@_harness_options
 @click.option(
     "--max-failures",
     type=click.IntRange(1),
@@ -65,7 +98,6 @@ from projections.replications import describe_differences
     help="Stop after this many unusable results in a row.",
 )
 @click.option("--once", is_flag=True, help="Answer the requests that are open now, then exit.")
-@click.option("--timeout", type=SECONDS, default=3600, show_default=True, metavar="SECONDS", help="Time for one job.")
 @click.option("--interval", type=SECONDS, default=10, show_default=True, metavar="SECONDS", help="Time between polls.")
 @click.option(
     "--spool",
@@ -78,38 +110,56 @@ from projections.replications import describe_differences
 def work(
     target: Target,
     key_name: str | None,
-    command: str,
-    environments: tuple[str, ...],
-    isolate_user: str | None,
-    require_isolation: bool,
-    check: str | None,
+    flags: _HarnessFlags,
     max_failures: int,
     once: bool,
-    timeout: float,
     interval: float,
     spool: Path | None,
 ) -> None:
     """Answer this key's rerun requests with your harness. Needs the role runner.
 
-    Each request is first proved against the log. Every outcome is signed, saved and submitted. A harness that exits
-    with 75 did not measure, and its request stays open.
+    Each request is first proved against the log. Each repeat runs the harness anew. Every outcome is signed, saved
+    and submitted. A harness that exits with 75 did not measure, and its request stays open.
     """
-    one_from_stdin([key_name, *environments])
-    key = private_key(key_name, target)
-    variables = _variables(key_name)
-    first, *others = list(map(environment_in, environments)) or _probed(variables)
-    checker = () if check is None else _split(check, "--check")
-    harness = Harness(_split(command, "--exec"), variables, timeout, first, others, checker, max_failures)
+    one_from_stdin([key_name, *flags.environments])
+    key, harness = private_key(key_name, target), flags.harness(key_name)
     client = target.connect()
     spools = spool or state_folder() / "runner"
     kept = Spool(client.file_named_by_key(lambda log_key: spools / file_name(f"{log_key} {key.id}")))
     with kept.held():
-        isolation = Isolation(hidden=_secrets(key_name, target, spools), user=isolate_user)
-        harness = replace(harness, isolation=isolation, require_isolation=require_isolation or bool(isolate_user))
+        harness = replace(_hiding_secrets(harness, key_name, target, spools), max_failures=max_failures)
         worker = Worker(client, key, harness, kept, output.note)
         if not once:
             _keep_working(worker, interval)
         _work_once(worker, kept)
+
+
+@click.command()
+@click.argument("run")
+@_harness_options
+@click.option("--times", type=click.IntRange(3, 1000), default=10, show_default=True, metavar="N", help="How often.")
+@ledger_options
+def calibrate(target: Target, run: str, flags: _HarnessFlags, times: int) -> None:
+    """Measure a run several times, and print the repeats and tolerance that this machine needs. Signs nothing."""
+    one_from_stdin([run, *flags.environments])
+    key_name = os.environ.get("KILEDGER_KEY")
+    harness = _hiding_secrets(flags.harness(key_name), key_name, target, state_folder() / "runner")
+    client, values = target.connect(), []
+    for value in measure_often(Machine(harness, output.note), ProvedRun(client, run_digest(run, client)), times):
+        values.append(value)
+        output.note(f"Measurement {len(values)} of {times}: {show_quantity(value, 'ns')}")
+    found = calibration_of(values)
+
+    def for_people() -> None:
+        median, lowest, highest = (show_quantity(each, "ns") for each in (found.median_ns, min(values), max(values)))
+        output.say(f"The median is {median}, from {lowest} to {highest}. The spread is {found.spread:.1%}.")
+        if found.repeats:
+            output.say(f"Request reruns on this machine with: --repeats {found.repeats} --tolerance {found.tolerance}")
+            output.say(f"If the noise is normal, they confirm a true figure at least {WANTED_CHANCE:.0%} of the time.")
+        else:
+            output.say("This machine is too noisy for any repeats and tolerance. Lock its clocks, and stop other work.")
+
+    output.result(found, for_people)
 
 
 def _work_once(worker: Worker, kept: Spool) -> None:
@@ -181,17 +231,12 @@ def _split(command: str, flag: str) -> list[str]:
         raise click.BadParameter(reason[0].lower() + reason[1:], param_hint=flag) from None
 
 
-def _probed(variables: dict[str, str]) -> list[Manifest]:
-    if found := probe(variables):
-        return environments_of(found)
-    raise click.UsageError("Neither nvidia-smi nor rocm-smi shows a GPU here, so give --environment FILE.")
-
-
-def _secrets(key_name: str | None, target: Target, spools: Path) -> list[Path]:
-    """What no kernel may see, even if an adapter lets it read a folder above: keys, and every key's spool."""
+def _hiding_secrets(harness: Harness, key_name: str | None, target: Target, spools: Path) -> Harness:
+    """No kernel may see a key or any key's spool, even if an adapter lets it read a folder above."""
     keys = [Path(key_name)] if key_name and is_file(key_name) else []
     keys += target.home.folder.glob("*.key") if target.home and target.home.folder else ()
-    return [path.absolute() for path in (*keys, *(lock.parent for lock in spools.glob("*/lock")))]
+    hidden = [path.absolute() for path in (*keys, *(lock.parent for lock in spools.glob("*/lock")))]
+    return replace(harness, isolation=replace(harness.isolation, hidden=hidden))
 
 
 def _variables(key_name: str | None) -> dict[str, str]:

@@ -97,7 +97,12 @@ def completed_rerun(
     file_digest: str,
     moment: datetime,
     checks: Checks = Checks(),  # noqa: B008 (it is frozen)
+    record_digest: str | None = None,
 ) -> RerunCompleted:
+    evidence = {"logs": {"uri": f"kiledger:rerun/{request}", "digest": file_digest}}
+    if record_digest:
+        named = {"logs": record_digest, "rawSamples": file_digest}
+        evidence = {name: {"uri": f"kiledger:artifact/{each}", "digest": each} for name, each in named.items()}
     reading, spec = as_checked(reading, checks), original.spec
     description = "; ".join([reading.provenance, *reading.remarks])
     run = {
@@ -115,7 +120,7 @@ def completed_rerun(
             "environmentDigest": environment.digest,
             "status": reading.status,
             "observedAt": format_time(moment),
-            "evidence": {"logs": {"uri": f"kiledger:rerun/{request}", "digest": file_digest}},
+            "evidence": evidence,
             **figures_of(reading, spec),
         },
     }

@@ -1,5 +1,6 @@
 """A job: the run as the log proves it, the file that the harness is given, and what the harness's output comes to."""
 
+import copy
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Final
@@ -15,16 +16,18 @@ from kiledger.harness.reading import INCOMPLETE, Choice, Original, Reading
 from kiledger.harness.results import require_same_hardware
 from kiledger.runner.process import Ending
 from ledger.errors import LedgerError, NotFound, Tampering
+from ledger.events.predicates import RerunCompleted
 from ledger.events.statement import open_event
 from ledger.files.source import InputFile
 from ledger.limits import HARNESS_OUTPUT_BYTES
-from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, ExecutionEnvironment
-from ledger.manifests.manifest import Manifest
+from ledger.manifests.benchmarks import BenchmarkProtocol, ExecutionEnvironment
+from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.times import now
 from projections import views
-from projections.replications import with_environment
+from projections.replications import replications, with_environment
 from projections.rows import HistoryRow, RerunRow
 from projections.rules import evidence, policy, verdicts
+from projections.rules.reruns import answered
 
 
 class Forecast(msgspec.Struct, frozen=True):
@@ -43,6 +46,7 @@ class ProvedRun:
         self.original: Final = Original.among({name: ingested[name] for name in replayed.manifests}, digest)
         self._replayed = replayed
         self._run, self._state = replayed.run, replayed.state
+        self.policy: Final = replayed.state.policy
         self._size, self._origin = replayed.cover.size, client.log_key.name
 
     def request(self, request_id: str, runner: str) -> RerunRow:
@@ -67,10 +71,12 @@ class ProvedRun:
         breaches = policy_breaches(protocol.spec_as(BenchmarkProtocol), own) if protocol else []
         return self.obstacles(environment) + breaches
 
-    def speaks_against(self, result: BenchmarkRun, request: RerunRow) -> bool:
-        """Whether the result, from an environment that fits, would take confirmations away."""
-        verdict, _ = verdicts.judge(self._run, result, stands=True, same_platform=True, tolerance=request.tolerance)
-        return verdict in evidence.AGAINST
+    def speaks_against(self, request: RerunRow, result: RerunCompleted) -> bool:
+        """Whether the result would take confirmations away."""
+        run, environment = parse_manifest(result.run), parse_manifest(result.environment)
+        return (
+            answered(self._state, request, self._size, run, environment, result.repeats_ns).verdict in evidence.AGAINST
+        )
 
     def result(self, request_id: str) -> tuple[views.RerunView, Manifest]:
         """An answered request, and the run that its runner signed."""
@@ -83,12 +89,13 @@ class ProvedRun:
         """What the ledger's own rules make of a signed result if it comes next, or their refusal."""
         event = open_event(result.payload, signature=result.signature, origin=self._origin)
         rows = policy.decide(self._state, event, self._size, moment)
-        answered = next(row for row in rows if isinstance(row, RerunRow))
+        newest = next(row for row in rows if isinstance(row, RerunRow))
         after = next(row for row in rows if isinstance(row, HistoryRow))
-        reruns = [answered if row.request == answered.request else row for row in self._state.reruns[answered.run]]
-        view = views.rerun_views(self._run, reruns, moment)[reruns.index(answered)]
+        state = copy.deepcopy(self._state)
+        state.record(event, self._size, rows)
+        view = next(each for each in replications(state, self._run, moment) if each.request == newest.request)
         carried = self._replayed.carried | {self._size: event.manifests}
-        return Forecast(with_environment(view, self._state, carried.__getitem__), after.level, after.contested)
+        return Forecast(with_environment(view, state, carried.__getitem__), after.level, after.contested)
 
 
 JOB_FORMAT: Final = "kiledger-job/v1"
@@ -97,7 +104,7 @@ NOT_MEASURED: Final = 75
 
 
 def job_document(
-    request: RerunRow,
+    request: RerunRow | None,
     original: Original,
     *,
     result: Path,
@@ -106,13 +113,14 @@ def job_document(
     environment: Manifest | None = None,
     checks: Path | None = None,
 ) -> dict[str, Any]:
+    """There is no request for a calibration."""
     manifests = {name: getattr(original, name) for name in Original.__struct_fields__}
     return {
         "format": JOB_FORMAT,
-        "request": request.request,
-        "runDigest": request.run,
-        "tolerance": request.tolerance,
-        "expiresAt": request.expires_at,
+        "request": request and request.request,
+        "runDigest": original.run.digest,
+        "tolerance": request and request.tolerance,
+        "expiresAt": request and request.expires_at,
         "timeoutSeconds": limit_s,
         "resultPath": str(result),
         "notesPath": notes and str(notes),

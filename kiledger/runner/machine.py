@@ -50,11 +50,18 @@ class Harness(msgspec.Struct, frozen=True):
 
 class Machine:
     def __init__(self, harness: Harness, tell: Callable[[str], None]) -> None:
-        self._harness, self._tell = harness, tell
+        self.harness, self._tell = harness, tell
 
-    def environment_for(self, proved: ProvedRun) -> Manifest:
+    def ready_for(self, proved: ProvedRun, check_log: Path) -> Manifest:
+        """The environment to measure the run in, once the operator's check of the machine has passed."""
+        environment = self._environment_for(proved)
+        if fault := self.fault(check_log):
+            raise CannotMeasure("CHECK_FAILED", with_last_line(f"the machine's check {fault}", check_log))
+        return environment
+
+    def _environment_for(self, proved: ProvedRun) -> Manifest:
         """The run's own environment if it is stated here, or else the first that fits the run and the GPU."""
-        stated, found = (self._harness.environment, *self._harness.other_environments), self._probe()
+        stated, found = (self.harness.environment, *self.harness.other_environments), self._probe()
 
         def misfits(environment: Manifest) -> list[str]:
             return proved.misfits(environment) + (contradictions(found, environment) if found else [])
@@ -65,7 +72,7 @@ class Machine:
 
     def fault(self, log: Path) -> str | None:
         """How the operator's check of the machine failed, if there is one and it did."""
-        harness = self._harness
+        harness = self.harness
         if not harness.check:
             return None
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -84,9 +91,9 @@ class Machine:
             workspace.begin(document | {"isolate": isolate})
             paths = {"KILEDGER_JOB": str(workspace.job), "KILEDGER_RESULT": str(workspace.result)}
             ending = run_harness(
-                [*self._harness.command, str(workspace.job)],
+                [*self.harness.command, str(workspace.job)],
                 # So that CUDA numbers the GPUs as the probe does.
-                {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **self._harness.variables, **paths},
+                {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **self.harness.variables, **paths},
                 stdout=workspace.stdout,
                 stderr=workspace.stderr,
                 limit_s=document["timeoutSeconds"],
@@ -107,14 +114,14 @@ class Machine:
 
     def _probe(self) -> Probe | None:
         try:
-            return probe(self._harness.variables)
+            return probe(self.harness.variables)
         except Unavailable as failure:
             raise CannotMeasure("CHECK_FAILED", f"the GPU could not be probed: {failure}") from None
 
     def _isolate_words(self, workspace: Workspace) -> list[str] | None:
-        isolation = self._harness.isolation
+        isolation = self.harness.isolation
         if self._lack_of_isolation:
-            if self._harness.require_isolation:
+            if self.harness.require_isolation:
                 raise CannotMeasure("NO_ISOLATION", f"kernels cannot be isolated here: {self._lack_of_isolation}")
             return None
         words = [sys.executable, "-P", "-m", "cli", "isolate", f"--mark={workspace.isolation_mark}"]
@@ -124,9 +131,9 @@ class Machine:
     @cached_property
     def _lack_of_isolation(self) -> str | None:
         try:
-            require_isolation(self._harness.isolation)
+            require_isolation(self.harness.isolation)
         except Unavailable as lack:
-            if not self._harness.require_isolation:
+            if not self.harness.require_isolation:
                 self._tell(f"warning: kernels run with this runner's rights, and can read its key: {lack}")
             return lack.why
         return None

@@ -2,7 +2,7 @@
 
 `job.json` comes first. `environment.json`, `probes.json` and `ending.json` follow once the harness is done, and
 `unsent.json` once the result is signed. That becomes `sent.json` or `refused.json`. Each is written atomically, so a
-restart goes on from the last.
+restart goes on from the last. Under policy v3, each repeat has the first four in a subfolder of its own.
 """
 
 import errno
@@ -16,12 +16,14 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from keys.dsse import Envelope
+from kiledger.harness.record import Measured
 from kiledger.harness.results import Checks
 from kiledger.runner.isolation import bytes_under
 from kiledger.runner.probe import Probe
 from kiledger.runner.process import Ending
 from ledger.errors import Conflict, Unreadable
 from ledger.files.atomic import sync, write_atomically
+from ledger.files.source import InputFile
 from ledger.limits import JOB_FOLDER_BYTES, describe_bytes
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.tlog.receipt import Receipt
@@ -136,6 +138,14 @@ class Workspace:
         kind = tail(self.isolation_mark)
         return msgspec.structs.replace(stated, isolation=kind if kind in ("sandbox", "user") else "none")
 
+    def recorded(self) -> Measured:
+        """What a record says of this measurement."""
+        ending, probes = _load(self._ending, Ending), _load(self._probes, list[Any]) or ()
+        earlier = [each.recorded() for each in self.set_aside_ones() if each.finished()]
+        return Measured(
+            InputFile(self.output).digest, self.checks(), ending.account if ending else None, probes, earlier
+        )
+
     def _entries(self) -> list[Path]:
         return [entry for entry in self.folder.iterdir() if not entry.name.startswith(_SET_ASIDE)]
 
@@ -145,9 +155,22 @@ class Slot:
 
     def __init__(self, folder: Path) -> None:
         self.folder: Final = folder
-        self.workspace, self.check_log = Workspace(folder), folder / "check"
+        self.check_log, self.record_file = folder / "check", folder / "record.json"
+        self._attempts = folder / "attempts.json"
         self._unsent, self._sent = folder / "unsent.json", folder / "sent.json"
         self._refused = folder / "refused.json"
+
+    def workspaces(self, repeats: int | None) -> list[Workspace]:
+        """One for each repeat. Before policy v3 there is one measurement, in the request's own folder."""
+        folders = [self.folder / f"repeat-{number + 1}" for number in range(repeats)] if repeats else [self.folder]
+        return list(map(Workspace, folders))
+
+    def attempts(self) -> int:
+        """How many measurements were begun after the first repeat had finished."""
+        return _load(self._attempts, int) or 0
+
+    def count_attempt(self, step: int = 1) -> None:
+        _save(self._attempts, self.attempts() + step)
 
     @property
     def signed(self) -> bool:

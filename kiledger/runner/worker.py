@@ -1,28 +1,23 @@
 """One pass over a runner's queue. A request is measured at most once, and its result is sent until it is answered."""
 
 from collections.abc import Callable, Collection, Iterator
-from datetime import datetime
-from typing import Any, Final
+from typing import Final
 
 import msgspec
-from msgspec.structs import replace
 
 from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
-from kiledger.harness.reading import INCOMPLETE, Reading
-from kiledger.harness.results import as_checked, completed_rerun
-from kiledger.runner.job import ProvedRun, incomplete, job_document, outcome_of
-from kiledger.runner.machine import CannotMeasure, Harness, Machine, Obstacle, disturbed, with_last_line
-from kiledger.runner.spool import Measurement, Slot, Spool, tail
+from kiledger.runner.answering import Answer
+from kiledger.runner.job import ProvedRun
+from kiledger.runner.machine import CannotMeasure, Harness, Machine, Obstacle
+from kiledger.runner.spool import Slot, Spool
 from ledger.errors import Conflict, Forbidden, NotFound, RateLimited, Refusal, Unavailable
-from ledger.events.predicates import RerunCompleted, require_role
+from ledger.events.predicates import includes, require_role
 from ledger.events.statement import open_event
-from ledger.files.source import InputFile
-from ledger.manifests.benchmarks import BenchmarkRun
-from ledger.manifests.manifest import parse_manifest
 from ledger.times import now
 from projections import views
-from projections.rows import RerunRow
+from projections.explaining import BLOCKS
+from projections.rules.repeats import MEASURED_CAUSES
 from projections.wire import Problem, problem_of
 
 # A request that is left open again and again waits twice as many passes each time, up to this many.
@@ -65,8 +60,6 @@ class Backlog:
         return before != left
 
 
-# A job may use this share of the time until its request expires. The rest is for reporting a harness that hung.
-_USABLE_SHARE: Final = 0.9
 # These hold for every job, so the pass ends, and the next one tries again.
 _UNFIT_MACHINE: Final = ("CHECK_FAILED", "DISTURBED")
 
@@ -102,7 +95,9 @@ class Worker:
             if slot.signed or views.rerun_state(request, now()) != "open":
                 continue
             try:
-                self._answer(request, proved, slot)
+                if includes(proved.policy, "v3") and not request.repeats:
+                    raise CannotMeasure("NO_FIT", f"{BLOCKS['REQUEST_PREDATES_POLICY']}, so it takes no result")
+                result = Answer(request, proved, slot, self._machine, self._tell).result()
             except CannotMeasure as obstacle:
                 left = LeftOpen(request.request, request.run, obstacle.code, obstacle.reason)
                 if self.backlog.leave(left, wait=left.code not in _UNFIT_MACHINE):
@@ -110,6 +105,7 @@ class Worker:
                 if left.code in _UNFIT_MACHINE:
                     return
                 continue
+            slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
             self.backlog.left.pop(request.request, None)
             yield from self._deliver(slot)
             self._require_few_failures()
@@ -133,64 +129,6 @@ class Worker:
             raise Forbidden("KEY_REVOKED", "--key", f"this key was revoked at event {granted.revoked_at}")
         require_role(granted.role if granted else None, "runner", action="answering reruns")
 
-    def _answer(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> None:
-        """Measure, unless an earlier pass has, and save the signed result."""
-        workspace = slot.workspace
-        resumed = workspace.finished()
-        if resumed and disturbed(resumed):
-            workspace.set_aside()
-            resumed = None
-        measured = resumed or self._measure(request, proved, slot)
-        original, output, moment = proved.original, InputFile(workspace.output), now()
-        notes, checks = workspace.remarks(), workspace.checks()
-
-        def result_of(reading: Reading) -> RerunCompleted:
-            return completed_rerun(
-                replace(reading, caveats=[*notes, *reading.caveats]),
-                original,
-                request=request.request,
-                environment=measured.environment,
-                file_digest=output.digest,
-                moment=moment,
-                checks=checks,
-            )
-
-        reading = as_checked(outcome_of(measured.ending, output, original, measured.environment), checks)
-        result = result_of(reading)
-        if self._harness.check and proved.speaks_against(parse_manifest(result.run).spec_as(BenchmarkRun), request):
-            # A check after a restart would say nothing about the machine as it was.
-            fault = "was cut short by a restart" if resumed else self._machine.fault(slot.check_log)
-            if fault:
-                reading = incomplete(f"the result speaks against the run, but the machine's check after it {fault}")
-                result = result_of(reading)
-        slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
-        for line in [*notes, *(f"warning: {remark}" for remark in reading.remarks)]:
-            self._tell(line)
-        if self._harness.require_isolation and checks.isolation == "none":
-            self._tell("warning: the harness did not use the job's `isolate`, and the result says so")
-        if reading.status == INCOMPLETE and tail(workspace.stderr):
-            self._tell(f"The harness's own messages are in {workspace.stderr}")
-
-    def _measure(self, request: RerunRow, proved: ProvedRun, slot: Slot) -> Measurement:
-        environment, workspace = self._machine.environment_for(proved), slot.workspace
-        if fault := self._machine.fault(slot.check_log):
-            raise CannotMeasure("CHECK_FAILED", with_last_line(f"the machine's check {fault}", slot.check_log))
-
-        def job() -> dict[str, Any]:
-            self._tell(f"Measuring {proved.original.run.metadata.name} in {workspace.folder}")
-            left_s = (datetime.fromisoformat(request.expires_at) - now()).total_seconds()
-            return job_document(
-                request,
-                proved.original,
-                result=workspace.result,
-                limit_s=min(self._harness.limit_s, round(left_s * _USABLE_SHARE, 1)),
-                notes=workspace.notes,
-                environment=environment,
-                checks=workspace.checks_file,
-            )
-
-        return self._machine.measure(workspace, environment, job)
-
     def _deliver(self, slot: Slot) -> Iterator[Delivery]:
         """An outage leaves the result unsent. Sending it again is safe even if it did arrive."""
         if (envelope := slot.unsent()) is None:
@@ -208,5 +146,7 @@ class Worker:
         rerun = next((each for each in self._client.run_reruns(run) if each.request == request), None)
         slot.mark_sent(receipt)
         is_unusable = rerun is not None and rerun.verdict == "inconclusive"
+        if rerun and rerun.repeats and rerun.cause in MEASURED_CAUSES:  # a noisy machine is no fault of the harness
+            is_unusable = False
         self._spool.save_failures(self._spool.failures() + 1 if is_unusable else 0)
         yield Delivery(request, rerun)

@@ -24,13 +24,13 @@ from ledger.times import TOLERANCE, now
 from ledger.tlog import merkle, tiles
 from ledger.tlog.receipt import Receipt
 from projections import views
+from projections.changes import RunState
 from projections.verify.dossier_format import ProvedEntry
 from projections.wire import ProvedEvent
 
 ABSENT: Final = msgspec.UNSET
 
-# A server of release 1.0 lacks these members, and one of 1.1 lacks the last three, so
-# they are compared only if they are present.
+# A server of an earlier release lacks these members, so they are compared only if they are present.
 ADDED_SINCE_1_0: Final = frozenset(
     {
         (views.RunView, "siblings"),
@@ -45,10 +45,12 @@ ADDED_SINCE_1_0: Final = frozenset(
         (views.RerunView, "environment"),
         (views.RerunView, "software_differences"),
         *product([views.RerunView], ["checks", "description", "output_digest"]),
+        *product([views.RerunView], ["repeats", "repeats_ns", "applied_tolerance", "explanation"]),
+        (RunState, "failed_rerun"),
     }
 )
 # Sentences for people, which another release may word otherwise.
-_WORDING: Final = frozenset({(views.Reason, "detail"), (views.Evidence, "next_step")})
+_WORDING: Final = frozenset({(views.Reason, "detail"), (views.Evidence, "next_step"), (views.RerunView, "explanation")})
 # A difference in one of these members has its own error code, in place of the route's.
 _CODES: Final[dict[tuple[type, str], str]] = {
     (views.Evidence, "level"): "LEVEL_DIFFERS",

@@ -12,7 +12,7 @@ from typing import Any, Final, get_args
 import msgspec
 import sqlalchemy as sa
 
-from ledger.events.predicates import AttestationFiled, ManifestIngested
+from ledger.events.predicates import AttestationFiled, ManifestIngested, includes
 from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
@@ -20,6 +20,7 @@ from projections import views
 from projections.changes import ChangeType, RunState
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
+from projections.rules.policy import in_force
 from projections.store import tables as t
 
 LEDGER: Final = "/v1/ledger"
@@ -178,7 +179,8 @@ class Questions:
         for index, run, cohort in self._result_changes():
             yield Question(CHANGES, filters={"run": run, "since": str(index)})
             yield from (Question(CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
-        yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in get_args(ChangeType))
+        kinds = (kind for kind in get_args(ChangeType) if kind in in_force(self._reader.state).events)
+        yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in kinds)
         for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
             yield Question(COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
 
@@ -190,8 +192,9 @@ class Questions:
 
     def _queues(self) -> Iterator[Question]:
         for state in get_args(views.RerunState):
-            # At a stated size, expiry goes by the ledger's time and not by the server's clock.
-            yield Question(RERUNS, filters={"state": state}, at=self._reader.size)
+            if state != "voided" or includes(self._reader.state.policy, "v3"):  # an older server would refuse it
+                # At a stated size, expiry goes by the ledger's time and not by the server's clock.
+                yield Question(RERUNS, filters={"state": state}, at=self._reader.size)
         for (runner,) in self._reader.select(sa.select(t.keys.c.id).where(t.keys.c.role == "runner").distinct()):
             yield Question(RERUNS, filters={"runner": runner})
             yield Question(RERUNS, filters={"runner": runner, "state": "open"}, at=self._reader.size)

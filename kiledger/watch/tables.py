@@ -24,7 +24,7 @@ COLUMNS: Final = {
     "primary.unit evidence.level evidence.starting_level evidence.contested standing.retracted standing.superseded_by "
     "rank cohort=cohort.id cohort.comparison_key cohort_size=cohort.size",
     "reruns.csv": "run request index runner operator host tolerance expires_at state result_index status value "
-    "deviation verdict cause voided counts",
+    "deviation verdict cause voided counts repeats repeats_ns",
     "attestations.csv": "run event index signer recorded_at kind body author vouched_name=vouched.name observed_ns "
     "environment_summary evidence_url artifact_digest withdrawn redacted banned",
     "history.csv": "run event index type signer role recorded_at level contested redacted",
@@ -106,6 +106,8 @@ def headings(columns: str) -> list[str]:
 def _cell(view: Any, path: str) -> object:
     """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
     value = reduce(lambda owner, name: owner and getattr(owner, name), path.split("."), view)
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
     if isinstance(value, bool):
         return str(value).lower()
     is_risky = isinstance(value, str) and (

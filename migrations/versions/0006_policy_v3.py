@@ -20,4 +20,10 @@ def upgrade() -> None:
     create_table("artifacts", "log_index:integer digest:text erased:boolean license_json?:text", key="digest log_index")
     grant_as_on("events", "artifacts")
     op.drop_index("history_results")
-    op.create_index("history_results", "history", ["log_index"], sqlite_where=_MAY_CHANGE_RESULT, postgresql_where=_MAY_CHANGE_RESULT)
+    op.create_index(
+        "history_results",
+        "history",
+        ["log_index"],
+        sqlite_where=_MAY_CHANGE_RESULT,
+        postgresql_where=_MAY_CHANGE_RESULT,
+    )

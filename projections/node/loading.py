@@ -10,7 +10,7 @@ from typing import Final
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Conflict
-from ledger.events.predicates import POLICY, LedgerCreated
+from ledger.events.predicates import POLICY, LedgerCreated, LedgerUpgraded, Predicate
 from ledger.events.statement import encode_leaf, open_event, sign_event
 from ledger.limits import MIB
 from ledger.store import schema
@@ -34,12 +34,19 @@ _FLUSH_BYTES: Final = 2 * MIB
 _EVENTS_IN_MEMORY: Final = 1000
 
 
-def genesis(origin: str, *, log: PrivateKey, admin: PrivateKey, now: datetime) -> tuple[Entry, Checkpoint]:
-    """Event 0 of a new ledger, and the checkpoint over it."""
-    created = LedgerCreated(log_key=str(VerifierKey(origin, log.public)), policy=POLICY)
-    envelope = sign_event(created, subject=admin.id, origin=origin, key=admin, issued_at=now)
-    leaf = encode_leaf(open_event(envelope.payload, signature=envelope.signature, origin=origin), 0, format_time(now))
-    return Entry(leaf, envelope.payload), sign_checkpoint(1, merkle.leaf_hash(leaf), origin=origin, key=log)
+def first_events(
+    origin: str, *, log: PrivateKey, admin: PrivateKey, now: datetime, policy: str
+) -> tuple[list[Entry], Checkpoint]:
+    """The events that begin a ledger, and the checkpoint over them. A later policy starts by an upgrade in event 1."""
+    said: list[Predicate] = [LedgerCreated(log_key=str(VerifierKey(origin, log.public)), policy=POLICY)]
+    said += [LedgerUpgraded(policy=policy)] * (policy != POLICY)
+    entries = []
+    for index, predicate in enumerate(said):
+        envelope = sign_event(predicate, subject=admin.id, origin=origin, key=admin, issued_at=now)
+        event = open_event(envelope.payload, signature=envelope.signature, origin=origin)
+        entries.append(Entry(encode_leaf(event, index, format_time(now)), envelope.payload))
+    root = merkle.root_of(merkle.leaf_hash(entry.leaf) for entry in entries)
+    return entries, sign_checkpoint(len(entries), root, origin=origin, key=log)
 
 
 def load(

@@ -15,6 +15,7 @@ from keys.errors import FormatError
 from keys.files import write_private_key
 from keys.note import VerifierKey, key_named_in
 from ledger.errors import Conflict, NeedsUpgrade, Tampering, Unreadable
+from ledger.events.predicates import POLICY
 from ledger.files.atomic import locked, sync
 from ledger.files.source import InputFile, export_lines
 from ledger.store.guard import saved_checkpoints
@@ -34,15 +35,17 @@ _PREFIX: Final = ".unfinished-"
 _MAX_ORIGIN: Final = 255
 
 
-def initialise(home: DataFolder, origin: str, clock: Callable[[], datetime] = now) -> VerifierKey:
-    """Create the keys, the schema and event 0, or finish an attempt that got as far as event 0."""
+def initialise(
+    home: DataFolder, origin: str, clock: Callable[[], datetime] = now, *, policy: str = POLICY
+) -> VerifierKey:
+    """Create the keys, the schema and the first events, or finish an attempt that got as far as committing those."""
     _require_valid_origin(origin)
     if not needs_initialising(home):
         raise _occupied(home)
     with locked(_make_folder(home)):
         if not needs_initialising(home):
             raise _occupied(home)
-        log_key = _stored_log_key(home) or _create(home, origin, clock())
+        log_key = _stored_log_key(home) or _create(home, origin, clock(), policy)
         if log_key.name != origin:
             why = f"holds a ledger that was begun as {log_key.name}; give that --origin, or use an empty database"
             raise Conflict("ALREADY_INITIALISED", f"database {home.database().name}", why)
@@ -171,7 +174,7 @@ def _served_checkpoints(home: DataFolder, export: InputFile, log_key: VerifierKe
     return [EarlierProof(str(file), each) for file, each in saved_checkpoints(home.checkpoint_file, opened).items()]
 
 
-def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:
+def _create(home: DataFolder, origin: str, moment: datetime, policy: str = POLICY) -> VerifierKey:
     """Commit event 0 under new keys. An earlier attempt's are not reused: they may have begun a log elsewhere."""
     for file in (home.log_key_file, home.admin_key_file, home.checkpoint_file):
         if file.exists():
@@ -180,14 +183,14 @@ def _create(home: DataFolder, origin: str, moment: datetime) -> VerifierKey:
             raise Conflict("ALREADY_INITIALISED", str(file), why)
     log, admin = PrivateKey.generate(), PrivateKey.generate()
     log_key = VerifierKey(origin, log.public)
-    entry, checkpoint = loading.genesis(origin, log=log, admin=admin, now=moment)
+    entries, checkpoint = loading.first_events(origin, log=log, admin=admin, now=moment, policy=policy)
     with home.database() as database:
         migrate(database)
         staging = _StagingFolder(home, "init", log_key)
         staging.begin()
         staging.hold(home.log_key_file, log)
         staging.hold(home.admin_key_file, admin)
-        loading.load(database, [entry], checkpoint, log_key)
+        loading.load(database, entries, checkpoint, log_key)
     return log_key
 
 

@@ -106,11 +106,11 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
 
 
 def require_safe_to_append(step: Step) -> None:
-    """What a server refuses although policies v1 and v2 admit it. A replay must not ask this: old logs hold such events."""
+    """What a server refuses although policies v1 and v2 admit it. A replay does not ask, as old logs hold such."""
     governance.require_recent(step)
     said = step.event.predicate
     if isinstance(said, p.RerunRequested) and said.tolerance < _NARROWEST_NEW_TOLERANCE:
-        why = "must be at least 0.01, because noise alone would contest the run, and the tolerance cannot be widened again"
+        why = "must be at least 0.01, because noise alone would contest the run, and it could not be widened again"
         raise Invalid("TOLERANCE_TOO_NARROW", "predicate.tolerance", why)
 
 

@@ -36,12 +36,12 @@ class Weighing(NamedTuple):
     failures: list[RerunRow]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.faster + self.within + self.slower
 
     @property
     def needed_to_diverge(self) -> int:
-        return self.count - self.count // 6
+        return self.size - self.size // 6
 
 
 def weigh(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow]) -> Weighing:
@@ -65,7 +65,7 @@ def judge(weighing: Weighing, *, stands: bool) -> tuple[Verdict, str]:
         return "diverged", "OUTSIDE_TOLERANCE"
     if not stands:
         return "inconclusive", "ORIGINAL_NOT_STANDING"
-    if 2 * weighing.within <= weighing.count:
+    if 2 * weighing.within <= weighing.size:
         return "inconclusive", "NOISY"
     if weighing.failures:
         return "inconclusive", "EARLIER_FAILURE"

@@ -13,13 +13,12 @@ from ledger.errors import Conflict, Forbidden, Invalid, NotFound
 from ledger.events import predicates as p
 from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
 from ledger.manifests.comparison import primary_measurement
-from projections.rows import HistoryRow, RerunRow, Row, RunRow
-from projections.rules import evidence, verdicts
-from projections.rules.ingestion import facts_of
-from projections.rules.step import Step
 from ledger.manifests.manifest import Manifest
-from projections.rules import repeats
+from projections.rows import RerunRow, Row, RunRow
+from projections.rules import evidence, repeats, verdicts
+from projections.rules.ingestion import facts_of
 from projections.rules.standing import recounted_cohorts
+from projections.rules.step import Step
 from projections.state import State
 
 RerunState = Literal["open", "completed", "expired", "voided"]

@@ -20,9 +20,9 @@ from ledger.store.sql import Query, Record, Session, among, each_of
 from ledger.tlog.leaf import decode_leaf
 from projections import rows as r
 from projections.rules import policy
+from projections.rules.step import Step
 from projections.state import EventRef, Lookup, State
 from projections.store import tables as t
-from projections.rules.step import Step
 
 R = TypeVar("R", bound=r.Row)
 # Gives the look-up rows of an admitted event at its index.

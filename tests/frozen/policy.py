@@ -76,4 +76,10 @@ def answer(case, state, index):
         rows = decide(state, open_envelope(body_of(case), LOG_KEY.name), index, datetime.fromisoformat(case["time"]))
     except Refusal as refusal:
         return {"class": type(refusal).__name__, "code": refusal.code, "where": refusal.where}
-    return {"rows": [[row.TABLE, *astuple(row)[: getattr(row, "RELEASED_FIELDS", None)]] for row in rows if row.TABLE in _STATE_TABLES]}
+    return {
+        "rows": [
+            [row.TABLE, *astuple(row)[: getattr(row, "RELEASED_FIELDS", None)]]
+            for row in rows
+            if row.TABLE in _STATE_TABLES
+        ]
+    }

@@ -126,6 +126,9 @@ function checkRunnersWord(block, { leaf, statement }) {
   for (const name of Object.keys(CHECK_LABELS)) ensureShown(`the ${name} ${of}`, textAt(`.${name}`, block), statedCheck(metadata, name));
   if (/^[0-9]{1,15}$/.test(bound)) ensureQuantity(`the bound ${of}`, textAt(".bound", block), Number(bound), "ns");
   else ensureShown(`the bound ${of}`, textAt(".bound", block), null);
+  const [repeats, signed] = [[...block.querySelectorAll(".repeat")], statement.predicate.repeatsNs ?? []];
+  ensure(repeats.length === signed.length, `This page does not list every repeat ${of}.`);
+  repeats.forEach((shown, place) => ensureQuantity(`repeat ${place + 1} ${of}`, plain(shown.textContent), signed[place], "ns"));
   ensureShown(`the description ${of}`, textAt(".description", block), metadata.description);
 }
 

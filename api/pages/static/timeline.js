@@ -16,10 +16,12 @@ export function findUnlisted(run, evidence) {
 /** The leaves that belong on a run's timeline: its own, and each revocation that was the first to void a result. */
 export function historyOf(run, events) {
   const own = events.map(({ leaf }) => leaf).filter((leaf) => leaf.subject === run);
+  const isVoidedBefore = (result, revocation) =>
+    events.some(({ leaf, statement }) => leaf.type === "rerun.voided" && leaf.index < revocation.index && statement.predicate.request === result.statement.predicate.request);
   const revocations = events.filter(({ leaf }) => leaf.type === "key.revoked");
   const voids = (result) => ({ leaf, statement }) =>
-    leaf.subject === result.signer && (statement.predicate.distrustFrom ?? Infinity) <= result.index;
-  const results = own.filter((leaf) => leaf.type === "rerun.completed");
+    leaf.subject === result.leaf.signer && (statement.predicate.distrustFrom ?? Infinity) <= result.leaf.index && !isVoidedBefore(result, leaf);
+  const results = events.filter(({ leaf }) => leaf.subject === run && leaf.type === "rerun.completed");
   return [...own, ...new Set(results.flatMap((result) => revocations.find(voids(result))?.leaf ?? []))];
 }
 
