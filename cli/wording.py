@@ -6,15 +6,9 @@ from cli import output
 from ledger.durations import show_quantity
 from ledger.events.predicates import RerunVoided
 from projections import views
+from projections.doubts import describe_same_output
 from projections.explaining import BLOCKS, describe_correction, quoted
-from projections.replications import (
-    ISOLATIONS,
-    REFEREES,
-    describe_differences,
-    describe_environment,
-    describe_same_output,
-    same_outputs,
-)
+from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment, same_outputs
 
 
 def describe_level(level: str, contested: bool, *more: str | None) -> str:

@@ -4,7 +4,6 @@ That is each result's environment, checks and raw output, and why a request is s
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Final
@@ -12,10 +11,11 @@ from typing import Final
 from msgspec.structs import replace
 
 from ledger.events.predicates import includes
-from ledger.manifests.benchmarks import BenchmarkRun, ExecutionEnvironment
+from ledger.manifests.benchmarks import ExecutionEnvironment
 from ledger.manifests.comparison import software_of
 from ledger.manifests.manifest import Manifest
 from projections import views
+from projections.doubts import HandedIn, SameOutput, output_digest, shared_outputs
 from projections.explaining import explain_verdict
 from projections.rows import RunRow
 from projections.rules import repeats
@@ -73,32 +73,8 @@ def with_environment(view: views.RerunView, state: State, manifests_at: Manifest
     )
 
 
-def output_digest(result: Manifest) -> str | None:
-    """Under policy v3 `logs` names a record, which differs for each request, and `rawSamples` the harness's output."""
-    evidence = result.spec_as(BenchmarkRun).evidence
-    named = evidence and (evidence.raw_samples or evidence.logs)
-    return named.digest if named else None
-
-
-def same_outputs(reruns: Iterable[views.RerunView]) -> list[views.SameOutput]:
-    """Each raw output that several operators handed in for one run. Honest failures are often alike, so only passes."""
-    results = defaultdict[tuple[str, str], dict[int, str]](dict)
-    for rerun in reruns:
-        if rerun.output_digest and rerun.result_index is not None and rerun.status == "passed":
-            results[rerun.run, rerun.output_digest][rerun.result_index] = rerun.operator
-    found = (
-        views.SameOutput(run, digest, sorted(set(operators.values())), sorted(operators))
-        for (run, digest), operators in results.items()
-    )
-    return sorted((each for each in found if len(each.operators) > 1), key=lambda each: each.results)
-
-
-def describe_same_output(same: views.SameOutput) -> str:
-    operators, events = _listed(same.operators), _listed([str(index) for index in same.results])
-    return (
-        f"{operators} handed in the same output (events {events}). "
-        "The bytes are the same, so these may not be separate measurements."
-    )
+def same_outputs(reruns: Iterable[views.RerunView]) -> list[SameOutput]:
+    return shared_outputs(HandedIn(e.run, e.result_index, e.operator, e.status, e.output_digest) for e in reruns)
 
 
 def referee_caveat(reruns: Iterable[views.RerunView]) -> str | None:
@@ -135,10 +111,6 @@ def _stated_checks(labels: Mapping[str, str]) -> views.RerunChecks:
         referee if referee in REFEREES else None,
         int(bound) if _NANOSECONDS.fullmatch(bound) else None,
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _blocked_by(state: State, view: views.RerunView) -> str | None:

@@ -240,16 +240,6 @@ class RerunView(View, frozen=True):
     explanation: str | None = None
 
 
-class SameOutput(View, frozen=True):
-    """Results for one run, from two or more operators, that name the same raw output."""
-
-    run: str
-    digest: str
-    operators: list[str]
-    # The log indexes of the results.
-    results: list[int]
-
-
 class AttestationView(KeyStatus, frozen=True):
     event: str
     index: int

@@ -14,14 +14,9 @@ from api.pages.forms import FORMS
 from api.pages.topics import topic_of
 from ledger.durations import show_quantity
 from projections.changes import describe_change
+from projections.doubts import describe_same_output
 from projections.explaining import BLOCKS, CAUSES, describe_correction
-from projections.replications import (
-    ISOLATIONS,
-    REFEREES,
-    describe_differences,
-    describe_environment,
-    describe_same_output,
-)
+from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
 

@@ -8,6 +8,7 @@ from litestar import get
 from litestar.di import NamedDependency, Provide
 from litestar.params import QueryParameter
 from litestar.response.base import ASGIResponse
+from msgspec import convert
 from msgspec.structs import FieldInfo, fields
 
 from api.problems import AnyRequest
@@ -21,7 +22,7 @@ from projections.views import Page
 
 
 async def _run_filter(**given: Any) -> views.RunFilter:
-    return views.RunFilter(**given)
+    return convert(given, views.RunFilter)
 
 
 def _query_parameter(field: FieldInfo) -> Parameter:
@@ -30,7 +31,7 @@ def _query_parameter(field: FieldInfo) -> Parameter:
     if about.choices:
         kind, bounds = Literal[about.choices] | None, {}
     annotation = Annotated[kind, QueryParameter(name=field.encode_name, description=about.help, **bounds)]  # type: ignore[valid-type]
-    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return Parameter(field.encode_name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 # Litestar finds a function's query parameters in its signature, so one is made from the fields of `RunFilter`.

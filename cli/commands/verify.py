@@ -237,7 +237,7 @@ def _show_audit(summary: "AuditSummary", against: Sequence[str], server: str | N
 
 def _warn(summary: "AuditSummary") -> dict[str, list[str]]:
     """Warn of what is suspicious but breaks no rule, and return the members to add to the JSON."""
-    from projections.replications import describe_same_output
+    from projections.doubts import describe_same_output
 
     warnings = [lead] if (lead := describe_lead(summary.recorded_at, now())) else []
     warnings += [f"for the run {each.run}, {describe_same_output(each)}" for each in summary.same_outputs or ()]

@@ -20,8 +20,9 @@ from ledger.events.predicates import ManifestCorrected, ManifestIngested
 from ledger.manifests.manifest import RUN_KINDS
 from ledger.times import format_time, now
 from projections import views
+from projections.doubts import describe_same_output
 from projections.explaining import describe_act
-from projections.replications import describe_same_output, replications
+from projections.replications import replications
 from projections.rows import CharterRow, HistoryRow, KeyRow, RunRow
 from projections.rules.ranking import all_ranks, replayed_results
 from projections.verify.replay import Applied, LogReplay

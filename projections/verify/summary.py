@@ -1,32 +1,17 @@
 """What an audit found, in figures."""
 
 from collections import Counter
-from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
 
 import msgspec
 
 from keys.note import VerifierKey
 from ledger.events.predicates import RerunCompleted
-from projections.replications import output_digest, replications, same_outputs
-from projections.rows import RerunRow, RunRow
-from projections.rules.evidence import LEVELS, results
+from projections.doubts import DoubtfulResult, HandedIn, SameOutput, doubtful_results, output_digest, shared_outputs
+from projections.rules.evidence import LEVELS
 from projections.rules.ranking import replayed_results, results_root
 from projections.rules.reruns import rerun_state
-from projections.rules.verdicts import as_fraction, side_of
-from projections.state import State
 from projections.verify.replay import Applied, LogReplay
-from projections.views import SameOutput
-
-
-class DoubtfulResult(msgspec.Struct, frozen=True):
-    """A result that policy v1 or v2 judged by its rules, and that policy v3 would have judged otherwise."""
-
-    code: Literal["HIDDEN_BY_RETRACTION", "LUCKY_CONFIRMATION"]
-    run: str
-    index: int
-    detail: str
 
 
 class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
@@ -58,12 +43,10 @@ class OutputDigests:
             self._by_index[applied.checked.index] = output_digest(applied.checked.event.manifests[0])
 
     def shared(self, replay: LogReplay) -> list[SameOutput]:
-        state, moment = replay.state, datetime.fromisoformat(replay.recorded_at)
-        runs = filter(None, (state.runs[digest] for digest in state.reruns))
-        return same_outputs(
-            msgspec.structs.replace(view, output_digest=self._by_index.get(view.result_index))
-            for run in runs
-            for view in replications(state, run, moment)
+        rows = (row for reruns in replay.state.reruns.values() for row in reruns)
+        return shared_outputs(
+            HandedIn(row.run, row.completed_at, row.operator, row.status, self._by_index.get(row.completed_at))
+            for row in rows
         )
 
 
@@ -86,26 +69,5 @@ def summarise(replay: LogReplay, log_key: VerifierKey, outputs: OutputDigests | 
         expired_requests=states["expired"],
         results_root=results_root(replayed_results(replay.state)),
         same_outputs=outputs.shared(replay) if outputs else None,
-        doubtful_results=[each for run in replay.state.reruns for each in _doubtful_results(replay.state, run)],
+        doubtful_results=[each for run in replay.state.reruns for each in doubtful_results(replay.state, run)],
     )
-
-
-def _doubtful_results(state: State, digest: str) -> Iterator[DoubtfulResult]:
-    run, verdicts = state.runs[digest], Counter[str | None]()
-    for row in results(state.reruns[digest]):
-        if run is None or row.repeats or row.voided_at is not None:
-            continue
-        index, said = row.completed_at or 0, f"the result by {row.operator}"
-        if row.cause == "ORIGINAL_NOT_STANDING" and state.stands(digest) and _speaks_against(run, row):
-            detail = f"{said} speaks against the run, but did not count, since the run was withdrawn for a while"
-            yield DoubtfulResult("HIDDEN_BY_RETRACTION", digest, index, detail)
-        if row.verdict == "confirmed" and verdicts["diverged"] > verdicts["confirmed"]:
-            tally = f"{verdicts['diverged']} had diverged and {verdicts['confirmed']} had confirmed"
-            yield DoubtfulResult("LUCKY_CONFIRMATION", digest, index, f"{said} confirmed the run after {tally}")
-        verdicts[row.verdict] += 1
-
-
-def _speaks_against(run: RunRow, row: RerunRow) -> bool:
-    if row.value is None or run.value is None:
-        return row.status not in ("passed", "incomplete_evidence")
-    return bool(side_of(as_fraction(row.value), reported=as_fraction(run.value), tolerance=row.tolerance))

@@ -62,7 +62,7 @@ def test_notes_push_neither_a_reason_nor_a_rise_out_of_sight(served):
     served.append(*(served.sign(note, run, key) for _ in range(PAGE_ITEMS + 5)))
     text = page_of(served, run).text
     assert "A timer was off" in text.partition("Primary measurement")[0]
-    assert "reported → verified On the word of" in text.partition("Older events that bear on")[2]
+    assert "reported → verified On the word of" in text.partition("Older events that affect")[2]
 
 
 def test_a_search_counts_leads_with_cohorts_and_tells_shapes_apart(served):

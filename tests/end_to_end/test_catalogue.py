@@ -117,7 +117,7 @@ def test_finding_runs(loaded):
         assert "197.7 µs" in kiledger("show", name, "--url", loaded.url).out
     for query in ("Mir multimodal_rot", "submission/7003", wanted, wanted[7:15], "01a0352a"):
         assert wanted in [view.digest for view in loaded.client.runs(q=query)], query
-    assert "row id" in kiledger("show", "01a0352a", "--url", loaded.url, code=1).err
+    assert "KernelIndex id" in kiledger("show", "01a0352a", "--url", loaded.url, code=1).err
     assert len(list(loaded.client.runs(source="flashinfer-bench", hardware="b200"))) == 1844
     assert len(list(loaded.client.runs(q="flashinfer bench nvidia"))) == 1937
 

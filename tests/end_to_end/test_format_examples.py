@@ -16,7 +16,7 @@ from keys.note import VerifierKey
 from ledger.canonical import canonical_json
 from ledger.events.statement import PAYLOAD_TYPE
 from ledger.tlog.export import decode_entry
-from projections.rules.policy import V1, V2
+from projections.rules.policy import V1, V3
 from projections.rules.ranking import replayed_results, result_lines
 from projections.verify.replay import LogReplay, check_entry
 
@@ -89,12 +89,12 @@ def test_the_state_digest():
     replayed = {shape.TABLE: b"" for shape in V1.state_rows}
     for checked in islice(frozen_events(), stated["size"]):
         for row in replay.advance(checked).rows:
-            replayed[row.TABLE] += canonical_json(msgspec.structs.astuple(row)) + b"\n"
+            replayed[row.TABLE] += canonical_json(msgspec.structs.astuple(row)[: row.RELEASED_FIELDS]) + b"\n"
     assert tables == replayed
     assert digest == replay.state_digest()
 
 
-@pytest.mark.parametrize("shape", V2.state_rows, ids=lambda shape: shape.TABLE)
+@pytest.mark.parametrize("shape", V3.state_rows, ids=lambda shape: shape.TABLE)
 def test_a_field_table_gives_the_order_types_and_sort_key(shape):
     row = r"^\| (\d+) \| (\*\*)?`(\w+)`\** \| (\w+)(\??) \|"
     stated = [

@@ -32,7 +32,7 @@ def test_nodes_mirrors_witnesses_seals_and_readers_through_a_new_key(desk, stack
     url, reader = ("--url", here.url), stack.enter_context(LedgerClient(here.url))
     mirror = ("mirror", tmp_path / "copy", "--once", *url, "--json", "--witnesses", policy)
     mirror += ("--sign", desk.key_file(auditor.key), "--name", auditor.name)
-    assert "1.0 runners and monitors" in kiledger("upgrade", *url, "--key", desk.home.admin_key_file).err
+    assert "kiledger 1.0 cannot read" in kiledger("upgrade", *url, "--key", desk.home.admin_key_file).err
     wait_until(lambda: list(reader.seals()) and reader.witnessed(policy))
     assert kiledger(*mirror).json["signed"]
     kiledger("monitor", "--once", *url), kiledger("publish", tmp_path / "tiles", *url)

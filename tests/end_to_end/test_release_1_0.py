@@ -1,14 +1,11 @@
 """Release 1.0 itself, taken from the repository's history and run beside this version."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from testbed.serving import Server as PlainServer
 from tests.support.commands import kiledger
 from tests.support.guides import code_blocks, follow_script
+from tests.support.releases import Release
 from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, PAGES, ROOT
 
@@ -17,30 +14,15 @@ RUN = PAGES["sol-7003"]
 
 
 @pytest.fixture(scope="module")
-def old_code(tmp_path_factory):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the history of release 1.0")
-    subprocess.run(["tar", "-x", "-C", folder := tmp_path_factory.mktemp("release")], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(folder)}
+def old(tmp_path_factory):
+    return Release(RELEASE, tmp_path_factory.mktemp("release"))
 
 
-@pytest.fixture
-def old(old_code, tmp_path):
-    def run(*arguments, code=0):
-        command = [sys.executable, "-m", "cli", *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | old_code, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == code, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    return run
-
-
-def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, old_code, tmp_path, database_url):
+def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, database_url):
     data = tmp_path / "data"
     place = ["--data", data, *(["--database-url", database_url] if database_url else [])]
     key = old("init", "--origin", "old.example.org", *place).split()[0]
-    with PlainServer(data, database_url, environment=old_code) as running:
+    with PlainServer(data, database_url, environment=old.variables) as running:
         there, note = (
             ("--url", running.url, "--key", data / "admin.key"),
             ("attest", RUN, "--kind", "reproduced", "--body"),

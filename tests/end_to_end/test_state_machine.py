@@ -44,7 +44,13 @@ COMMUNITY = {
     "report.resolved",
     "content.redacted",
     "source.checked",
+    "artifact.published",
+    "artifact.erased",
 }
+# What a server adds to the rows of a rerun.
+FROM_EVENTS = {"software_differences": ()} | dict.fromkeys(
+    ["environment", "checks", "description", "output_digest", "applied_tolerance", "explanation"]
+)
 seeds = st.integers(0, 2**32)
 
 
@@ -121,7 +127,7 @@ class LedgerMachine(RuleBasedStateMachine):
         if rightful == "admin" and predicate.TYPE != p.ActApproved.TYPE and chance.random() < 0.7:
             approval = p.ActApproved(expires_at=format_time(self.desk.now() + timedelta(hours=1)))
             self.send(chance, approval, event_id(envelope), "admin")
-        keeps_results = predicate.TYPE in (*COMMUNITY, "manifest.corrected", "key.vouched")
+        keeps_results = predicate.TYPE in (*COMMUNITY, "manifest.corrected", "key.vouched", "ledger.upgraded")
         root = self.results_root() if keeps_results or key in self.keys["community"] else None
         rows, before = self.observe()
         (outcome,) = self.desk.append(envelope)
@@ -130,6 +136,8 @@ class LedgerMachine(RuleBasedStateMachine):
             assert self.desk.dump() == rows, "a refusal changes nothing"
             return None
         _, after = self.observe()
+        if predicate.TYPE == p.RerunCompleted.TYPE:
+            self.tally.update(self.desk.view(subject).ineligible)
         if root is not None:
             assert self.results_root() == root, "no community event changes the results root"
         for run in before:
@@ -189,9 +197,9 @@ class LedgerMachine(RuleBasedStateMachine):
         run = chance.choice(self.runs[:4])
         for runner in chance.sample(self.keys["runner"], count):
             expires_at = format_time(self.desk.now() + timedelta(hours=1))
-            asked = p.RerunRequested(
-                runner=runner.id, tolerance=chance.choice([0.05, 0.05, 0.1]), expires_at=expires_at
-            )
+            repeats = 5 if self.has_repeats(chance) else None
+            tolerance = chance.choice([0.05, 0.05, 0.1])
+            asked = p.RerunRequested(runner=runner.id, tolerance=tolerance, repeats=repeats, expires_at=expires_at)
             if sent := self.send(chance, asked, run, "maintainer"):
                 self.requests.append((sent[0], run, runner))
             if self.requests and chance.random() < 0.9:
@@ -201,9 +209,25 @@ class LedgerMachine(RuleBasedStateMachine):
                     {"status": "runtime_error"},
                     {"environment": m.environment(product="other")},
                 ]
-                self.send(
-                    chance, self.desk.result(subject, request, **chance.choice([{}] * 6 + outcomes)), subject, key
-                )
+                result = {"value": 1000} | chance.choice([{}] * 6 + outcomes)
+                if self.has_repeats(chance) and "status" not in result:
+                    result["value"] = [result["value"] + chance.choice([0, 0, 0, 0, -200, 200]) for _ in range(5)]
+                self.send(chance, self.desk.result(subject, request, **result), subject, key)
+
+    def has_repeats(self, chance):
+        """Whether to write the event as policy v3 wants it. Now and then it is written for the wrong policy."""
+        return self.desk.read(lambda reading: reading.state.policy == "v3") != (chance.random() < 0.05)
+
+    @rule(seed=seeds)
+    def void_and_publish(self, seed):
+        chance = self.chance(seed)
+        if self.requests:
+            request, run, _ = chance.choice(self.requests)
+            self.send(chance, p.RerunVoided(request=request, reason="r"), run, "admin")
+        artifact = chance.choice([*self.runs[:2], m.fake_digest("code")])  # its digest may be a run's
+        self.send(chance, p.ArtifactPublished(), artifact, chance.choice(["runner", "ingester", "maintainer"]))
+        if chance.random() < 0.5:
+            self.send(chance, p.ArtifactErased(reason="r"), artifact, "maintainer")
 
     @rule(seed=seeds)
     def change_standing(self, seed):
@@ -240,7 +264,7 @@ class LedgerMachine(RuleBasedStateMachine):
         self.desk.skew += timedelta(minutes=chance.choice([0, 25, 61]))
         self.observed = {}
         predicate = chance.choice(
-            [p.LedgerCreated(log_key=str(self.desk.log_key), policy="v1"), p.LedgerUpgraded(policy="v2")]
+            [p.LedgerCreated(log_key=str(self.desk.log_key), policy="v1"), p.LedgerUpgraded(policy="v3")]
         )
         self.send(chance, predicate, self.desk.admin.id, self.desk.admin)
 
@@ -248,7 +272,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def govern(self, seed):
         chance, admin = self.chance(seed), self.desk.admin
         if chance.random() < 0.5:
-            self.send(chance, p.LedgerUpgraded(policy="v2"), admin.id, admin)
+            self.send(chance, p.LedgerUpgraded(policy=chance.choice(["v2", "v3"])), admin.id, admin)
         correction = p.ManifestCorrected(metadata={"name": "corrected"}, reason="r")
         self.send(chance, correction, chance.choice([*self.runs, m.WORKLOAD.digest]), "maintainer")
         self.send(chance, p.KeyVouched(name="n"), chance.choice(self.keys["community"]).id, "maintainer")
@@ -304,10 +328,7 @@ class LedgerMachine(RuleBasedStateMachine):
             assert self.live(at=index + 1) == standings(replay.state)
             for digest, run in replay.state.runs.items():
                 moment, latest = datetime.fromisoformat(replay.recorded_at), replay.state.latest[digest]
-                served = [
-                    replace(view, environment=None, software_differences=())
-                    for view in self.desk.reruns(digest, index + 1)
-                ]
+                served = [replace(view, **FROM_EVENTS) for view in self.desk.reruns(digest, index + 1)]
                 assert served == replications(replay.state, run, moment)
                 assert self.desk.history(digest, index + 1)[-1].index == latest.log_index
 
@@ -329,7 +350,7 @@ def play_histories(request, folder, kind, count):
 def is_rich_enough_to_prove_something(tally):
     never = {name for name in p.PREDICATES if not tally[name, False]}
     refused = sum(bool(tally[name, True]) for name in p.PREDICATES)
-    return never == {"ledger.created"} and refused >= 16 and tally["replicated"]
+    return never == {"ledger.created"} and refused >= 19 and tally["replicated"] and tally["FAILED_RERUN"]
 
 
 @pytest.mark.parametrize("kind", DATABASES)

@@ -4,6 +4,7 @@ import copy
 import itertools
 from contextlib import contextmanager
 from datetime import timedelta
+from statistics import median_low
 
 import msgspec
 import pytest
@@ -142,24 +143,39 @@ class Desk:
     def retract(self, run):
         return self.send(p.RunRetracted(reason="mistake"), run)
 
-    def request(self, run, runner, tolerance=0.05, *, by=None, expires_in=timedelta(hours=1)):
-        expires_at = format_time(self.now() + expires_in)
-        return self.send(p.RerunRequested(runner=runner.id, tolerance=tolerance, expires_at=expires_at), run, by).event
+    def request(self, run, runner, tolerance=0.05, *, by=None, expires_in=timedelta(hours=1), repeats=None):
+        terms = {"tolerance": tolerance, "repeats": repeats, "expires_at": format_time(self.now() + expires_in)}
+        return self.send(p.RerunRequested(runner=runner.id, **terms), run, by).event
 
     def result(self, run, request, value=1000, *, environment=m.ENVIRONMENT, samples=None, metadata=(), **spec):
-        original = self.originals[run].document["spec"]
+        """A list as `value` gives the repeats of policy v3."""
+        original, repeats_ns = self.originals[run].document["spec"], value if isinstance(value, list) else None
         same = {name: original[name] for name in ("implementationDigest", "workloadDigest", "protocolDigest")}
-        measured = m.run(value, **{**same, "environmentDigest": environment.digest, **spec})
+        median = median_low(repeats_ns) if repeats_ns else value
+        measured = m.run(median, **{**same, "environmentDigest": environment.digest, **spec})
         document = {**measured.document, "metadata": measured.document["metadata"] | dict(metadata)}
-        return p.RerunCompleted(request=request, run=document, environment=environment.document, samples_ns=samples)
+        return p.RerunCompleted(
+            request=request, run=document, environment=environment.document, samples_ns=samples, repeats_ns=repeats_ns
+        )
 
     def rerun(self, run, runner, value=1000, *, tolerance=0.05, **result):
         """Request and answer. Returns the rerun's view."""
-        self.send(self.result(run, self.request(run, runner, tolerance), value, **result), run, runner)
+        request = self.request(run, runner, tolerance, repeats=len(value) if isinstance(value, list) else None)
+        self.send(self.result(run, request, value, **result), run, runner)
         return self.reruns(run)[-1]
 
-    def upgrade(self):
-        return self.send(p.LedgerUpgraded(policy="v2"), self.admin.id)
+    def fail(self, run, runner):
+        """A failed rerun under policy v3."""
+        self.send(
+            self.result(run, self.request(run, runner, repeats=5), None, status="incorrect_numerical"), run, runner
+        )
+        return self.reruns(run)[-1]
+
+    def void(self, run, request, key=None):
+        return self.send(p.RerunVoided(request=request, reason="a faulty machine"), run, key)
+
+    def upgrade(self, policy="v2"):
+        return self.send(p.LedgerUpgraded(policy=policy), self.admin.id)
 
     def correct(self, digest, key=None, **metadata):
         return self.send(

@@ -11,11 +11,11 @@ from projections.store.projector import stored_state
 from projections.verify.replay import LogReplay, check_entry
 from testbed.ledgers import Workshop
 from tests.support import manifests as m
-from tests.support.desk import ORIGIN
+from tests.support.desk import ORIGIN, granting
 from tests.support.histories import fill, fill_v2
 
 LOOKUPS = "events keys holders manifests runs latest cohorts awaiting reruns answered results marks"
-LOOKUPS += " approvals corrections vouches"
+LOOKUPS += " approvals corrections vouches artifacts"
 
 
 def change_things_twice(desk):
@@ -35,6 +35,13 @@ def change_things_twice(desk):
     for name in ("First", "Second"):
         desk.send(p.KeyVouched(name=name), author.id)
     desk.approved(p.KeyRevoked(reason="compromised"), third.id, second)
+    desk.approved(p.LedgerUpgraded(policy="v3"), desk.admin.id, second)
+    runner = PrivateKey.generate()
+    desk.approved(*granting("runner", runner, operator="west", host="w"), second)
+    desk.rerun(run, runner, [1000] * 5)
+    desk.approved(p.RerunVoided(request=desk.fail(run, runner).request, reason="r"), run, second)
+    for artifact in (run, m.fake_digest("code")):
+        desk.send(p.ArtifactPublished(license="MIT"), artifact), desk.send(p.ArtifactErased(reason="r"), artifact)
 
 
 def test_every_look_up_at_every_size_equals_the_replay(desk):

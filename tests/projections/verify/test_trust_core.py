@@ -30,7 +30,8 @@ AUDIT = TREE_CHECKS | named(
     ledger__manifests="benchmarks comparison fields manifest operations serving software",
     ledger__tlog="export",
     projections="rows state",
-    projections__rules="community evidence governance ingestion keyring policy ranking reruns standing step verdicts",
+    projections__rules="artifacts community evidence governance ingestion keyring policy ranking repeats reruns "
+    "standing step verdicts",
     projections__verify="audit replay",
 )
 
