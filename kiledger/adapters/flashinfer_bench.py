@@ -8,6 +8,7 @@ import argparse
 import importlib.metadata
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +16,15 @@ from pathlib import Path
 from typing import Any, Final
 
 from kiledger.adapters import traces
-from kiledger.adapters.job import Job, NotMeasured, Parser, answer, revision
-from kiledger.adapters.problem import in_fresh_process
+from kiledger.adapters.job import Job, NotMeasured, Parser, answer, read_code, revision
+from kiledger.adapters.problem import Doubt, Failure, Report, in_fresh_process
 from kiledger.adapters.traces import DEVICE, Json, check_commit, check_protocol, entry_source, own_workload
 
-TIMER_FILES: Final = ("flashinfer_bench/bench/timing.py",)
+TIMER_FILE: Final = "flashinfer_bench/bench/timing.py"
 # The day of commit 0cd5b6e1. An installed package has no history to learn it from.
 CUPTI_SINCE: Final = "2026-02-24"
+_OLDEST_CUPTI: Final = 13
+_WORKER_DIED: Final = re.compile("Connection (error|closed or corrupted) during evaluation")
 _BUILD_VARIABLES: Final = ("FLASHINFER_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST")
 
 
@@ -53,6 +56,7 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
     job.variables += _BUILD_VARIABLES
     with tempfile.TemporaryDirectory() as builds:
         os.environ["FIB_CACHE_PATH"] = builds  # the reference is built here, apart from anything that a kernel builds
+        check_installation(job)
         evaluate(job, dataset, definition, solution, workload)
 
 
@@ -65,23 +69,32 @@ def find(folder: Path, **members: str) -> tuple[Path, Json]:
     return found[0]
 
 
+def check_installation(job: Job) -> None:
+    import flashinfer_bench as bench
+
+    package = Path(bench.__file__).parent
+    job.check_harness(f"FlashInfer-Bench {bench.__version__}", package.parent)
+    job.readable.append(package)
+    job.note_timer_changes("FlashInfer-Bench's timer", package.parent, [TIMER_FILE])
+    uses_cupti = b"cupti" in read_code(package.parent / TIMER_FILE, "the harness's timer")
+    if uses_cupti != (job.spec("run")["observedAt"] >= CUPTI_SINCE):
+        job.note(
+            f"{'the run' if uses_cupti else 'the harness'} predates commit 0cd5b6e1 of {CUPTI_SINCE}, "
+            "which changed the timer from CUDA events to CUPTI"
+        )
+    cupti = version("cupti-python")
+    job.note(f"flashinfer-python {version('flashinfer-python')}, cupti-python {cupti}")
+    major = cupti.partition(".")[0]
+    if uses_cupti and not (major.isdigit() and int(major) >= _OLDEST_CUPTI):
+        job.note(f"without cupti-python {_OLDEST_CUPTI} the harness times with CUDA events, and not with CUPTI")
+
+
 def evaluate(job: Job, dataset: Path, definition: Json, solution: Json, workload: Json) -> None:
     import flashinfer_bench as bench
 
     from kiledger.adapters.referee import judge, require_gpu  # PyTorch is slow to import, so the checks come first
 
     require_gpu(job)
-    package = Path(bench.__file__).parent
-    job.check_harness(f"FlashInfer-Bench {bench.__version__}", package.parent)
-    job.note_timer_changes("FlashInfer-Bench's timer", package.parent, TIMER_FILES)
-    if job.spec("run")["observedAt"] < CUPTI_SINCE and hasattr(bench.bench.timing, "bench_gpu_time_with_cupti"):
-        job.note(
-            f"the run predates commit 0cd5b6e1 of {CUPTI_SINCE}, which changed the timer from CUDA events to CUPTI"
-        )
-    # Without cupti-python 13 the harness falls back to CUDA events, which give other figures for small kernels.
-    job.note(f"flashinfer-python {version('flashinfer-python')}, cupti-python {version('cupti-python')}")
-    job.readable.append(package)
-
     traces.require_valid(bench.Solution, solution)
     problem = FlashInferProblem(
         definition,
@@ -139,6 +152,15 @@ class FlashInferProblem(traces.TraceProblem):
         expected = self._expected(inputs[0])
         _, failure = evaluator.check_correctness(definition, echo, [inputs[0]], [expected], terms, None, DEVICE)
         return failure is None
+
+    def read_report(self, output: str) -> Report:
+        try:
+            return super().read_report(output)
+        except Failure as failure:
+            # The kernel or the machine may have killed the worker. If it was the kernel, the referee sees it fail too.
+            if _WORKER_DIED.match(failure.message):
+                raise Doubt("the harness's worker died while it ran the kernel") from None
+            raise
 
     def prepare(self) -> None:
         os.environ["FIB_CACHE_PATH"] = str(Path("builds").absolute())

@@ -126,7 +126,7 @@ def evaluate(job: Job, checkout: Path, definition: Json, workloads: list[Json], 
         definition,
         workloads,
         tensors,
-        solution_name="solution",  # its own name is its author's text, which no manifest states
+        solution_name=None,  # its own name is its author's text, which no manifest states
         environment=env_snapshot(DEVICE).model_dump(),
         needs_destinations=traces.needs_destinations(solution),
         harness=checkout / "src",

@@ -55,13 +55,19 @@ def entry_source(solution: Json) -> bytes:
 
 def own_workload(job: Job, definition: Json, workloads: list[Json]) -> Json:
     """The workload of a run of one case. Workloads can share their axes, so the run's name ends in its one's uuid."""
-    uuid = job.document["run"]["metadata"]["name"].rpartition("-")[2]
-    workload = next((each for each in workloads if each["uuid"][:8].lower() == uuid), None)
-    if workload is None:
-        raise NotMeasured(f"{definition['name']} has no workload {uuid}")
-    if not job.spec("workload"):
+    name = job.document["run"]["metadata"]["name"]
+    named = [each for each in workloads if name.endswith(f"-{each['uuid'][:8].lower()}")]
+    if not named:
+        raise NotMeasured(f"{definition['name']} has no workload {name.rpartition('-')[2]}")
+    # One of SOL-ExecBench's examples has uuids that all begin alike, so that only their axes tell them apart.
+    case = job.spec("workload")
+    workload = next((each for each in named if case and fits(definition, each, case)), named[0])
+    uuid = workload["uuid"][:8].lower()
+    if not case and named[1:]:
+        raise NotMeasured(f"the ledger lacks the workload, and {len(named)} workloads begin with {uuid}")
+    if not case:
         job.note(f"the ledger lacks the workload, so workload {uuid} was chosen by the run's name alone")
-    elif fits(definition, workload, job.spec("workload")):
+    elif fits(definition, workload, case):
         job.note(f"workload {uuid} has the axes that the manifests state")
     else:
         raise NotMeasured(f"workload {uuid} does not have the axes that the manifests state")
@@ -85,7 +91,7 @@ class TraceProblem(Problem):
     # The folder in which the workloads' safetensors files lie.
     tensors: Path
     # The result's own words for the solution and the machine. Those in the harness's traces are the kernel's to forge.
-    solution_name: str
+    solution_name: str | None
     environment: Json
     # Whether the kernel writes to tensors that it is given. The referee provides them, so that is part of its overhead.
     needs_destinations: bool

@@ -1,53 +1,55 @@
-"""The jobs of `trace_jobs` as whole manifests, and what the real harnesses wrote for them."""
+"""What the real SOL-ExecBench and FlashInfer-Bench wrote, and a lane for it that needs neither of them."""
 
 import json
-import sys
+from pathlib import Path
 
+from kiledger.adapters import traces
+from kiledger.adapters.flashinfer_bench import FlashInferProblem
+from kiledger.adapters.sol_execbench import SolProblem
 from tests.support import manifests as m
-from tests.support.adapter_lane import ADAPTERS, RECORDED, Lane, replay
+from tests.support import trace_jobs as t
+from tests.support.adapter_lane import RECORDED, Lane, replay, run_adapter
 
-_REPLAY = """
-import importlib, pathlib, sys
-sys.path.insert(0, sys.argv.pop(1))
-from job import Parser, answer
-from traces import write_traces
-call = importlib.import_module(sys.argv.pop(1)).KERNEL_CALL
-lines, cases = pathlib.Path(sys.argv.pop(1)).read_text().splitlines(), int(sys.argv.pop(1))
-answer(Parser(), lambda job, _: write_traces(job, lines, cases=cases, kernel_call=call))
-"""
+FOLDERS = {t.SOL: RECORDED / "sol_execbench", t.FLASHINFER: RECORDED / "flashinfer_bench"}
 
 
-def replay_in_adapter(harness, traces, cases):
-    """The adapter's last step, given what the harness once wrote."""
-    return [sys.executable, "-c", _REPLAY, ADAPTERS, f"run_{harness}", RECORDED / harness / traces, cases]
+def problem_of(source, lines, solution_name=None):
+    """The adapter's problem, for the cases of these traces."""
+    first = json.loads(lines[0])
+    terms = [{"name": first["definition"]}, [json.loads(line)["workload"] for line in lines], Path()]
+    terms += [solution_name, first["evaluation"]["environment"], False]
+    return SolProblem(*terms, Path()) if source == t.SOL else FlashInferProblem(*terms)
 
 
-def manifests(job, mean_ns, environment=m.ENVIRONMENT):
-    workload = {"operationSpecDigest": m.fake_digest("op"), "correctness": {"comparator": "close"}}
-    workload |= job["workload"]["spec"]
-    aggregation = {"metric": "latency", "statistic": "mean"}
-    parts = {
-        "protocol": m.manifest("BenchmarkProtocol", job["protocol"]["spec"]),
-        "environment": environment,
-        "workload": m.manifest("WorkloadSuite", workload | {"aggregation": aggregation})
-        if "cases" in workload
-        else m.manifest("WorkloadCase", workload | {"tensors": {}}),
-        "implementation": m.implementation(**job["implementation"]["spec"]),
-    }
-    spec = job["run"]["spec"] | {f"{name}Digest": each.digest for name, each in parts.items()}
-    spec |= {"status": "passed", "observedAt": "2026-01-01T00:00:00Z"}
-    spec["timing"] = {"primaryStatistic": "mean", "latencyNs": {"mean": mean_ns}}
-    return {"run": m.manifest("BenchmarkRun", spec, **job["run"]["metadata"]), **parts}
+def read_by_adapter(source, recording):
+    lines = (FOLDERS[source] / recording).read_text().splitlines()
+    return problem_of(source, lines).read_report(traces.harness_output(lines))
 
 
-def verified_lane(folder, job, harness):
+def result_of(problem, lines, file):
+    """Writes what the adapter makes of these traces once the referee has borne them out."""
+    file.write_text(problem.write_result(problem.read_report(traces.harness_output(lines))))
+    return file
+
+
+def verified_lane(folder, source):
     """A verified run on the hardware that the recordings name, with a request open. None of them is a pass."""
-    trace = json.loads((RECORDED / harness / "wrong.jsonl").read_text().splitlines()[0])
+    trace = json.loads((FOLDERS[source] / "wrong.jsonl").read_text().splitlines()[0])
     machine = m.environment(product=trace["evaluation"]["environment"]["hardware"], architecture="unknown")
-    lane = Lane(folder / "lane", manifests(job, 5000, machine))
+    cases = [json.loads(line)["workload"] for line in (FOLDERS[source] / "wrong.jsonl").read_text().splitlines()]
+    run = t.sol_run(cases, environment=machine) if source == t.SOL else t.trace_run(cases[0], environment=machine)
+    lane = Lane(folder / "lane", run)
     (folder / "samples").write_text("5 us")
     lane.request()
     lane.work(replay(folder / "samples"))
     assert lane.level == "verified"
     lane.request()
     return lane
+
+
+def declined(command, manifests, folder, **variables):
+    """The answer of an adapter that measured nothing."""
+    answer = run_adapter(command, manifests, folder, **variables)
+    assert (answer.code, answer.result) == (75, None)
+    assert not any(str(folder) in note for note in answer.notes)
+    return answer

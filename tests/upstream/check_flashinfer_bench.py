@@ -1,10 +1,11 @@
-"""The adapter against the real FlashInfer-Bench. Checks that need a GPU skip without one.
+"""The adapter against the real FlashInfer-Bench. Checks that need a GPU skip without one; but see `traces_on_cpu`.
 
-KILEDGER_TEST_FLASHINFER_BENCH=CHECKOUT KILEDGER_TEST_FLASHINFER_BENCH_PYTHON=INTERPRETER \
-    python -m pytest --noconftest tests/upstream/check_flashinfer_bench.py
+    KILEDGER_TEST_FLASHINFER_BENCH=CHECKOUT KILEDGER_TEST_FLASHINFER_BENCH_PYTHON=INTERPRETER \
+        python -m pytest tests/upstream/check_flashinfer_bench.py
+
+The checkout is left as it is.
 """
 
-import json
 import os
 import subprocess
 from pathlib import Path
@@ -12,98 +13,65 @@ from pathlib import Path
 import pytest
 
 from tests.support import trace_jobs as t
+from tests.support.adapter_lane import adapter, gpu_of, run_adapter
+from tests.upstream.trace_checks import NO_GPU, TraceChecks
 
 UPSTREAM = Path(os.environ["KILEDGER_TEST_FLASHINFER_BENCH"]).absolute()
 PYTHON = os.environ["KILEDGER_TEST_FLASHINFER_BENCH_PYTHON"]
-needs_gpu = pytest.mark.skipif(not t.has_gpu(PYTHON), reason="no GPU")
 
-ON_CPU = Path(__file__).with_name("on_cpu.py")
+CUDA = """#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
 
-# Each outage's kernel, its environment, and the adapter's reason.
-OUTAGES = {
-    "no_compiler": ("right", {"CC": "a-compiler-that-is-not-installed"}, "a-compiler-that-is-not-installed"),
-    "no_module": ("lacking_a_module", {}, "ModuleNotFoundError"),
-    "dead_worker": ("killed", {}, "Connection error during evaluation"),
+__global__ void add(const float* x, const float* y, float* total) {
+    int at = blockIdx.x * 256 + threadIdx.x;
+    total[at] = x[at] + 2 * y[at];
 }
+void launch(tvm::ffi::TensorView x, tvm::ffi::TensorView y, tvm::ffi::TensorView total) {
+    add<<<x.numel() / 256, 256>>>((float*)x.data_ptr(), (float*)y.data_ptr(), (float*)total.data_ptr());
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, launch);
+"""
 
 
-@pytest.fixture(autouse=True)
-def _own_caches(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
-    monkeypatch.setenv("FIB_CACHE_PATH", str(tmp_path / "builds"))
-    monkeypatch.setenv("PYTHONPATH", str(UPSTREAM), prepend=os.pathsep)
+class TestFlashInferBench(TraceChecks):
+    source, gpu = t.FLASHINFER, gpu_of(PYTHON)
 
+    @pytest.fixture(autouse=True)
+    def _dataset(self, tmp_path, monkeypatch):
+        self.dataset = tmp_path / "flashinfer-trace"
+        monkeypatch.setenv("FIB_CACHE_PATH", str(tmp_path / "builds"))
+        monkeypatch.setenv("PYTHONPATH", str(UPSTREAM), prepend=os.pathsep)
+        yield
+        assert not (self.dataset.exists() and t.git(self.dataset, "status", "--porcelain"))
 
-def adapter(folder, kernel, **environment):
-    job = t.flashinfer_job(kernel, t.write_flashinfer_dataset(folder / "flashinfer-trace", kernel))
-    answer = t.run_adapter("run_flashinfer_bench.py", job, folder, python=PYTHON, **environment)
-    assert not t.git(folder / "flashinfer-trace", "status", "--porcelain")
-    return answer
+    def stage(self, solution, workload=t.WORKLOADS[-1], **terms):
+        commit = t.write_flashinfer_dataset(self.dataset, solution, workloads=[*t.WORKLOADS[:-1], workload])
+        return t.trace_run(workload, implementation=t.code_at(commit, solution["sources"][0]["content"]), **terms)
 
+    def command(self):
+        return adapter("flashinfer_bench", "--dataset", self.dataset, python=PYTHON)
 
-def harness_alone(folder, kernel, **environment):
-    t.write_flashinfer_dataset(folder / "alone", kernel, t.WORKLOADS[-1:])
-    command = [PYTHON, "-m", "flashinfer_bench", "run", "--local", folder / "alone"]
-    subprocess.run(command, env=os.environ | environment, check=True)
-    (traces,) = folder.glob("alone/traces/**/*.jsonl")
-    return traces.read_text()
+    def harness_alone(self, solution):
+        t.write_flashinfer_dataset(self.folder / "alone", solution, workloads=t.WORKLOADS[-1:])
+        command = [PYTHON, "-m", "flashinfer_bench", "run", "--local", self.folder / "alone"]
+        subprocess.run(command, check=True)
+        (traces,) = self.folder.glob("alone/traces/**/*.jsonl")
+        return traces.read_text()
 
+    def test_a_kernel_builds_with_nvcc_in_its_scratch_folder(self):
+        self.need_gpu(real=True)
+        self.assert_passes(self.solution(CUDA, file="main.cu", language="cuda", destination_passing_style=True))
 
-def latency(text):
-    return json.loads(text)["evaluation"]["performance"]["latency_ms"]
+    def test_an_input_from_a_file_reaches_the_kernel_and_is_named(self):
+        self.need_gpu()
+        self.dataset.mkdir()
+        save = "import safetensors.torch as st, torch; st.save_file({'x': torch.randn(16, 4096)}, 'x.safetensors')"
+        subprocess.run([PYTHON, "-c", save], cwd=self.dataset, check=True)
+        stored = {"x": {"type": "safetensors", "path": "./x.safetensors", "tensor_key": "x"}, "y": {"type": "random"}}
+        lane = self.assert_passes(self.solution(t.RIGHT), workload=t.WORKLOADS[-1] | {"inputs": stored})
+        assert "do not vary with the referee's seed: x" in lane.signed["metadata"]["description"]
 
-
-@needs_gpu
-def test_timing_is_the_harness_own(tmp_path):
-    original, answer = harness_alone(tmp_path, "right"), adapter(tmp_path, "right")
-    t.record("flashinfer_bench/original.jsonl", original)
-    t.record("flashinfer_bench/pass.jsonl", answer.result)
-    print(answer.notes)
-    assert answer.statuses == ["PASSED"]
-    assert answer.traces[0]["workload"]["uuid"] == t.WORKLOADS[-1]["uuid"]
-    assert latency(answer.result) == pytest.approx(latency(original), rel=0.1)
-    assert f" at {t.git(UPSTREAM, 'rev-parse', '--short=12', 'HEAD')}" in answer.notes
-
-
-@needs_gpu
-@pytest.mark.parametrize(("kernel", "status"), [("wrong", "INCORRECT_NUMERICAL"), ("raising", "RUNTIME_ERROR")])
-def test_a_kernel_that_fails(tmp_path, kernel, status):
-    answer = adapter(tmp_path, kernel)
-    assert answer.statuses == [status]
-
-
-@pytest.mark.parametrize(
-    ("name", "kernel", "outcome"),
-    [
-        ("wrong", "wrong", "INCORRECT_NUMERICAL"),
-        ("raising", "raising", "RUNTIME_ERROR"),
-        ("no_gpu", "right", "0 active drivers"),
-        ("no_gpu_to_time", "plain", "no evidence against the kernel"),
-        ("no_module", "lacking_a_module", "ModuleNotFoundError"),
-        ("dead_worker", "killed", "Connection error during evaluation"),
-    ],
-)
-def test_the_harness_worker_on_the_cpu(tmp_path, name, kernel, outcome):
-    job = t.flashinfer_job(kernel, t.write_flashinfer_dataset(tmp_path / "flashinfer-trace", kernel))
-    answer = t.run_adapter(ON_CPU, job, tmp_path, "run_flashinfer_bench.py", python=PYTHON, CUDA_VISIBLE_DEVICES="")
-    t.record(f"flashinfer_bench/{name}.jsonl", (tmp_path / "unfiltered.jsonl").read_text())
-    assert outcome in (answer.statuses if name == kernel else answer.reason)
-
-
-def test_a_hidden_gpu(tmp_path):
-    assert adapter(tmp_path, "right", CUDA_VISIBLE_DEVICES="").reason == "PyTorch finds no GPU"
-
-
-@needs_gpu
-@pytest.mark.parametrize("outage", OUTAGES)
-def test_a_fault_of_the_machine(tmp_path, outage):
-    kernel, environment, reason = OUTAGES[outage]
-    assert reason in adapter(tmp_path, kernel, **environment).reason
-
-
-@needs_gpu
-@pytest.mark.parametrize("outage", OUTAGES)
-def test_the_harness_alone_reports_an_outage_as_a_runtime_error(tmp_path, outage):
-    kernel, environment, _ = OUTAGES[outage]
-    trace = harness_alone(tmp_path, kernel, **environment)
-    assert json.loads(trace)["evaluation"]["status"] == "RUNTIME_ERROR"
+    def test_a_run_from_before_cupti_is_told_of_the_change(self):
+        manifests = self.stage(self.solution(t.RIGHT), day="2026-02-01")
+        notes = run_adapter(self.command(), manifests, self.folder, **NO_GPU).notes
+        assert any(note.startswith("the run predates commit 0cd5b6e1") for note in notes)
