@@ -53,7 +53,7 @@ def commit_all(folder, day="2025-01-01"):
 
 
 def solution(source, code, *, name=SOLUTION, file="main.py", **spec):
-    language = {"languages": ["triton"]} if source == SOL else {"language": "python"}
+    language = {"languages": ["triton"]} if source == SOL else {"language": "triton" if "triton" in code else "python"}
     usual = {"target_hardware": ["LOCAL"], "entry_point": f"{file}::run", "destination_passing_style": False}
     sources = [{"path": file, "content": code}]
     return {"name": name, "definition": PROBLEM, "author": "test", "spec": usual | language | spec, "sources": sources}
