@@ -78,6 +78,11 @@ class Signer:
         self.client: Final[LedgerClient | None] = None if offline_origin else target.connect()
         self.origin: Final = self.client.log_key.name if self.client else offline_origin or ""
         self.out: Final = out
+        self._target = target
+
+    def reader(self) -> LedgerClient | None:
+        """A client to look names up with. With --sign-only there is one only if --url or --data was given."""
+        return self.client or (self._target.connect() if self._target.home or typed_among("url") else None)
 
     def send(self, predicate: Predicate, subject: str) -> Submitted | None:
         """With --sign-only, this writes the envelope and returns None."""

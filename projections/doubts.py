@@ -86,8 +86,10 @@ def doubtful_results(state: State, digest: str) -> Iterator[DoubtfulResult]:
 
 
 def _speaks_against(run: RunRow, row: RerunRow) -> bool:
+    if row.status != "passed":
+        return row.status != "incomplete_evidence"
     if row.value is None or run.value is None:
-        return row.status not in ("passed", "incomplete_evidence")
+        return False
     return bool(side_of(as_fraction(row.value), reported=as_fraction(run.value), tolerance=row.tolerance))
 
 

@@ -216,7 +216,7 @@ def void(signer: Signer, names: tuple[str, ...], reason: str) -> None:
     Both stay visible. A confirmation that the result took away does not come back. Under a quorum, use --sign-only,
     and have other admins run `kiledger approve`.
     """
-    run, request_id = event_of_run(names, signer.client, p.RerunRequested.TYPE)
+    run, request_id = event_of_run(names, signer.reader(), p.RerunRequested.TYPE)
     signer.record(p.RerunVoided(request=request_id, reason=reason), run, "The rerun is voided.")
 
 

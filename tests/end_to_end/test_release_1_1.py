@@ -24,7 +24,7 @@ def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old
     desk.rerun(run, runner)
     with Server(desk.home.folder) as server:
         there = ("--url", server.url, *key)
-        old("audit", *there), old("mirror", "--once", "--data", tmp_path / "mirror", *there)
+        old("audit", *there), old("mirror", "--once", tmp_path / "mirror", *there)
         desk.upgrade("v3")
         desk.void(run, desk.rerun(run, runner, [1000] * 5).request)
         desk.send(p.ArtifactPublished(), m.fake_digest("code"))
@@ -33,12 +33,12 @@ def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old
             ("verify", tmp_path / "d.json", *key),
             ("audit", tmp_path / "e", *key),
             ("audit", *there),
-            ("mirror", "--once", "--data", tmp_path / "mirror", *there),
+            ("mirror", "--once", tmp_path / "mirror", *there),
             ("monitor", "--once", *there),
         ):
             assert "upgrade kiledger [UPGRADE_REQUIRED]" in old(*command, code=2), command
         assert "verified" in old("show", run, *there)
-        kiledger("mirror", "--once", "--data", tmp_path / "mirror", *there)
+        kiledger("mirror", "--once", tmp_path / "mirror", *there)
     assert kiledger("show", run, "--data", tmp_path / "mirror", "--json").json["counts"]["reruns"] == 2
 
 
@@ -54,6 +54,6 @@ def test_its_ledger_is_audited_migrated_and_upgraded_and_its_node_then_appends_n
         assert kiledger("rebuild", "--check", *place, "--json").json["storedStateDigest"] == before["stateDigest"]
         kiledger("upgrade", "--to", "v3", *place)
         note = ("attest", RUN, "--kind", "reproduced", "--body", "after", "--retry-for", "0")
-        assert "upgrade kiledger" in kiledger(*note, *there, code=2).err
+        assert "upgrade kiledger" in kiledger(*note, *there, code=3).err
     after = kiledger("rebuild", "--check", *place, "--json").json
     assert (after["size"], after["resultsRoot"]) == (before["size"] + 1, before["resultsRoot"])

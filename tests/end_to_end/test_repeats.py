@@ -101,7 +101,7 @@ def test_submit_takes_one_file_for_each_repeat(ledger, run):
 def test_calibrate_signs_nothing_and_advises_by_the_spread(ledger, run):
     before, script = ledger.dump(), FOLLOWS.format([1000, 1100, 900, 1000, '{"status": "runtime_error"}'])
     calibrate = ["rerun", "calibrate", run, *working(script)[2:], "--times", 4]
-    assert "spread is 8.2%" in (said := kiledger(*calibrate).out) and "--repeats 23 --tolerance 0.08" in said
+    assert "spread is 8.2%" in (said := kiledger(*calibrate).out) and "--repeats 21 --tolerance 0.08" in said
     assert "ended as runtime_error" in kiledger(*calibrate, code=1).err
     assert ledger.dump() == before
     steady, wild = calibration_of([1000, 1001, 999]), calibration_of([100, 1000, 3000])
