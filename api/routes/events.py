@@ -16,11 +16,11 @@ from api.worker.service import Service, service_of
 from api.worker.writer import Outcome
 from ledger import limits
 from ledger.errors import Invalid, Refusal
-from ledger.events.predicates import PREDICATES
+from ledger.events.predicates import PREDICATES, includes
 from ledger.store.log import head_covering
 from ledger.tlog.receipt import Receipt
 from projections.queries import lookups
-from projections.queries.reader import LedgerReader
+from projections.queries.reader import LedgerReader, start_of
 from projections.views import EventView, LevelChange, Page
 from projections.wire import BatchItem, BatchReply, ProvedEvent, problem_of
 
@@ -70,7 +70,23 @@ async def list_events(
     if kind and kind not in PREDICATES:
         raise Invalid("INVALID_PARAMETER", "type", f"must be one of {', '.join(PREDICATES)}")
     filters = {"type": kind, "signer": signer, "subject": subject}
-    return await service_of(request).read(lambda reader: lookups.event_page(reader, limit, cursor, **filters), at)
+    is_old_replay = bool(at and cursor and not any(filters.values())) and _is_from_release_1_1(request)
+
+    def read(reader: LedgerReader) -> Page[EventView]:
+        # A mirror of release 1.1 reads ahead, and would take a new kind of event for tampering. If its list ends with
+        # the upgrade, it reaches that event first, and asks to be upgraded.
+        charters = reader.state.charters if is_old_replay else ()
+        upgrade = next((row.log_index for row in charters if includes(row.policy, "v3")), None)
+        if upgrade and start_of(cursor) <= upgrade:
+            reader = reader.at(upgrade + 1)
+        return lookups.event_page(reader, limit, cursor, **filters)
+
+    return await service_of(request).read(read, at)
+
+
+def _is_from_release_1_1(request: AnyRequest) -> bool:
+    """Only our own client sends `fresh`, and since release 1.2 it gives its name."""
+    return "fresh" in request.query_params and request.headers.get("user-agent", "").startswith("python-httpx")
 
 
 @get("/v1/events/{id:str}", operation_id="getEvent", summary="One event, with a fresh receipt")

@@ -64,7 +64,7 @@ class Connection:
             raise Unreadable("BAD_URL", "--url", "must look like https://ledger.example.org")
         self._http = httpx.Client(
             base_url=self.url,
-            headers={"Accept-Encoding": ENCODING},
+            headers={"Accept-Encoding": ENCODING, "User-Agent": "kiledger"},
             timeout=httpx.Timeout(120, connect=5),
             transport=transport,
         )

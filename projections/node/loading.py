@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from typing import Final
 
 from keys.ed25519 import PrivateKey
@@ -114,7 +114,9 @@ def follow(
             checkpoint, start = newest(), frontier.size
             workers = workers_for(checkpoint.size - start)
             pairs = check_entries(entries(start, checkpoint.size), log_key.name, start=start, workers=workers)
-            while part := list(islice(pairs, _EVENTS_IN_MEMORY)):
+            # Nothing is read ahead, so an upgrade to an unknown policy is met before the events that it allows.
+            for first in pairs:
+                part = chain([first], islice(pairs, _EVENTS_IN_MEMORY - 1))
                 deque(_store(session, replay, part, lambda checked: map(replay.advance, checked)), maxlen=0)
                 replay.state = stored_state(session, first_key)  # all that it had cached is in the tables now
                 progress(frontier.size - head.size, checkpoint.size - head.size)
