@@ -12,7 +12,7 @@ from api.edge import Edge
 from api.openapi import get_openapi
 from api.pages.handlers import page_router
 from api.problems import answer_problem
-from api.routes import changes, events, health, registry, runs, seals, tree
+from api.routes import artifacts, changes, events, health, registry, runs, seals, tree
 from api.settings import Settings
 from api.worker.service import Service
 
@@ -27,6 +27,7 @@ def create_app(settings: Settings) -> Edge:
     sections = {
         "Events": events,
         "Runs": runs,
+        "Artifacts": artifacts,
         "Changes": changes,
         "Seals": seals,
         "Registry": registry,

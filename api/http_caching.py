@@ -16,7 +16,7 @@ CROSS_ORIGIN: Final = (
     (b"access-control-expose-headers", b"ETag, Retry-After, X-Request-Id"),
 )
 _PREFLIGHT: Final = (
-    (b"access-control-allow-methods", b"GET, HEAD, POST"),
+    (b"access-control-allow-methods", b"GET, HEAD, POST, PUT"),
     (b"access-control-allow-headers", b"Cache-Control, Content-Type, If-None-Match, X-Request-Id"),
     (b"access-control-max-age", b"86400"),
 )

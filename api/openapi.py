@@ -14,7 +14,7 @@ from ledger.limits import BATCH_EVENTS
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import API_VERSION, SPECS
 from projections.verify.dossier_format import Dossier
-from projections.wire import PROBLEM_TYPE, ManifestQuery, Problem, SealSignature
+from projections.wire import PROBLEM_TYPE, ArtifactQuery, ManifestQuery, Problem, SealSignature
 
 # These are the characters that Python's \s matches. JavaScript's adds U+FEFF, and lacks U+001C to U+001F and U+0085.
 _SPACES: Final = r"\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
@@ -81,9 +81,17 @@ def _complete(generated: dict[str, Any]) -> dict[str, Any]:
         ("submitEvent", _ref("Envelope")),
         ("submitBatch", batch),
         ("lookUpManifests", _ref("ManifestQuery")),
+        ("lookUpArtifacts", _ref("ArtifactQuery")),
         ("submitSealSignature", _ref("SealSignature")),
     ):
         operations[name]["requestBody"] = {"required": True, **_json(schema)}
+    raw = _json({"type": "string", "format": "binary"}, "application/octet-stream")
+    operations["submitArtifact"]["requestBody"] = {"required": True, **raw}
+    operations["getArtifact"]["responses"]["200"] = {"description": "The bytes", **raw}
+    uploaded = operations["submitArtifact"]["responses"]
+    uploaded["200"] = {**uploaded["201"], "description": "The bytes were held already"}
+    for name in ("getArtifact", "submitArtifact"):
+        operations[name]["responses"]["410"] = {**uploaded["404"], "description": "A maintainer erased the artifact"}
     submitted = operations["submitEvent"]["responses"]
     submitted["201"]["description"] = "The event was appended"
     submitted["200"] = {**submitted["201"], "description": "The event was already in the log"}
@@ -102,7 +110,8 @@ def _with_portable_pattern(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _signed_schemas() -> dict[str, Any]:
-    shapes = [Problem, ManifestQuery, SealSignature, Dossier, Metadata, *SPECS.values(), *PREDICATES.values()]
+    shapes: list[Any] = [Problem, ManifestQuery, ArtifactQuery, SealSignature, Dossier, Metadata]
+    shapes += [*SPECS.values(), *PREDICATES.values()]
     components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")[1]
     schemas: dict[str, Any] = _without_nulls(components)
     for shape in PREDICATES.values():

@@ -26,6 +26,8 @@ def diagnose(request: AnyRequest, error: Exception) -> Problem:
             log.warning("unavailable", request_id=scope["request_id"], code=error.code, detail=found.detail)
         if error.code == "DATABASE_UNAVAILABLE":  # the database's host and user go only to the server's log
             found = problem(503, error.code, "database", "cannot answer now; it is safe to try again", 1)
+        if error.code == "STORE_UNAVAILABLE":  # and so does the store's address
+            found = problem(503, error.code, "the artifact store", "cannot answer now; it is safe to try again", 1)
     elif isinstance(error, ValidationException):
         first = error.extra[0] if isinstance(error.extra, list) and error.extra else {}
         where, why = str(first.get("key", "query")), str(first.get("message", error.detail))

@@ -31,3 +31,5 @@ class Settings(msgspec.Struct, frozen=True):
     # The node stores signatures on seals from these auditors only.
     auditors: tuple[VerifierKey, ...] = ()
     witnesses: WitnessPolicy | None = None
+    # A folder or an s3:// address. By default it is `artifacts` in the data folder.
+    artifacts: str | None = None

@@ -1,10 +1,12 @@
 """Runs the server's application inside a command's own process, so that --data works without a server."""
 
 import logging
+import os
 from contextlib import ExitStack
 
 import httpx
 from anyio.from_thread import start_blocking_portal
+from msgspec.structs import replace
 
 from api.app import create_app
 from api.logs import configure_logging
@@ -17,8 +19,10 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
+        settings = Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+        # A mirror's folder has its own artifacts, wherever the ledger's are.
         app = create_app(
-            Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+            replace(settings, artifacts=None if settings.read_only else os.environ.get("KILEDGER_ARTIFACTS"))
         )
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())

@@ -46,7 +46,8 @@ SECTIONS: Final = {
     },
     "Maintain": {
         "ingest": ("ingest", "Sign manifests and append them to the ledger"),
-        "rerun": ("reruns", "Request, run, check, void and list controlled reruns"),
+        "artifact": ("artifacts", "Add, fetch and erase kernels' code and other files"),
+        "rerun": ("reruns", "Plan, request, run, check and void controlled reruns"),
         "derive": ("harness_files", "Write a measurement under another protocol as a new run"),
         "correct": ("maintain", "Correct a manifest's title, authors or other metadata"),
         "retract": ("maintain", "Take a run out of the rankings"),
@@ -72,10 +73,11 @@ SECTIONS: Final = {
         "serve": ("serve", "Serve a ledger, or the demo"),
         "seal": ("operate", "Sign the current level and rank of every run"),
         "rebuild": ("operate", "Check or repair the tables that are computed from the log"),
-        "restore": ("operate", "Build a ledger from an export"),
+        "backup": ("backups", "Copy all of a ledger but its private keys"),
+        "restore": ("backups", "Build a ledger from a backup or an export"),
         "migrate": ("operate", "Bring the database schema up to date"),
         "confirm-time": ("operate", "Confirm that a jump of this node's clock is right"),
-        "publish": ("fetch", "Write the Merkle tree as static files"),
+        "publish": ("fetch", "Write the Merkle tree and the artifacts as static files"),
     },
 }
 _MODULES: Final = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}

@@ -85,6 +85,12 @@ data_option = setting("--data", envvar="KILEDGER_DATA", type=FOLDER, metavar="DI
 database_option = setting(
     "--database-url", envvar="KILEDGER_DATABASE_URL", metavar="URL", help="Use PostgreSQL in place of DIR/ledger.db."
 )
+artifacts_option = setting(
+    "--artifacts", metavar="URL", envvar="KILEDGER_ARTIFACTS", help="A folder or s3://BUCKET.  [default: DIR/artifacts]"
+)
+license_option = click.option(
+    "--license", "licence", metavar="ID", help="Such as Apache-2.0. Use NOASSERTION if no licence is stated."
+)
 auditor_option = click.option(
     "--auditor", "auditors", multiple=True, metavar="VKEY", help="An auditor's verifier key or its file. Repeatable."
 )

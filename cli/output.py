@@ -98,6 +98,12 @@ def fail(error: LedgerError, **done: Any) -> NoReturn:
     sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
 
 
+def warn_of_missing(artifacts: list[str]) -> None:
+    if artifacts:
+        listed = ", ".join(map(short, artifacts[:10])) + ", …" * bool(artifacts[10:])
+        note(f"warning: the bytes of {counted(len(artifacts), 'published artifact')} are not held: {listed}")
+
+
 def short(digest: str) -> str:
     """The start of a digest, which every command accepts in place of the whole."""
     return digest.removeprefix("sha256:")[:12]

@@ -15,7 +15,7 @@ from kiledger.arguments import is_file
 from kiledger.readers.found import FoundManifest
 from kiledger.readers.reader import read_manifests
 from ledger.errors import Conflict, Invalid, NotFound, Unreadable, errors_within
-from ledger.events.predicates import RerunCompleted, RerunRequested
+from ledger.events.predicates import ArtifactPublished, RerunCompleted, RerunRequested
 from ledger.files.source import STDIN, InputFile
 from ledger.manifests.manifest import RUN_KINDS, Manifest
 from projections.search_words import external_id_spellings, pasted_id
@@ -117,6 +117,21 @@ def find_manifest(name: str, client: "LedgerClient | None") -> Manifest:
             if len(digits) > 8:  # 8 digits may still be KernelIndex's id for a run
                 raise
     return client.manifest(run_digest(name, client))
+
+
+def artifact_digest(name: str, client: "LedgerClient | None") -> str:
+    """`name` is an artifact's digest, the address that a result gives for it, or with a client a prefix."""
+    digits = digest_digits(name.removeprefix("kiledger:artifact/"))
+    if digits and len(digits) == 64:
+        return f"sha256:{digits}"
+    if not digits or client is None:
+        raise Unreadable(
+            "BAD_DIGEST", name, "must be an artifact's digest" + ", or its first 8 or more digits" * bool(client)
+        )
+    try:
+        return next(client.events(type=ArtifactPublished.TYPE, subject=digits)).subject
+    except (StopIteration, NotFound):
+        raise NotFound("UNKNOWN_ARTIFACT", name, "is not the start of a published artifact's digest") from None
 
 
 def event_reference(name: str) -> str:

@@ -44,6 +44,10 @@ class Conflict(Refusal):
     """The request conflicts with what the log already says."""
 
 
+class Gone(Refusal):
+    """The request names an artifact that a maintainer has erased."""
+
+
 class TooLarge(Refusal):
     """The input exceeds one of the bounds in `ledger.limits`."""
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -14,7 +14,7 @@ from projections.rules.verdicts import as_fraction, side_of
 from projections.state import State
 
 
-class HandedIn(NamedTuple):
+class HandedIn(msgspec.Struct, frozen=True):
     """A result, with the digest of the raw output that it names."""
 
     run: str

@@ -60,4 +60,15 @@ class TermRow(Row, frozen=True):
     term: str
 
 
-INDEX_ROWS = (ActRow, NonRunEventRow, ListingRow, LabelRow, TermRow)
+class MentionRow(Row, frozen=True):
+    """A manifest names a file by its digest."""
+
+    TABLE, KEY = "mentions", "digest"
+    digest: str
+    manifest: str
+    role: str
+    # For a kernel's source, the licence that its manifest states.
+    license: str | None
+
+
+INDEX_ROWS = (ActRow, NonRunEventRow, ListingRow, LabelRow, TermRow, MentionRow)

@@ -19,6 +19,9 @@ from projections.rules.reruns import rerun_state as rerun_state
 T = TypeVar("T")
 RunOrder = Literal["value", "observed", "-observed"]
 ReportState = Literal["open", "resolved", "dismissed"]
+ArtifactState = Literal["held", "missing", "erased", "unpublished"]
+# Why a run is worth a rerun, the most telling reason first.
+Why = Literal["OUTLIER", "CONTESTED", "NEEDS_SECOND_OPERATOR", "LEADER"]
 
 
 class View(msgspec.Struct, rename="camel", frozen=True):
@@ -352,6 +355,39 @@ class ManifestStatus(View, frozen=True):
     metadata_digest: str
     # Only if it was asked for.
     manifest: dict[str, Any] | None = None
+
+
+class ArtifactStatus(View, frozen=True):
+    digest: str
+    state: ArtifactState
+    # The licence that it was published under, or else the one that its implementation's manifest states.
+    license: str | None
+    # Whether a manifest names it, and how many runs have it as their code.
+    named: bool
+    runs: int
+
+
+class RunArtifact(View, frozen=True):
+    digest: str
+    # `source`, `logs`, `samples` or `snapshot`; for a rerun, `record` or `output`.
+    role: str
+    state: ArtifactState
+    license: str | None = None
+    request: str | None = None
+
+
+class PlannedRerun(View, frozen=True):
+    run: str
+    why: Why
+    # Whether the ledger holds the kernel's code.
+    has_source: bool
+    estimated_seconds: int
+    # For a leader with a rival, the second's value as a multiple of its own.
+    lead: float | None
+    # The digests of its code, if it states one, and of the manifests that a machine must fit.
+    source: str | None
+    protocol: str
+    environment: str
 
 
 class SealView(View, frozen=True):

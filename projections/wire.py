@@ -18,6 +18,7 @@ _STATUSES: Final[dict[type[errors.LedgerError], int]] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Gone: 410,
     errors.TooLarge: 413,
     errors.Invalid: 422,
     errors.RateLimited: 429,
@@ -55,6 +56,14 @@ class ManifestQuery(Strict):
     digests: Annotated[list[Digest], msgspec.Meta(max_length=PAGE_ITEMS)]
     # Also give the manifests themselves, for as many as fit one answer.
     documents: bool = False
+
+
+class ArtifactQuery(Strict):
+    digests: Annotated[list[Digest], msgspec.Meta(max_length=PAGE_ITEMS)]
+
+
+class Uploaded(View, frozen=True):
+    digest: str
 
 
 class SealSignature(Strict):

@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import shutil
 import ssl
 from contextlib import ExitStack
 
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from testbed import postgres
 from testbed.apps import reuse_apps
+from testbed.s3 import S3Server
 from tests.support.databases import DATABASES, migrated_postgres, new_database
 from tests.support.desk import Desk
 from tests.support.servers import Server
@@ -112,6 +114,14 @@ def postgres_url():
 def postgres_template(postgres_url):
     with migrated_postgres(postgres_url) as name:
         yield name
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("no S3 server: install SeaweedFS, whose program is `weed`")
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from ledger.durations import show_quantity
 from projections.changes import describe_change
 from projections.doubts import describe_same_output
 from projections.explaining import BLOCKS, CAUSES, describe_correction
+from projections.planning import describe_why
 from projections.replications import ISOLATIONS, REFEREES, describe_differences, describe_environment
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
@@ -61,6 +62,7 @@ _templates.filters.update(
     shortened=formats.shortened,
     signed_percent=formats.signed_percent,
     topic=topic_of,
+    why=describe_why,
     words=formats.words,
 )
 

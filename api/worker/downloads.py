@@ -1,4 +1,4 @@
-"""Sends exports and dossiers. Each is written to a temporary file first, so a slow client holds no transaction.
+"""Sends exports, dossiers and artifacts. Each goes to a temporary file first, so a slow client holds no transaction.
 
 Each kind has its own `Downloads`, so that exports cannot crowd out the dossiers that runners need.
 """
@@ -8,7 +8,7 @@ import hashlib
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from typing import Any, Final
 
@@ -21,6 +21,8 @@ from api.worker.bodies import client_address
 from api.worker.threads import Threads, in_time, overloaded
 from ledger.errors import Unavailable
 from ledger.limits import MIB
+
+Headers = Sequence[tuple[bytes, bytes]]
 
 # A reader that takes longer than this over one piece has stalled.
 _PIECE_BYTES: Final = MIB // 4
@@ -53,9 +55,10 @@ class Downloads:
         self._open: set[_Spool] = set()
 
     async def prepare(
-        self, produce: Callable[[], Generator[bytes, None, None]], media_type: str, scope: Any
+        self, produce: Callable[[], Generator[bytes, None, None]], media_type: str, scope: Any, headers: Headers = ()
     ) -> ASGIResponse:
-        spool = self._admit(client_address(scope, self._settings.trusted_proxies), media_type)
+        address = client_address(scope, self._settings.trusted_proxies)
+        spool = self._admit(address, [(b"content-type", media_type.encode()), *headers])
         loop, begun = asyncio.get_running_loop(), asyncio.Event()
         has_thread = threading.Event()
 
@@ -76,7 +79,7 @@ class Downloads:
             filling.cancel()
             spool.close()
             if isinstance(error, OSError):
-                raise _no_space() from error
+                raise no_space() from error
             if isinstance(error, Unavailable) and not has_thread.is_set():
                 raise overloaded(f"is preparing too many {self._limits.name}") from error
             raise
@@ -85,20 +88,20 @@ class Downloads:
     def close(self) -> None:
         self._threads.close()
 
-    def _admit(self, address: str, media_type: str) -> "_Spool":
+    def _admit(self, address: str, headers: Headers) -> "_Spool":
         limits = self._limits
         if sum(spool.address == address for spool in self._open) >= limits.per_address:
             raise overloaded(f"is already sending {limits.per_address} {limits.name} to this address")
         if len(self._open) >= limits.at_once or sum(spool.size for spool in self._open) >= limits.held_bytes:
             raise overloaded(f"is sending too many {limits.name}")
-        self._open.add(spool := _Spool(address, media_type, self._open.discard))
+        self._open.add(spool := _Spool(address, headers, self._open.discard))
         return spool
 
     def _write(self, spool: "_Spool", piece: bytes) -> None:
         if spool.size + len(piece) > _IN_MEMORY_BYTES:
             disk = shutil.disk_usage(tempfile.gettempdir())
             if disk.free - len(piece) < min(self._limits.spare_bytes, self._limits.spare_share * disk.total):
-                raise _no_space()
+                raise no_space()
         spool.size += spool.file.write(piece)
         spool.hashed.update(piece)
 
@@ -106,21 +109,18 @@ class Downloads:
 class _Spool(ASGIResponse):
     """A prepared answer. It counts as a download until it is sent or its reader stalls."""
 
-    def __init__(self, address: str, media_type: str, release: Callable[["_Spool"], None]) -> None:
-        self.address, self.size, self._media_type, self._release = address, 0, media_type, release
+    def __init__(self, address: str, headers: Headers, release: Callable[["_Spool"], None]) -> None:
+        self.address, self.size, self._headers, self._release = address, 0, headers, release
         self.hashed = hashlib.sha256()
         self.file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115 (see `close`)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        headers = [
-            (b"content-type", self._media_type.encode()),
-            (b"content-length", b"%d" % self.size),
-            entity_tag(self.hashed),
-        ]
+        headers = [*self._headers, (b"content-length", b"%d" % self.size), entity_tag(self.hashed)]
         with closing(self), suppress(TimeoutError):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self.file.seek(0)
-            while piece := self.file.read(_PIECE_BYTES):
+            for _ in range(0, self.size or 1, _PIECE_BYTES):  # an empty answer needs its one message too
+                piece = self.file.read(_PIECE_BYTES)
                 async with asyncio.timeout(_STALL_S):
                     await send({"type": "http.response.body", "body": piece, "more_body": self.file.tell() < self.size})
 
@@ -130,5 +130,5 @@ class _Spool(ASGIResponse):
             self.file.close()
 
 
-def _no_space() -> Unavailable:
-    return Unavailable("NO_SPACE", "server", "has too little disk space to prepare this answer; try again later")
+def no_space() -> Unavailable:
+    return Unavailable("NO_SPACE", "server", "has too little disk space for this request; try again later")

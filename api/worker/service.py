@@ -11,6 +11,7 @@ from api.logs import describe, log
 from api.problems import AnyRequest
 from api.settings import Settings
 from api.worker.appends import Appends
+from api.worker.artifacts import Artifacts
 from api.worker.bodies import Allowance
 from api.worker.downloads import DOSSIERS, EXPORTS, Downloads
 from api.worker.readers import Readers
@@ -42,6 +43,7 @@ class Service:
         self.read: Final = self.readers.read
         self.exports: Final = Downloads(EXPORTS, settings)
         self.dossiers: Final = Downloads(DOSSIERS, settings)
+        self.artifacts: Final = Artifacts(self.node, self.readers, settings)
 
     @asynccontextmanager
     async def running(self, _: object = None) -> AsyncIterator[None]:
@@ -58,7 +60,7 @@ class Service:
             await asyncio.wait(chores)
             if witnessing:
                 await witnessing.close()
-            for part in (self.readers, self.exports, self.dossiers, self.node):
+            for part in (self.readers, self.exports, self.dossiers, self.artifacts, self.node):
                 part.close()
 
     def _chores(self) -> Iterator[tuple[float, Callable[[], object]]]:
@@ -68,6 +70,7 @@ class Service:
         if not node.read_only:
             yield 0.25, node.guard.sync
             yield 0.25, node.sequencer.scrub
+            yield 1, self.artifacts.sweep
             yield 2, partial(_evict_frozen, node)
             if (every_s := self.settings.seal_every_s) is not None:
                 yield min(max(every_s, 0.1), 1), partial(seal_if_due, node, every_s)

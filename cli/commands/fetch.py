@@ -16,6 +16,7 @@ from cli.options import FOLDER, Target, at_option, auditor_option, ledger_option
 from cli.output import counted
 from keys.note import VerifierKey
 from kiledger.arguments import load_auditors
+from kiledger.artifacts import transfer
 from kiledger.client.connection import copy_export
 from kiledger.names import find_event, log_size, run_digest
 from kiledger.saving import Sink, saving
@@ -122,12 +123,17 @@ def export(target: Target, out: str) -> None:
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @ledger_options
 def publish(target: Target, folder: Path) -> None:
-    """Write the tree as C2SP tlog-tiles for any static host. It writes only new files, and the checkpoint last."""
+    """Write the tree as C2SP tlog-tiles for any static host, and the artifacts under DIR/artifacts.
+
+    It writes only new files, and the checkpoint after its tiles. It deletes the artifacts that were erased.
+    """
     client = target.connect()
     checkpoint = client.checkpoint()
     with output.progress("Publishing") as advance:
         written = publishing.publish(folder, checkpoint, client.log_key, client.tile, advance, client.previous_keys)
-    summary = {"folder": str(folder), "size": checkpoint.size, "written": written}
+        missing = transfer.copy_to_folder(client, transfer.every_artifact(client), folder / "artifacts", advance)
+    output.warn_of_missing(missing)
+    summary = {"folder": str(folder), "size": checkpoint.size, "written": written, "missingArtifacts": missing}
     output.result(summary, f"{folder} is at size {checkpoint.size:,}; wrote {counted(written, 'tile')}.")
 
 

@@ -9,10 +9,19 @@ import msgspec
 from cli import output
 from cli.inputs import manifests_in, only_manifest
 from cli.measuring import choice_options, environment_in, figure_table, names_file, original_of
-from cli.options import LEDGER_PARAMETERS, Target, key_option, ledger_options, one_from_stdin, typed_among
+from cli.options import (
+    LEDGER_PARAMETERS,
+    Target,
+    key_option,
+    ledger_options,
+    license_option,
+    one_from_stdin,
+    typed_among,
+)
 from cli.signing import private_key
 from keys.ed25519 import PrivateKey
 from kiledger.arguments import is_file
+from kiledger.artifacts import transfer
 from kiledger.client.client import LedgerClient, Submitted
 from kiledger.harness import sources
 from kiledger.harness.derived import derived_run, under_protocol
@@ -33,16 +42,29 @@ from ledger.times import now
 @click.argument("run")
 @click.argument("file")
 @click.option("--record", is_flag=True, help="Sign the outcome into the log. Needs the role ingester.")
+@click.option("--keep", is_flag=True, help="With --record: also publish FILE as an artifact. Needs --license.")
+@license_option
 @choice_options
 @key_option
 @ledger_options
-def check_source(target: Target, run: str, file: str, record: bool, choice: Choice, key_name: str | None) -> None:
+def check_source(
+    target: Target,
+    run: str,
+    file: str,
+    record: bool,
+    keep: bool,
+    licence: str | None,
+    choice: Choice,
+    key_name: str | None,
+) -> None:
     """Recompute a run's figures from the source file that it cites. Exits with 1 if any differs.
 
     FILE is a KernelBench timing file, a SOL-ExecBench leaderboard reply, traces, or GPU Mode's output or dataset
     rows. If RUN is a file too, this works offline unless you give --record, --url or --data.
     """
     one_from_stdin([run, file, key_name])
+    if keep != bool(licence) or (keep and not record):
+        raise click.UsageError("To keep the file, give --record, --keep and --license ID together.")
     key = private_key(key_name, target) if record else None
     client = target.connect() if record or not names_file(run) or typed_among(*LEDGER_PARAMETERS) else None
     original, source = original_of(run, client), InputFile(file)
@@ -53,6 +75,9 @@ def check_source(target: Target, run: str, file: str, record: bool, choice: Choi
     checked = SourceChecked(
         snapshot_digest=source.digest, outcome="differs" if differences else "matches", differences=differences or None
     )
+    if client and key and licence:
+        snapshot = transfer.Artifact.of_input(source)
+        transfer.publish(client, key, [snapshot], licences={snapshot.digest: licence})
     recorded = _record_once(client, checked, original.run.digest, key) if client and key else None
 
     def for_people() -> None:

@@ -52,6 +52,7 @@ _interval_option = click.option("--interval", type=SECONDS, default=10, show_def
 @click.option("--sign", "key_file", metavar="FILE", help="Act as an auditor: sign each correct seal with this key.")
 @click.option("--name", metavar="NAME", help="With --sign: the name to sign under.")
 @witnesses_option
+@click.option("--artifacts", is_flag=True, help="Also copy the artifacts, into DIR/artifacts.")
 @click.option("--database-url", metavar="URL", help="Keep the copy in PostgreSQL, in place of DIR/ledger.db.")
 @patience_option
 @output.json_option
@@ -64,6 +65,7 @@ def mirror(
     key_file: str | None,
     name: str | None,
     witnesses: str | None,
+    artifacts: bool,
     database_url: str | None,
     retry_for: float,
 ) -> None:
@@ -79,7 +81,9 @@ def mirror(
     target = Target(url or DEFAULT_URL, None, parse_log_key(log_key) if log_key else None, retry_for)
     key = private_key(key_file, target) if key_file else None
     client = target.connect(check=False)
-    copy = Mirror(folder, client, witnesses=witnesses, sign=key, name=name, database_url=database_url)
+    copy = Mirror(
+        folder, client, witnesses=witnesses, sign=key, name=name, database_url=database_url, artifacts=artifacts
+    )
     last: MirrorPass | None = None
 
     def one_pass() -> None:
@@ -104,6 +108,7 @@ def _show_pass(done: "MirrorPass", folder: Path, *, once: bool, has_witnesses: b
         output.write_bytes(output.json_lines(reply))
     else:
         output.result(reply, for_people)
+    output.warn_of_missing(done.missing_artifacts)
     if has_witnesses:
         output.note(_describe_witnessed(done.witnessed))
 

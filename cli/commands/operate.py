@@ -1,4 +1,4 @@
-"""The commands that work on the database itself: `init`, `migrate`, `seal`, `rebuild`, `restore`, `confirm-time`."""
+"""The commands that work on the database itself: `init`, `migrate`, `seal`, `rebuild`, `confirm-time`."""
 
 import sys
 from datetime import datetime
@@ -12,10 +12,7 @@ from cli.options import data_folder, folder_options, log_key_option, parse_log_k
 from cli.output import counted
 from keys.encoding import to_base64
 from keys.note import VerifierKey
-from kiledger.arguments import is_file
-from ledger.errors import LedgerError
 from ledger.events.predicates import KNOWN_POLICIES
-from ledger.files.source import InputFile
 from ledger.store import revisions
 from ledger.store.schema import metadata
 from ledger.store.timekeeper import confirm_time as confirm
@@ -24,7 +21,6 @@ from projections.node import rebuild as rebuilding
 from projections.node import sealing, setup
 from projections.node.node import Node
 from projections.verify.seal import open_seal
-from projections.verify.summary import summarise
 
 _LISTED = 200
 
@@ -120,41 +116,6 @@ def rebuild(data: Path | None, database_url: str | None, log_key: str | None, ch
     output.result({"ok": not failed, **msgspec.to_builtins(report)}, for_people)
     if failed:
         sys.exit(1)
-
-
-@click.command()
-@click.argument("file")
-@folder_options
-@click.option(
-    "--log-key",
-    envvar="KILEDGER_LOG_KEY",
-    metavar="FILE|KEY",
-    help="The private log key, if it is not at DIR/log.key yet; or the verifier key, for a read-only copy.",
-)
-def restore(file: str, data: Path | None, database_url: str | None, log_key: str | None) -> None:
-    """Build a ledger in an empty database from an export, auditing it on the way.
-
-    This is also how to move between SQLite and PostgreSQL. Stop the old server and use its newest export,
-    because appending to an older one would fork the log.
-    """
-    home, source = data_folder(data, database_url, needs_folder=True), InputFile(file)
-    private = Path(log_key) if log_key and is_file(log_key) and "PRIVATE KEY" in InputFile(log_key).text() else None
-    verifier = parse_log_key(log_key) if log_key and not private else None
-    try:
-        with output.progress("Restoring") as advance:
-            replay, key = setup.restore(home, source, key_file=private, verifier=verifier, progress=advance)
-    except LedgerError as error:
-        is_in_file = error.where.startswith(("event", "line", "checkpoint"))
-        raise (error.within(source.name) if is_in_file else error) from None
-    summary = summarise(replay, key)
-
-    def for_people() -> None:
-        output.say(f"Restored {summary.origin}: {counted(summary.size, 'event')}.")
-        output.fields([("state digest", summary.state_digest), ("log key", key)])
-        if not home.has_log_key():
-            output.say(f"Without {home.log_key_file} this copy can only be served with --read-only.")
-
-    output.result({"ok": True, **msgspec.to_builtins(summary)}, for_people)
 
 
 @click.command("confirm-time")

@@ -145,7 +145,8 @@ def calibrate(target: Target, run: str, flags: _HarnessFlags, times: int) -> Non
     key_name = os.environ.get("KILEDGER_KEY")
     harness = _hiding_secrets(flags.harness(key_name), key_name, target, state_folder() / "runner")
     client, values = target.connect(), []
-    for value in measure_often(Machine(harness, output.note), ProvedRun(client, run_digest(run, client)), times):
+    proved = ProvedRun(client, run_digest(run, client))
+    for value in measure_often(Machine(harness, output.note), proved, times, output.note):
         values.append(value)
         output.note(f"Measurement {len(values)} of {times}: {show_quantity(value, 'ns')}")
     found = calibration_of(values)
@@ -180,7 +181,7 @@ def _work_once(worker: Worker, kept: Spool) -> None:
     output.result(_summary(deliveries, worker), for_people)
     if any(each.problem for each in deliveries):
         sys.exit(1)
-    if any(each.code != "NO_FIT" for each in left):  # the machine is at fault, and a scheduler should hear of it
+    if kept.unpublished() or any(each.code != "NO_FIT" for each in left):  # a scheduler should hear of these
         sys.exit(3)
 
 

@@ -11,10 +11,11 @@ from api.logs import configure_logging, log
 from api.settings import Settings
 from cli import output
 from cli.demo import audit_demo, fill_demo
-from cli.options import SECONDS_OR_NONE, data_folder, data_option, database_option, setting
+from cli.options import SECONDS_OR_NONE, artifacts_option, data_folder, data_option, database_option, setting
 from kiledger.arguments import load_auditors, load_witnesses
 from kiledger.client.trust import state_folder
 from ledger.errors import Unreadable
+from ledger.store.artifacts import ArtifactStore
 from ledger.store.quotas import RateLimits
 from projections.node.node import Node
 from projections.node.rebuild import migrate
@@ -61,6 +62,7 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
 @setting(
     "--witnesses", metavar="FILE", envvar="KILEDGER_WITNESSES", help="Ask this C2SP tlog-policy's witnesses to cosign."
 )
+@artifacts_option
 def serve(
     data: Path | None,
     database_url: str | None,
@@ -74,6 +76,7 @@ def serve(
     seal_every: float,
     auditors: tuple[str, ...],
     witnesses: str | None,
+    artifacts: str | None,
 ) -> None:
     """Serve a ledger. If DIR is empty, create one there, named localhost/kiledger. Serving needs no admin.key."""
     try:
@@ -86,6 +89,8 @@ def serve(
         why = "has too few witnesses with a URL to meet its quorum; add their URLs"
         raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), why)
     home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
+    if artifacts:
+        ArtifactStore(artifacts)  # a wrong address fails here, once
     address, port = server.claim_port(host, port)
     if not read_only:
         initialise_if_needed(home, DEFAULT_ORIGIN)
@@ -106,6 +111,13 @@ def serve(
     log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
     rates = RateLimits() if rate_limits == "on" else None
     settings = Settings(
-        home, read_only, rates, trusted, seal_every_s=seal_every, auditors=tuple(auditor_keys), witnesses=policy
+        home,
+        read_only,
+        rates,
+        trusted,
+        seal_every_s=seal_every,
+        auditors=tuple(auditor_keys),
+        witnesses=policy,
+        artifacts=artifacts,
     )
     server.serve(settings, address=address, port=port, workers=workers)

@@ -242,6 +242,7 @@ def _warn(summary: "AuditSummary") -> dict[str, list[str]]:
     warnings = [lead] if (lead := describe_lead(summary.recorded_at, now())) else []
     warnings += [f"for the run {each.run}, {describe_same_output(each)}" for each in summary.same_outputs or ()]
     warnings += [f"for the run {each.run}, in event {each.index}, {each.detail}" for each in summary.doubtful_results]
+    warnings += [f"the artifact {each} is published, but not held" for each in summary.missing_artifacts or ()]
     for warning in warnings[:_LISTED]:
         output.note(f"warning: {warning}")
     if warnings[_LISTED:]:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from kiledger.adapters.job import Job, NotMeasured, Parser, answer, read_code
+from kiledger.adapters.job import Job, NotMeasured, Parser, answer
 from kiledger.adapters.problem import Doubt, Failure, Problem, Report, Timing
 
 Case = dict[str, Any]
@@ -34,8 +34,9 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
         raise NotMeasured("the run's externalId is not submission/NUMBER")
     if job.spec("protocol")["measurement"]["primaryStatistic"] not in ("mean", "geomean", "unspecified"):
         raise NotMeasured("eval.py gives each case's mean, and the run's protocol asks for another statistic")
-    submission = read_code(arguments.submissions / f"{named[1]}.py", "the submission")
-    job.check_code("the submission", submission)
+    submission = job.kernel(
+        "the submission", arguments.submissions and arguments.submissions / f"{named[1]}.py", "--submissions"
+    )
     job.check_harness("reference-kernels", arguments.checkout)
     leaderboard = native["benchmark"].partition("/")[0]  # a run of one case adds that case's place
     folder, task = find_task(arguments.checkout, leaderboard)
@@ -214,5 +215,5 @@ def _timing(keys: dict[str, str], case: int) -> Timing:
 def main() -> None:
     parser = Parser(prog="kiledger adapter gpumode", description="Answers a rerun request with GPU Mode's eval.py.")
     parser.add_argument("--checkout", type=Path, required=True, help="a clone of gpu-mode/reference-kernels")
-    parser.add_argument("--submissions", type=Path, required=True, help="a folder of <submission id>.py files")
+    parser.add_argument("--submissions", type=Path, help="for code that the ledger lacks: a folder of SUBMISSION_ID.py")
     answer(parser, measure)

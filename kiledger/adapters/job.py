@@ -72,6 +72,14 @@ class Job:
         with self._notes.open("a", encoding="utf-8") as notes:
             print(line, file=notes)
 
+    def kernel(self, what: str, own_file: Path | None, flag: str) -> bytes:
+        """The kernel's code, checked: from the ledger if it holds that, or else from the operator's own file."""
+        file = self.document.get("sourcePath") or own_file
+        if not file:
+            raise NotMeasured(f"the ledger does not hold {what}; use `kiledger artifact add`, or give {flag}")
+        self.check_code(what, code := read_code(Path(file), what))
+        return code
+
     def check_code(self, what: str, code: bytes, *, checkout: Path | None = None, path: str = "") -> None:
         """Hold `code` to the implementation's digest, or else to the file `path` at its commit, and note which."""
         implementation = self.spec("implementation")

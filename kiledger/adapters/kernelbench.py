@@ -59,7 +59,7 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
         job.note("a baseline is the problem's own model, so only the shapes of its answers were checked")
         kernel = None
     else:
-        kernel = find_kernel(job, variant, arguments.kernels)
+        kernel = find_kernel(job, arguments.kernels)
         job.note(f"the problem file is {digest(source)}, which the manifests do not state")
         flags = static_flags(job, checkout, kernel)
     job.check_harness("KernelBench", checkout)
@@ -74,12 +74,9 @@ def measure(job: Job, arguments: argparse.Namespace) -> None:
     judge(job, problem, kernel or problem.reference_code, tampering=[flag for flag in flags if flag == TAMPERING])
 
 
-def find_kernel(job: Job, variant: str, folder: Path | None) -> str:
-    if folder is None:
-        raise NotMeasured(f"{variant} is none of KernelBench's baselines, and no --kernels folder was given")
-    kernel = read_code(folder / f"{job.spec('run')['implementationDigest'].removeprefix('sha256:')}.py", "the kernel")
-    job.check_code("the kernel", kernel)
-    return kernel.decode() or "\n"
+def find_kernel(job: Job, folder: Path | None) -> str:
+    name = f"{job.spec('run')['implementationDigest'].removeprefix('sha256:')}.py"
+    return job.kernel("the kernel", folder and folder / name, "--kernels").decode() or "\n"
 
 
 def check_history(job: Job, checkout: Path, path: str, problem: bytes, *, timings: str) -> None:
@@ -294,5 +291,7 @@ def _timing(stats: dict[str, Any]) -> Timing:
 def main() -> None:
     parser = Parser(prog="kiledger adapter kernelbench", description="Answers a rerun request with KernelBench.")
     parser.add_argument("--checkout", type=Path, required=True, help="a clone of KernelBench, with its history")
-    parser.add_argument("--kernels", type=Path, help="a folder of kernels, each as <implementation digest in hex>.py")
+    parser.add_argument(
+        "--kernels", type=Path, help="for kernels that the ledger lacks: a folder of IMPLEMENTATION_DIGEST.py"
+    )
     answer(parser, measure)

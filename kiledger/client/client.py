@@ -271,6 +271,10 @@ class LedgerClient:
     def reruns(self, *, runner: str | None = None, state: str | None = None) -> Iterator[views.RerunView]:
         return self._checked.items("/v1/reruns", views.RerunView, runner=runner, state=state)
 
+    def rerun_plan(self, runner: str | None = None) -> list[views.PlannedRerun]:
+        """The runs that are most worth a rerun, on any hardware."""
+        return self._checked.get("/v1/rerun-plan", views.Page[views.PlannedRerun], runner=runner).items
+
     def reports(self, *, run: str | None = None, state: str | None = None) -> Iterator[views.ReportView]:
         return self._checked.items("/v1/reports", views.ReportView, run=run, state=state)
 
@@ -379,7 +383,7 @@ class LedgerClient:
             why = f"is for the run {verified.run} at size {verified.size}, not the one asked for"
             raise Tampering("BAD_CERTIFICATE", "certificate", why)
         seal = open_seal(certificate.seal, self.log_key)
-        self._require_in_history(Checkpoint(seal.size, seal.root, certificate.seal))
+        self.require_in_history(Checkpoint(seal.size, seal.root, certificate.seal))
         return verified
 
     def save_certificate(
@@ -402,7 +406,7 @@ class LedgerClient:
         except NotFound:
             return None
         found = require_witnessed(checkpoint, policy)
-        self._require_in_history(checkpoint)
+        self.require_in_history(checkpoint)
         return found, checkpoint
 
     def save_export(self, file: PathLike) -> Checkpoint:
@@ -417,7 +421,8 @@ class LedgerClient:
                 return view.size
         raise NotFound("TOO_FEW_AUDITORS", self.http.url, f"has no seal that {needed} of these auditors signed")
 
-    def _require_in_history(self, earlier: Checkpoint) -> None:
+    def require_in_history(self, earlier: Checkpoint) -> None:
+        """Prove that the server's present log extends a checkpoint."""
         current = self.checkpoint()
         require_extends(earlier, current, tiles.tile_reader(current.size, self.tile))
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, Final, TypeVar
+from typing import IO, Any, Final, TypeVar
 
 import httpx
 import msgspec
@@ -116,11 +116,20 @@ class Connection:
             followed.add(cursor := page.next)
         raise Unavailable("ENDLESS_LIST", self.url + path, f"shows no sign of ending, after {len(followed):,} pages")
 
-    def download(self, path: str) -> Iterator[bytes]:
+    def upload(self, path: str, open_body: Callable[[], IO[bytes]]) -> None:
+        """Stream a file as the body of a PUT."""
+
+        def attempt() -> httpx.Response:
+            with open_body() as body:
+                return self._read(self._http.build_request("PUT", path, content=body), None, uncached=False)
+
+        self._with_retries(attempt)
+
+    def download(self, path: str, *, most_bytes: int | None = None) -> Iterator[bytes]:
         """Stream a large reply. A cached copy is refused, because an audit would mistake it for a rollback."""
         response = self._with_retries(lambda: self._open(self._build("GET", path, None, {}), uncached=True))
         with closing(response), self._network_errors():
-            yield from body_chunks(response, DOWNLOAD_BYTES, _place(response.request))
+            yield from body_chunks(response, most_bytes or DOWNLOAD_BYTES, _place(response.request))
 
     def get_elsewhere(self, url: str, most_bytes: int) -> bytes:
         """Fetch a full URL from another address, with a short timeout and no retry."""

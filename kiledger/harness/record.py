@@ -50,10 +50,6 @@ class Record(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     def encode(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"
 
-    @property
-    def outputs(self) -> list[str]:
-        return [each.output for repeat in self.repeats for each in (*repeat.made_again, repeat)]
-
 
 def parse_record(data: bytes, where: str) -> Record:
     require_format(document := parse_json(data, where), RECORD_FORMAT, where)

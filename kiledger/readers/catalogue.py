@@ -58,14 +58,14 @@ def read_catalogue(
     file: InputFile, advance: Callable[[int], None], on_invalid: OnInvalid = stop_at_invalid
 ) -> list[FoundManifest]:
     reader = _Reader(file, on_invalid)
-    for number, record in _records(file):
+    for number, record in records_in(file):
         reader.add(record, number)
         if number % 1000 == 0:
             advance(number)
     return reader.finish()
 
 
-def _records(file: InputFile) -> Iterator[tuple[int, Any]]:
+def records_in(file: InputFile) -> Iterator[tuple[int, Any]]:
     """As exported, it is read line by line. An excerpt that was indented, fenced or made an array is read whole."""
     if re.match(rb'\{[ \t]*"', file.start()):
         for number, line in file.lines(limits.CATALOGUE_BYTES):

@@ -5,7 +5,8 @@ A repeat that has finished is never measured again. Otherwise a kernel, or an op
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Final
 
 from msgspec.structs import replace
@@ -112,7 +113,12 @@ class Answer:
             notes=workspace.notes,
             environment=environment,
             checks=workspace.checks_file,
+            source=self._source,
         )
+
+    @cached_property
+    def _source(self) -> Path | None:
+        return self._proved.source_in(self._slot.folder, self._tell)
 
     def _stating(self, reading: Reading, workspace: Workspace) -> RerunCompleted:
         reading = replace(reading, caveats=[*workspace.remarks(), *reading.caveats])

@@ -49,16 +49,24 @@ def calibration_of(values: Sequence[int]) -> Calibration:
     return Calibration(values, median, spread, *next(enough, (None, None)))
 
 
-def measure_often(machine: Machine, proved: ProvedRun, times: int) -> Iterator[int]:
+def measure_often(machine: Machine, proved: ProvedRun, times: int, tell: Callable[[str], None]) -> Iterator[int]:
     """Each measurement's primary value in nanoseconds. Nothing is signed or kept."""
     with TemporaryDirectory(prefix="kiledger-calibrate-") as folder:
         slot, original = Slot(Path(folder)), proved.original
         try:
             environment = machine.ready_for(proved, slot.check_log)
+            source = proved.source_in(slot.folder, tell)
             for number, workspace in enumerate(slot.workspaces(times), 1):
-                paths = {"result": workspace.result, "notes": workspace.notes, "checks": workspace.checks_file}
                 job = partial(
-                    job_document, None, original, limit_s=machine.harness.limit_s, environment=environment, **paths
+                    job_document,
+                    None,
+                    original,
+                    result=workspace.result,
+                    limit_s=machine.harness.limit_s,
+                    notes=workspace.notes,
+                    environment=environment,
+                    checks=workspace.checks_file,
+                    source=source,
                 )
                 reading = read_workspace(workspace, machine.measure(workspace, environment, job), proved)
                 if reading.status != "passed":

@@ -2,7 +2,8 @@
 
 `job.json` comes first. `environment.json`, `probes.json` and `ending.json` follow once the harness is done, and
 `unsent.json` once the result is signed. That becomes `sent.json` or `refused.json`. Each is written atomically, so a
-restart goes on from the last. Under policy v3, each repeat has the first four in a subfolder of its own.
+restart goes on from the last. Under policy v3, each repeat has the first four in a subfolder of its own, and
+`published` follows once the ledger holds `record.json` and every output.
 """
 
 import errno
@@ -190,6 +191,18 @@ class Slot:
         _save(self.folder / "receipt.json", receipt)
         self._unsent.replace(self._sent)
 
+    @property
+    def has_files_to_publish(self) -> bool:
+        return self.record_file.is_file() and self._sent.is_file() and not (self.folder / "published").exists()
+
+    def files_to_publish(self) -> list[Path]:
+        repeats = list(map(Workspace, sorted(self.folder.glob("repeat-*"))))
+        measured = (each for repeat in repeats for each in (*repeat.set_aside_ones(), repeat) if each.finished())
+        return [self.record_file, *(each.output for each in measured)]
+
+    def mark_published(self) -> None:
+        (self.folder / "published").touch()
+
     def mark_refused(self) -> None:
         self._unsent.replace(self._refused)
 
@@ -203,6 +216,10 @@ class Spool:
 
     def unsent(self) -> list[Slot]:
         return [Slot(file.parent) for file in sorted(self.folder.glob("*/unsent.json"))]
+
+    def unpublished(self) -> list[Slot]:
+        slots = (Slot(file.parent) for file in sorted(self.folder.glob("*/record.json")))
+        return [slot for slot in slots if slot.has_files_to_publish]
 
     def failures(self) -> int:
         """How many results in a row were unusable. Kept here, so that runs with --once add up."""

@@ -6,6 +6,7 @@ from typing import Final
 import msgspec
 
 from keys.ed25519 import PrivateKey
+from kiledger.artifacts import transfer
 from kiledger.client.client import LedgerClient
 from kiledger.runner.answering import Answer
 from kiledger.runner.job import ProvedRun
@@ -79,6 +80,7 @@ class Worker:
         self._client, self._key, self._harness, self._spool, self._tell = client, key, harness, spool, tell
         self._machine = Machine(harness, tell)
         self.backlog: Final = Backlog()
+        self._is_store_down = False
 
     def work(self) -> Iterator[Delivery]:
         """Deliver what an earlier pass left unsent, then answer the requests that are open now."""
@@ -86,6 +88,9 @@ class Worker:
             yield from self._deliver(slot)
         self._require_few_failures()
         self._require_runner()
+        self._is_store_down = False
+        for slot in self._spool.unpublished():
+            self._publish(slot)
         queue = list(self._client.reruns(runner=self._key.id, state="open"))
         self.backlog.keep_only({queued.request for queued in queue})
         for queued in (each for each in queue if self.backlog.is_due(each.request)):
@@ -108,6 +113,7 @@ class Worker:
             slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
             self.backlog.left.pop(request.request, None)
             yield from self._deliver(slot)
+            self._publish(slot)
             self._require_few_failures()
 
     def _require_few_failures(self) -> None:
@@ -128,6 +134,16 @@ class Worker:
         if granted and granted.revoked:
             raise Forbidden("KEY_REVOKED", "--key", f"this key was revoked at event {granted.revoked_at}")
         require_role(granted.role if granted else None, "runner", action="answering reruns")
+
+    def _publish(self, slot: Slot) -> None:
+        """An outage of the store holds up no other job. The spool keeps the files, and the next pass tries again."""
+        if slot.has_files_to_publish and not self._is_store_down:
+            try:
+                transfer.publish(self._client, self._key, map(transfer.Artifact.of_file, slot.files_to_publish()))
+                slot.mark_published()
+            except (Unavailable, RateLimited) as outage:
+                self._is_store_down = True
+                self._tell(f"warning: the raw output is kept in the spool, and will be sent later: {outage}")
 
     def _deliver(self, slot: Slot) -> Iterator[Delivery]:
         """An outage leaves the result unsent. Sending it again is safe even if it did arrive."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 
 from kiledger.arguments import input_file
+from kiledger.artifacts.transfer import look_up
 from kiledger.client.client import LedgerClient
 from kiledger.watch import questions as r
 from kiledger.watch.auditor import SealChecker, served_seals, serves_seals
@@ -23,6 +24,7 @@ from kiledger.watch.questions import SAMPLE, Question, Questions
 from kiledger.watch.reference import ReferenceCopy, reference_copy
 from ledger.errors import Conflict, Invalid, LedgerError, NotFound, Tampering, Unavailable, at_event
 from ledger.limits import DOSSIER_BYTES
+from projections.queries.artifacts import every_artifact
 from projections.rules.ranking import Entrant
 from projections.verify.against import EarlierProof, read_earlier
 from projections.verify.replay import Applied, LogReplay
@@ -68,11 +70,24 @@ def audit_server(
             report.take(copy.replay)  # before the copy catches up
         with copy.reading() as reader:
             client.remember(copy.checkpoint, reader.log.nodes)
+            published = [digest for digest, erased in every_artifact(reader).items() if not erased]
         with stage("Comparing with the server") as advance:
             mismatches = list(Comparison(client, copy, exhaustive=exhaustive).mismatches(advance))
+    summary = msgspec.structs.replace(copy.summary, missing_artifacts=_not_held(client, published))
     if report:
-        report.write(copy.summary, mismatches)
-    return copy.summary, mismatches
+        report.write(summary, mismatches)
+    return summary, mismatches
+
+
+def _not_held(client: LedgerClient, published: list[str]) -> list[str]:
+    """By the server's word. If its store is down, it holds none for now, which must not stop the audit of the log."""
+    try:
+        states = {digest: status.state for digest, status in look_up(client, published).items()}
+    except Unavailable as outage:
+        if outage.code != "STORE_UNAVAILABLE":
+            raise
+        states = {}
+    return [digest for digest in published if states.get(digest) not in ("held", "erased")]
 
 
 class _Asked(msgspec.Struct, frozen=True):

@@ -11,6 +11,7 @@ import msgspec
 
 from keys.ed25519 import PrivateKey
 from kiledger.arguments import PathLike, load_witnesses
+from kiledger.artifacts.transfer import copy_to_folder
 from kiledger.client.client import LedgerClient, served_entries, served_export
 from kiledger.credentials import load_key
 from kiledger.watch.auditor import Auditor, SealChecker, served_seals
@@ -26,6 +27,7 @@ from projections.node import loading
 from projections.node.folder import DataFolder
 from projections.node.node import Node
 from projections.node.rebuild import migrate
+from projections.queries.artifacts import every_artifact
 from projections.queries.lookups import run_changes
 from projections.queries.reader import LedgerReader, RankCache
 from projections.queries.seals import last_change
@@ -45,6 +47,8 @@ class MirrorPass(msgspec.Struct, rename="camel", frozen=True):
     signed: list[int]
     # None without a witness policy, or if the log shows no witnessed checkpoint.
     witnessed: Witnessed | None
+    # If artifacts are copied: those that are published, but that the ledger could not give.
+    missing_artifacts: list[str] = []
 
 
 class Mirror:
@@ -57,10 +61,12 @@ class Mirror:
         sign: PrivateKey | PathLike | None = None,
         name: str | None = None,
         database_url: str | None = None,
+        artifacts: bool = False,
     ) -> None:
         """Given a key in `sign` and a `name`, the mirror also acts as an auditor and signs seals."""
         self._folder, self._client = Path(folder).expanduser(), client
         self.home: Final = DataFolder(self._folder, database_url)
+        self._copies_artifacts = artifacts
         self._witnesses = None if witnesses is None else load_witnesses(witnesses)
         self._auditor = None if sign is None else Auditor(load_key(sign), name or "")
 
@@ -100,7 +106,13 @@ class Mirror:
                         seals=[each.size for each in sound],
                         signed=signed,
                         witnessed=witnessed[0] if witnessed else None,
+                        missing_artifacts=self._follow_artifacts(every_artifact(reader), progress),
                     )
+
+    def _follow_artifacts(self, erased_by_digest: dict[str, bool], progress: Progress) -> list[str]:
+        """What was erased is deleted even by a pass that copies nothing."""
+        wanted = {digest: erased for digest, erased in erased_by_digest.items() if erased or self._copies_artifacts}
+        return copy_to_folder(self._client, wanted, self.home.artifacts_folder, progress)
 
     def _resume_from_copy(self) -> Checkpoint | None:
         """The copy's checkpoint. From now on the client requires every checkpoint to extend it."""

@@ -56,6 +56,11 @@ class InputFile:
         with self._raw() as file:
             return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
+    def as_saved(self, most_bytes: int) -> bytes:
+        """The bytes that `digest` is of, up to that many."""
+        with self._raw() as file:
+            return file.read(most_bytes)
+
     def read(self, limit: int = limits.DOCUMENT_BYTES) -> bytes:
         with self._decoded(limits.COMPRESSION_RATIO) as text:
             data = _as_utf8(text.read(limit + 1))

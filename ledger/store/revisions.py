@@ -13,7 +13,7 @@ from ledger.store.sql import Session
 # The newest script in `migrations/`. It is stated here so that a server can check its database without loading Alembic.
 REVISION: Final = "0006"
 # After an upgrade from a revision before this one, the look-up tables are filled again from the log.
-INDEXED_SINCE: Final = "0005"
+INDEXED_SINCE: Final = "0006"
 # Found by path, because `import migrations` could give a package of the user's project.
 SCRIPTS: Final = Path(__file__).parents[2] / "migrations"
 

@@ -1,4 +1,4 @@
-"""Policy v3's columns and its table of artifacts. The index of events that change a result gains `rerun.voided`."""
+"""Policy v3's columns and the tables of artifacts. The index of events that change a result gains `rerun.voided`."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,7 +18,9 @@ def upgrade() -> None:
     op.add_column("reruns", sa.Column("repeats", INTEGER))
     op.add_column("reruns", sa.Column("repeats_text", TEXT))
     create_table("artifacts", "log_index:integer digest:text erased:boolean license_json?:text", key="digest log_index")
-    grant_as_on("events", "artifacts")
+    mentions = "log_index:integer digest:text manifest:text role:text license?:text"
+    create_table("mentions", mentions, key="digest log_index", by_manifest="manifest")
+    grant_as_on("events", "artifacts", "mentions")
     op.drop_index("history_results")
     op.create_index(
         "history_results",

@@ -39,6 +39,10 @@ class DataFolder(msgspec.Struct, frozen=True):
         return self._file("checkpoint")
 
     @property
+    def artifacts_folder(self) -> Path:
+        return self._file("artifacts")
+
+    @property
     def confirmed_time_file(self) -> Path:
         return self._file("confirmed-time")
 

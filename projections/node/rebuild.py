@@ -25,7 +25,7 @@ from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import StateHasher, in_force
 from projections.rules.ranking import replayed_results, results_root
-from projections.store.projector import insert_rows
+from projections.store.projector import insert_rows, stored_state
 from projections.store.tables import TABLES, seal_signatures, seals
 from projections.verify.audit import check_entries, workers_for
 from projections.verify.replay import Applied, LogReplay
@@ -121,8 +121,9 @@ def migrate(database: Database, progress: Progress = lambda done, total: None) -
     """Bring the schema and the look-up tables up to date, in one transaction. Returns the revision that it had."""
 
     def reindex(session: Session) -> None:
-        if (log := Log(session)).exists():  # such a ledger is from release 1.0, so its key never changed
-            _refill(session, INDEX_ROWS, log.head(lock=True), LogReplay(log.stated_log_key()), progress)
+        if (log := Log(session)).exists():
+            head, log_key = log.head(lock=True), stored_state(session, str(log.stated_log_key())).log_key
+            _refill(session, INDEX_ROWS, head, LogReplay(VerifierKey.parse(log_key)), progress)
 
     return revisions.migrate(database, reindex)
 

@@ -65,9 +65,13 @@ def needs_initialising(home: DataFolder) -> bool:
     """Whether the database is empty, or holds a ledger whose `init` in this folder did not finish."""
     if not home.holds_ledger():
         return True
-    was_interrupted = home.folder is not None and any(home.folder.glob(f"{_PREFIX}*"))
-    log_key = _stored_log_key(home) if was_interrupted else None
+    log_key = _stored_log_key(home) if is_unfinished(home) else None
     return log_key is not None and _StagingFolder(home, "init", log_key).exists()
+
+
+def is_unfinished(home: DataFolder) -> bool:
+    """Whether an `init` or a `restore` in this folder was cut short."""
+    return home.folder is not None and any(home.folder.glob(f"{_PREFIX}*"))
 
 
 def reopen(home: DataFolder, origin: str) -> VerifierKey:

@@ -10,13 +10,13 @@ import msgspec
 from ledger.durations import NS_PER_UNIT
 from ledger.events.predicates import PREDICATES, ManifestCorrected, ManifestIngested, Source, Trait
 from ledger.events.statement import Event
-from ledger.manifests.benchmarks import BenchmarkRun
+from ledger.manifests.benchmarks import BenchmarkRun, RunEvidence
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest
 from ledger.manifests.serving import ModelRevision, ServingRun
-from ledger.manifests.software import ImplementationRevision
-from projections.index_rows import ActRow, LabelRow, ListingRow, NonRunEventRow, TermRow
+from ledger.manifests.software import ImplementationRevision, Licensing
+from projections.index_rows import ActRow, LabelRow, ListingRow, MentionRow, NonRunEventRow, TermRow
 from projections.rows import Row
 from projections.rules.ingestion import facts_of
 from projections.rules.policy import in_force
@@ -51,9 +51,33 @@ def index_event(state: State, event: Event, index: int) -> list[Row]:
             rows += _label(index, manifest.digest, said.metadata, [])
         elif manifest.kind in _LABELLED_KINDS and isinstance(said, ManifestIngested):
             rows += _list_manifest(state, event.manifests[0], said.source, index)
+            rows += _mentions(event.manifests[0], index)
     if in_force(state).required_role(event.type, signer=event.signer, subject=event.subject) in ("maintainer", "admin"):
         rows.append(ActRow(index, event.signer))
     return rows if is_about_run else [*rows, NonRunEventRow(index, event.type, event.signer, event.subject)]
+
+
+def artifacts_named_by(manifest: Manifest) -> dict[str, str]:
+    """The digests of the files that a manifest names, each with its role."""
+    spec = manifest.spec
+    if isinstance(spec, ImplementationRevision) and spec.source:
+        return {spec.source.content_digest: "source"}
+    if not isinstance(spec, BenchmarkRun):
+        return {}
+    evidence = spec.evidence or RunEvidence()
+    files = (
+        (evidence.logs, "logs"),
+        (evidence.raw_samples, "samples"),
+        (spec.timing.raw_samples if spec.timing else None, "samples"),
+    )
+    return {file.digest: role for file, role in files if file}
+
+
+def _mentions(manifest: Manifest, index: int) -> list[Row]:
+    licensing = manifest.spec.licensing if isinstance(manifest.spec, ImplementationRevision) else Licensing()
+    licence = licensing.concluded or licensing.declared
+    named = sorted(artifacts_named_by(manifest).items())
+    return [MentionRow(index, digest, manifest.digest, role, licence and storable(licence)) for digest, role in named]
 
 
 def _list_manifest(state: State, manifest: Manifest, source: Source | None, index: int) -> list[Row]:

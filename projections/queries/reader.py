@@ -140,7 +140,7 @@ class LedgerReader:
         return only(matches, "event", name)
 
     def unknown_run(self, name: str) -> NotFound:
-        return NotFound("UNKNOWN_RUN", name, f"is no run in this ledger{f' at size {self.size}' * self._past}")
+        return NotFound("UNKNOWN_RUN", name, f"is not a run in this ledger{f' at size {self.size}' * self._past}")
 
     def _starting(self, table: sa.Table, prefix: str) -> list[Record]:
         """Up to two digests with their indexes: enough to tell a unique prefix from an ambiguous one."""
@@ -171,7 +171,7 @@ def digests_starting(reader: LedgerReader, prefix: str, columns: Sequence[sa.Col
 
 def only(matches: Sequence[T], what: str, name: str) -> T:
     if not matches:
-        raise NotFound(f"UNKNOWN_{what.upper()}", name, f"is no {what} in this ledger")
+        raise NotFound(f"UNKNOWN_{what.upper()}", name, f"matches no {what} in this ledger")
     if len(matches) > 1:
         raise Conflict("AMBIGUOUS_PREFIX", name, f"fits more than one {what}; give more digits")
     return matches[0]

@@ -75,11 +75,17 @@ def last_change(reader: LedgerReader) -> int | None:
     return max(filter(None, reader.select(_LAST_CHANGES)[0]), default=None)
 
 
-def results_of(reader: LedgerReader) -> Results:
-    """The results tree at the reader's size. This reads every run."""
+def every_result(reader: LedgerReader) -> list[Result]:
+    """In the order of ingestion."""
     found: list[Result] = []
     while part := _read(reader, found[-1][0].log_index + 1 if found else 0, _READ_RUNS):
         found += part
+    return found
+
+
+def results_of(reader: LedgerReader) -> Results:
+    """The results tree at the reader's size. This reads every run."""
+    found = every_result(reader)
     leaves = list(map(merkle.leaf_hash, result_lines(found)))
     starts = range(0, len(found), _GROUP_RUNS)
     roots = [merkle.root_of(leaves[start : start + _GROUP_RUNS]) for start in starts]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from ledger.events.predicates import CHANGING_TYPES, COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
-from projections.index_rows import ActRow, LabelRow, ListingRow, NonRunEventRow, TermRow
+from projections.index_rows import ActRow, LabelRow, ListingRow, MentionRow, NonRunEventRow, TermRow
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -71,7 +71,7 @@ reports = _table(r.ReportRow, ("log_index",), by_run=("run", "log_index"))
 marks = _table(r.MarkRow, ("target", "log_index"))
 charters = _table(r.CharterRow, ("log_index",))
 _KEYED: Final = {shape: _table(shape, (shape.FOUND_BY, "log_index")) for shape in r.KEYED_ROWS}
-vouches, approvals = _KEYED[r.VouchRow], _KEYED[r.ApprovalRow]
+vouches, approvals, artifacts = _KEYED[r.VouchRow], _KEYED[r.ApprovalRow], _KEYED[r.ArtifactRow]
 acts = _table(ActRow, ("signer", "log_index"))
 asides = _table(NonRunEventRow, ("log_index",), **_in_log_order("type", "signer", "subject"))
 listings = _table(
@@ -84,6 +84,7 @@ listings = _table(
 )
 labels = _table(LabelRow, ("log_index",), **_in_log_order("digest"))
 terms = _table(TermRow, ("term", "log_index"))
+mentions = _table(MentionRow, ("digest", "log_index"), by_manifest=("manifest",))
 
 # Seals lie outside the log: no row of these two follows from an event, and a seal can be made again.
 seals = sa.Table(

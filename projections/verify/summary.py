@@ -30,6 +30,8 @@ class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
     # None if the replay did not look for them, as in a restore.
     same_outputs: list[SameOutput] | None = None
     doubtful_results: list[DoubtfulResult] = []
+    # In the audit of a server: the artifacts that are published, and whose bytes it does not hold.
+    missing_artifacts: list[str] | None = None
 
 
 class OutputDigests:

@@ -38,7 +38,7 @@ def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old
         ):
             assert "upgrade kiledger [UPGRADE_REQUIRED]" in old(*command, code=2), command
         assert "verified" in old("show", run, *there)
-        kiledger("mirror", "--once", tmp_path / "mirror", *there)
+        kiledger("migrate", "--data", tmp_path / "mirror"), kiledger("mirror", "--once", tmp_path / "mirror", *there)
     assert kiledger("show", run, "--data", tmp_path / "mirror", "--json").json["counts"]["reruns"] == 2
 
 

@@ -10,6 +10,7 @@ from api.pages.citation import cite, credits_of, verdict_words
 from api.pages.facts import RunFacts
 from api.pages.rendering import ASSET_HEADERS, render
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
+from api.pages.source_code import files_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
@@ -17,7 +18,7 @@ from ledger.events import predicates as p
 from ledger.limits import SAFE_INTEGER
 from ledger.times import now
 from projections.changes import RunChange, describe_change, run_state
-from projections.queries import histories, lookups, runs
+from projections.queries import artifacts, histories, lookups, runs
 from projections.queries.reader import LedgerReader, cards_of
 from projections.replications import referee_caveat, same_outputs
 from projections.rules.evidence import LEVELS
@@ -87,6 +88,8 @@ def _grant(reader: LedgerReader, runner_id: str) -> Grant:
 async def run_page(
     request: AnyRequest, digest: Name, notes: Before = None, events: Before = None, at: At = None
 ) -> Html:
+    service = service_of(request)
+    files = await files_of(service.artifacts, await service.read(lambda reader: artifacts.of_run(reader, digest), at))
 
     def gather(reader: LedgerReader, site: Site) -> Context:
         run = runs.run_view(reader, digest)
@@ -97,6 +100,7 @@ async def run_page(
         return {
             "run": run,
             "facts": RunFacts(reader, run),
+            "files": files,
             "credits": credits,
             "citation": cite(run, credits, origin=site.origin, root=root, url=site.url, accessed=now().date()),
             "since": _since(reader, run) if site.size < site.present_size else [],
