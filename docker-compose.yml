@@ -55,7 +55,6 @@ services:
       PGPASSWORD: ${SERVICE_PASSWORD}
       KILEDGER_ARTIFACTS: s3://artifacts
       AWS_ENDPOINT_URL: http://store:8333
-      AWS_ALLOW_HTTP: "true"
       AWS_ACCESS_KEY_ID: kiledger
       AWS_SECRET_ACCESS_KEY: ${STORE_PASSWORD}
       KILEDGER_WORKERS: ${KILEDGER_WORKERS:-2}

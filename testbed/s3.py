@@ -26,7 +26,7 @@ class S3Server:
         }
         url = f"http://127.0.0.1:{ports['s3.port']}"
         # With its keys given, a client never asks a cloud's metadata service for them.
-        self.variables: Final = {**_KEYS, "AWS_ENDPOINT_URL": url, "AWS_ALLOW_HTTP": "true"}
+        self.variables: Final = {**_KEYS, "AWS_ENDPOINT_URL": url}
         self.objects: Final = S3Store(
             BUCKET,
             endpoint=url,

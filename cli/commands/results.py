@@ -26,7 +26,7 @@ from kiledger.harness.results import Checks, as_checked, completed_rerun, requir
 from kiledger.harness.sources import recheck
 from kiledger.names import answered_request
 from kiledger.runner.job import Forecast, ProvedRun
-from kiledger.runner.rechecking import recheck_published
+from kiledger.runner.rechecking import recheck_published, signed_result
 from ledger.events import predicates as p
 from ledger.files.atomic import write_atomically
 from ledger.files.source import InputFile
@@ -141,20 +141,18 @@ def check(target: Target, name: str, file: str | None, choice: Choice) -> None:
     """
     one_from_stdin([name, file])
     client = target.connect()
-    run, request = answered_request(name, client)
-    proved = ProvedRun(client, run)
-    rerun, result = proved.result(request)
+    original, rerun, result = signed_result(client, *answered_request(name, client))
     signed, source = result.spec_as(BenchmarkRun), "this file" if file else "its published output"
     if file:
-        checked = recheck(signed, InputFile(file), proved.original, choice)
+        checked = recheck(signed, InputFile(file), original, choice)
     else:
-        checked = recheck_published(client, rerun, signed, proved.original, choice)
+        checked = recheck_published(client, rerun, signed, original, choice)
     differing = [each.name for each in checked.figures if not each.same]
     for remark in checked.remarks:
         output.note(f"warning: {remark}")
 
     def for_people() -> None:
-        primary = primary_measurement(proved.original.spec)
+        primary = primary_measurement(original.spec)
         rerun_table([rerun], primary.unit if primary else None)
         output.say()
         figure_table(checked.figures, "Signed", "File")

@@ -10,10 +10,39 @@ from kiledger.harness.formats import read_result
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.record import parse_record, values_ns
 from kiledger.harness.sources import Figure, Recheck, recheck
-from ledger.errors import LedgerError, NotFound
+from kiledger.runner.job import ProvedRun
+from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, at_event
+from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun, RunEvidence
+from ledger.manifests.manifest import Manifest, named_digests
 from projections.views import RerunView
+
+
+def signed_result(client: LedgerClient, run: str, request: str) -> tuple[Original, RerunView, Manifest]:
+    """The run, the rerun, and the manifest that its runner signed, each proved against the log."""
+    try:
+        proved = ProvedRun(client, run)
+    except Unavailable as lack:
+        if lack.code != "READ_ONLY":
+            raise
+    else:
+        return proved.original, *proved.result(request)
+    # A mirror cannot sign a dossier. The result's receipt and the manifests' digests prove all that is recomputed.
+    rerun = next((each for each in client.run_reruns(run) if each.request == request), None)
+    if rerun is None or rerun.result_index is None:
+        raise NotFound("NO_RESULT", f"request {request}", "has no result yet")
+    event, _ = client.event(rerun.result_index)
+    said, asked = event.predicate, client.event(request)[0].predicate
+    if not (isinstance(said, RerunCompleted) and isinstance(asked, RerunRequested)) or (
+        event.subject,
+        said.request,
+    ) != (run, request):
+        raise Tampering("RERUNS_DIFFER", at_event(rerun.result_index), f"is not the result of the request {request}")
+    (ingested,) = client.as_ingested([client.manifest(run)])
+    original = Original.among({run: ingested} | client.manifests(named_digests(ingested)), run)
+    repeats_ns = tuple(said.repeats_ns) if said.repeats_ns else None
+    return original, replace(rerun, repeats=asked.repeats, repeats_ns=repeats_ns), event.manifests[0]
 
 
 def recheck_published(

@@ -35,10 +35,10 @@ class ArtifactStore:
     def _objects(self) -> LocalStore | S3Store:
         if self._folder:
             return LocalStore(self._folder, mkdir=True)
-        # A caller is waiting, so an outage must show within seconds.
+        # A caller is waiting, so an outage must show within seconds. Plain HTTP is used only if the address says so.
         return S3Store.from_url(
             self.place,
-            client_options={"connect_timeout": "3s", "read_timeout": "10s", "timeout": "300s"},
+            client_options={"allow_http": True, "connect_timeout": "3s", "read_timeout": "10s", "timeout": "300s"},
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=3)},
         )
 
