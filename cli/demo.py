@@ -97,8 +97,8 @@ def audit_demo(node: Node) -> VerifierKey:
         sealed = EarlierProof("the demo's seal", Checkpoint(seal.size, seal.root, view.seal), seal=seal)
         audit(entries, open_checkpoint(reader.head.checkpoint, node.log_key), node.log_key, against=[sealed])
     sealing.add_signature(node, seal.size, signature_line(seal.text, name=_AUDITOR, key=key), [auditor])
-    for name, verifier in (("log.vkey", node.log_key), ("auditor.vkey", auditor)):
-        write_atomically(folder / name, f"{verifier}\n".encode())
+    for saved, verifier in ((node.home.verifier_key_file, node.log_key), (folder / "auditor.vkey", auditor)):
+        write_atomically(saved, f"{verifier}\n".encode())
     return auditor
 
 

@@ -10,6 +10,7 @@ from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
 from projections.node.folder import DataFolder
+from projections.node.node import Node
 
 
 class LocalTransport(httpx.BaseTransport):
@@ -18,7 +19,7 @@ class LocalTransport(httpx.BaseTransport):
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
         app = create_app(
-            Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+            Settings(home, read_only=not _can_sign(home), rates=None, log_requests=False, seal_every_s=None)
         )
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
@@ -37,3 +38,11 @@ class LocalTransport(httpx.BaseTransport):
 
     def close(self) -> None:
         self._stack.close()
+
+
+def _can_sign(home: DataFolder) -> bool:
+    """With log.key lost, a new key that waits in `rekey/` counts only once it is in force."""
+    if not home.has_log_key() or home.log_key_file.exists():
+        return home.has_log_key()
+    with Node(home, read_only=True) as node:
+        return home.private_half(node.log_key) is not None

@@ -8,6 +8,8 @@ MIB: Final = 1024 * KIB
 MANIFEST_BYTES: Final = 1 * MIB
 COMMUNITY_PAYLOAD_BYTES: Final = 32 * KIB
 PERMANENT_PAYLOAD_BYTES: Final = 2 * KIB
+# For a grant, a revocation, an approval and the like, which every dossier holds.
+GOVERNING_PAYLOAD_BYTES: Final = 4 * KIB
 ENVELOPE_BYTES: Final = 2 * MIB
 # This counts an envelope's commas and opening brackets. A normal envelope has about ten.
 ENVELOPE_VALUES: Final = 5000
@@ -36,6 +38,9 @@ HARNESS_OUTPUT_BYTES: Final = 4 * MIB
 
 EVENTS_PER_KEY_PER_DAY: Final = 1000
 EVENTS_PER_ADDRESS_PER_MINUTE: Final = 600
+GOVERNING_EVENTS_PER_KEY_PER_DAY: Final = 100
+# What one granted key may add in a day to the dossiers that hold one run or manifest.
+EVIDENCE_BYTES_PER_SUBJECT_PER_DAY: Final = 256 * KIB
 
 
 def describe_bytes(count: int) -> str:

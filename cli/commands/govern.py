@@ -1,17 +1,29 @@
 """The admins' commands `upgrade`, `approve` and `rekey`, and `submit`, which sends events that were signed earlier."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import click
 import msgspec
 
 from cli import output
 from cli.inputs import envelopes_in
-from cli.options import DEFAULT_URL, FILE, Target, data_folder, expiry, folder_options, key_option, ledger_options
+from cli.options import (
+    DEFAULT_URL,
+    FILE,
+    Target,
+    data_folder,
+    expiry,
+    folder_options,
+    key_option,
+    ledger_options,
+    one_from_stdin,
+    typed_among,
+)
 from cli.signing import Signer, private_key, signing_options
 from keys.dsse import Envelope
 from kiledger.client.client import Submitted, submit_all
@@ -24,6 +36,9 @@ from ledger.files.source import STDIN, InputFile
 from ledger.strict_json import parse_json
 from projections.explaining import describe_act, quoted
 from projections.wire import problem_of
+
+if TYPE_CHECKING:
+    from projections.node.rekeying import Rekeyed
 
 
 @click.command()
@@ -76,60 +91,88 @@ def approve(signer: Signer, act: str, expires: str, yes: bool) -> None:
     output.note(f"    {words}")
     if not yes and act != STDIN and sys.stdin.isatty():
         click.confirm("Approve it?", abort=True, err=True)
-    then = "run `kiledger rekey` again" if event.type == p.LedgerRekeyed.TYPE else f"run `kiledger submit {act}`"
-    if submitted := signer.send(p.ActApproved(expires_at=expires_at), event.id):
+    is_rekey = event.type == p.LedgerRekeyed.TYPE
+    then = "run `kiledger rekey` again" if is_rekey else f"run `kiledger submit {act}`"
+    # A longer life needs a new approval. Without --expires, any that still counts will do.
+    if earlier := _own_approval(
+        signer, event.id, datetime.fromisoformat(expires_at) if typed_among("expires") else start
+    ):
+        signer.show(earlier, "", act=event.id, description=words)
+    elif submitted := signer.send(p.ActApproved(expires_at=expires_at), event.id):
         headline = f"Approved until {expires_at}. Once enough admins have approved it, {then}."
         signer.show(submitted, headline, act=event.id, description=words)
+    elif is_rekey:
+        output.note("If the log key is lost, nothing can be submitted. Give this approval to `kiledger rekey` instead.")
+
+
+def _own_approval(signer: Signer, act: str, until: datetime) -> Submitted | None:
+    """An approval of the act that this key has in the log already, and that lasts until then."""
+    if signer.client is None:
+        return None
+    for listed in signer.client.events(type=p.ActApproved.TYPE, signer=signer.key.id, subject=act):
+        event, receipt = signer.client.event(listed.event)
+        if isinstance(said := event.predicate, p.ActApproved) and datetime.fromisoformat(said.expires_at) >= until:
+            output.note(f"Your key has approved this already, until {said.expires_at}.")
+            return Submitted(receipt, new=False)
+    return None
 
 
 @click.command()
-@click.argument("act", metavar="[FILE]", required=False)
+@click.argument("files", metavar="[FILE]...", nargs=-1)
 @folder_options
 @click.option("--reason", type=click.Choice(get_args(p.RekeyReason)), help="If the key is lost, use retired.")
 @key_option
 @click.option("--sign-only", is_flag=True, help="Make the new key and write the event, for other admins to approve.")
+@click.option("--again", is_flag=True, help="Replace even a key that is less than 10 minutes old.")
 @click.option("-o", "--output", "out", type=FILE, help="Save the receipt, or the signed event.")
 def rekey(
-    act: str | None,
+    files: tuple[str, ...],
     data: Path | None,
     database_url: str | None,
     reason: p.RekeyReason | None,
     key_name: str | None,
     sign_only: bool,
+    again: bool,
     out: Path | None,
 ) -> None:
     """Replace the log key with a new one in DIR. The old one is not needed. Needs the role admin, and policy v2.
 
-    If it is interrupted, or must wait for other admins to approve, run it again. FILE is an event that --sign-only
-    wrote; with it, you need no --key or --reason.
+    If it is interrupted, or must wait for other admins to approve, run it again. One FILE may be the act that
+    --sign-only wrote; with it, you need no --key or --reason. The others are approvals from `approve --sign-only`,
+    which are appended together with the act.
     """
     from projections.node.rekeying import rekeying  # the other commands here need no database
 
-    if (act is None and reason is None) or (act and sign_only):
-        raise click.UsageError("Give --reason, or else the FILE that --sign-only wrote.")
+    one_from_stdin([*files, key_name])
+    acts, approvals = _act_and_approvals([envelope for name in files for envelope in envelopes_in(InputFile(name))])
+    if len(acts) > 1 or not (acts or reason) or (files and sign_only):
+        raise click.UsageError("Give --reason, or else the one FILE that --sign-only wrote. Approvals may follow.")
     home = data_folder(data, database_url, needs_folder=True)
     if out:
         require_replaceable(out)
     with rekeying(home) as change:
-        if act or not reason:
-            envelope = _only_envelope(act or "")
+        if acts or not reason:
+            act = acts[0]
         else:
-            envelope = change.sign(private_key(key_name, Target(DEFAULT_URL, home, None, 0)), reason)
+            admin = private_key(key_name, Target(DEFAULT_URL, home, None, 0))
+            act = change.sign(admin, reason, again=again or sign_only)
         if sign_only:
-            signed = output.json_lines(envelope.to_json())
+            signed = output.json_lines(act.to_json())
             write_atomically(out, signed) if out else output.write_bytes(signed)
             output.note("Signed. Once other admins have run `kiledger approve` on it, run this without --sign-only.")
-            return
-        done = change.carry_out(envelope)
+        else:
+            _show_rekeyed(change.carry_out(act, approvals), home.log_key_file, out)
 
+
+def _show_rekeyed(done: "Rekeyed", key_file: Path, out: Path | None) -> None:
     def for_people() -> None:
-        if done.resumed:
-            output.note("warning: this only finished an earlier rekey. If you want yet another key, run it again.")
         output.note(f"Event {done.receipt.index} replaced the log key. The new verifier key, for readers to pin:")
         output.say(done.log_key)
-        output.note(f"Back up {home.log_key_file}, and copy it to every other node that writes.")
+        output.note(f"Back up {key_file}, and copy it to every other node that writes.")
         output.note("Tell readers, auditors, runners and witnesses the new key by a channel that they trust.")
 
+    if done.resumed:
+        output.note("warning: an earlier run had replaced the key. For yet another key, run this with --again.")
     keys = {"logKey": done.log_key, "previousKey": done.previous_key, "resumed": done.resumed}
     output.result({**msgspec.structs.asdict(done.receipt), **keys}, for_people)
     if out:
@@ -152,9 +195,12 @@ def submit(target: Target, files: tuple[str, ...]) -> None:
     Each file holds a signed event (a DSSE envelope), an array of them, or one per line.
     """
     envelopes = [envelope for name in files for envelope in envelopes_in(InputFile(name))]
-    if target.home and len(envelopes) == 1 and _is_rekey(envelopes[0]):
-        rekey_here = {"data": target.home.folder, "database_url": target.home.database_url}
-        click.get_current_context().invoke(rekey, act=files[0], **rekey_here)
+    if target.home and _are_one_rekey(envelopes):
+        from projections.node.rekeying import rekeying
+
+        (act,), approvals = _act_and_approvals(envelopes)
+        with rekeying(target.home) as change:
+            _show_rekeyed(change.carry_out(act, approvals), target.home.log_key_file, None)
         return
     client = target.connect()
     outcomes = [client.submit(envelopes[0])] if len(envelopes) == 1 else list(submit_all(client, envelopes))
@@ -178,6 +224,20 @@ def submit(target: Target, files: tuple[str, ...]) -> None:
         sys.exit(1)
 
 
-def _is_rekey(envelope: Envelope) -> bool:
-    statement = parse_json(envelope.payload, "payload")
-    return isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_PREFIX + p.LedgerRekeyed.TYPE
+def _act_and_approvals(envelopes: Sequence[Envelope]) -> tuple[list[Envelope], list[Envelope]]:
+    """The envelopes that are not approvals, and those that are."""
+    approvals = [each for each in envelopes if _has_type(each, p.ActApproved.TYPE)]
+    return [each for each in envelopes if not _has_type(each, p.ActApproved.TYPE)], approvals
+
+
+def _are_one_rekey(envelopes: Sequence[Envelope]) -> bool:
+    acts, _ = _act_and_approvals(envelopes)
+    return len(acts) == 1 and _has_type(acts[0], p.LedgerRekeyed.TYPE)
+
+
+def _has_type(envelope: Envelope, event_type: str) -> bool:
+    try:
+        statement = parse_json(envelope.payload, "payload")
+    except LedgerError:  # the ledger will say what is wrong with it
+        return False
+    return isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_PREFIX + event_type

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey
 from ledger.errors import Invalid, Refusal
-from ledger.events.predicates import LedgerRekeyed
+from ledger.events.predicates import ActApproved, LedgerRekeyed
 from ledger.events.statement import Event, encode_leaf
 from ledger.store import quotas, schema
 from ledger.store.database import Database
@@ -91,12 +91,22 @@ class Sequencer:
         """Apply the events in order. A refusal affects no neighbour; an outage raises `Unavailable`."""
         return self._commit(submissions, None)
 
-    def rekey(self, event: Event, successor: PrivateKey) -> Accepted | Refusal:
-        """Append a `ledger.rekeyed` in a commit of its own. The new key that it names signs the checkpoint."""
+    def rekey(self, event: Event, successor: PrivateKey, approvals: Sequence[Event] = ()) -> Accepted | Refusal:
+        """Append a `ledger.rekeyed` in a commit of its own. The new key that it names signs the checkpoint.
+
+        Its `approvals` go into that commit too, since with the old key lost no other commit can be signed.
+        """
         named = event.predicate.log_key if isinstance(event.predicate, LedgerRekeyed) else None
         if named != str(VerifierKey(self._origin, successor.public)):
             return Invalid("INVALID_KEY", "predicate.logKey", "is not the new log key that waits in this data folder")
-        return self._commit([Submission(event, has_new_key=True)], successor)[0]
+        for approval in approvals:
+            if (approval.type, approval.subject) != (ActApproved.TYPE, event.id):
+                why = f"is not an approval of the act {event.id}"
+                return Invalid("WRONG_SUBJECT", f"the {approval.type} signed by {approval.signer}", why)
+        try:
+            return self._commit([*map(Submission, approvals), Submission(event, has_new_key=True)], successor)[-1]
+        except Refusal as refusal:
+            return refusal
 
     def _commit(self, submissions: Sequence[Submission], successor: PrivateKey | None) -> list[Accepted | Refusal]:
         with self._guard.permit(write=True, successor=successor) as permit:
@@ -106,6 +116,8 @@ class Sequencer:
             issued = [each.event.issued_at or "" for each in submissions if each.event.id not in placed]
             recorded_at = self._timekeeper.time_after(head.recorded_at, session, issued) if issued else head.recorded_at
             verdicts = self._admit(session, submissions, placed, tree, recorded_at)
+            if successor:
+                _require_whole_rekey(submissions, verdicts)
             if tree.rows:
                 checkpoint = sign_checkpoint(tree.size, tree.frontier.root(), origin=self._origin, key=permit.key)
                 self._scrub_due |= bool(tree.erasures)
@@ -151,17 +163,18 @@ class Sequencer:
             if event.id in placed:
                 verdicts.append(False)
                 continue
-            limit = None if counters is None or projection.is_granted(event.signer) else counters
+            is_granted = projection.is_granted(event.signer)
+            charges = counters.charges(event, address, is_granted=is_granted) if counters and address else []
             try:
                 require_small_if_permanent(event)
-                if limit and address:
-                    limit.check(event.signer, address)
+                if counters:
+                    counters.check(charges)
                 erases = projection.admit(event, index, moment, may_rekey=submission.has_new_key)
             except Refusal as refusal:
                 verdicts.append(refusal)
                 continue
-            if limit and address:
-                limit.count(event.signer, address)
+            if counters:
+                counters.count(charges)
             placed[event.id] = index, encode_leaf(event, index, recorded_at)
             tree.add(event.id, placed[event.id][1], event.payload, erases=erases)
             verdicts.append(True)
@@ -177,8 +190,20 @@ class Sequencer:
         if now_s - self._pruned_at > _PRUNE_EVERY_S:
             quotas.prune(session, now_s)
             self._pruned_at = now_s
-        buckets = (name for each in fresh if each.address for name in (each.event.signer, each.address))
-        return quotas.Quotas(session, self._rates, buckets, now_s)
+        sent = ((each.event, each.address) for each in fresh if each.address)
+        return quotas.Quotas(session, self._rates, sent, now_s)
+
+
+def _require_whole_rekey(submissions: Sequence[Submission], verdicts: Sequence[bool | Refusal]) -> None:
+    """Raise, and so roll back, unless all were admitted: the new key may sign no commit that does not bring it in."""
+    if verdicts[-1] is False:  # the act is in the log already, so the policy has admitted no further approval
+        return
+    for submission, verdict in zip(submissions, verdicts, strict=True):
+        if isinstance(verdict, Refusal) and submission.has_new_key:
+            raise verdict
+        if isinstance(verdict, Refusal):
+            why = f"is refused: {verdict}. Leave it out, or have it signed again"
+            raise Invalid("BAD_APPROVAL", f"the approval by {submission.event.signer}", why)
 
 
 class PendingEvents:

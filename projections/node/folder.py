@@ -31,6 +31,11 @@ class DataFolder(msgspec.Struct, frozen=True):
         return self._file("rekey") / "log.key"
 
     @property
+    def verifier_key_file(self) -> Path:
+        """A copy of the verifier key for the folder's owner to pin. Only some folders have one."""
+        return self._file("log.vkey")
+
+    @property
     def admin_key_file(self) -> Path:
         return self._file("admin.key")
 

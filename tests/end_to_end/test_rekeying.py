@@ -86,6 +86,7 @@ def test_a_kill_at_any_step_leaves_one_key_in_force_and_loses_neither(tmp_path):
     with Desk(tmp_path / "data") as desk:
         run = desk.run()
         desk.upgrade()
+    (desk.home.folder / "log.vkey").write_text(f"{desk.log_key}\n")
     old, outcomes = read_key(desk.home.log_key_file).public, set()
     for step in itertools.count():
         folder = shutil.copytree(desk.home.folder, tmp_path / str(step))
@@ -93,11 +94,10 @@ def test_a_kill_at_any_step_leaves_one_key_in_force_and_loses_neither(tmp_path):
         if not dies_at(step, "SIGKILL", *command):
             break
         kiledger("attest", run, "--kind", "reproduced", "--body", "b", "--data", folder)
-        is_pending = (folder / "rekey/act.json").exists()
         outcomes.add(rekeys := kiledger("monitor", "--once", "--from-start", "--data", folder).out.count("replace the"))
-        if is_pending or not rekeys:
-            done = kiledger(*command, "--json").json
-            assert (done["previousKey"], done["resumed"]) == (str(desk.log_key), bool(rekeys))
+        done = kiledger(*command, "--json").json
+        assert (done["previousKey"], done["resumed"]) == (str(desk.log_key), bool(rekeys))
+        assert (folder / "log.vkey").read_text() == done["logKey"] + "\n"
         (replaced,) = folder.glob("replaced-*.key")
         assert read_key(replaced).public == old != read_key(folder / "log.key").public
         kiledger("rebuild", "--check", "--data", folder)
@@ -140,7 +140,9 @@ def test_the_runbook_for_a_stolen_admin_key_and_a_stolen_log_key(sqlite_desk, st
         shutil.copy(desk.home.admin_key_file, tmp_path / "first.key"),
         shutil.copy(desk.key_file(second), tmp_path / "second.key"),
     )
-    runbook = (ROOT / "docs/operations.md").read_text().partition("### A stolen admin key")[2].partition("\n## ")[0]
+    runbook = (
+        (ROOT / "docs/operations.md").read_text().partition("### A stolen admin key")[2].partition("### A lost")[0]
+    )
     names = {"STOLEN": stolen.id, "INDEX": str(index), "DIR": str(desk.home.folder), "KILEDGER_URL": server.url}
     shown = follow_script("".join(code_blocks(runbook, "sh")), tmp_path, forked=True, **names)
     for expected in (f"revoke the key {stolen.id}", thiefs.id, "approved by", "replace the compromised log key"):
