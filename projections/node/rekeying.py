@@ -82,16 +82,20 @@ class Rekeying:
             if outcome.code in _FINAL_REFUSALS:
                 self._discard()
             if outcome.code == "QUORUM_NOT_MET":
-                outcome.why += (
-                    f". Have other admins run `kiledger approve {self.act_file}`, and then run this again. If the log "
-                    f"key is lost, they add `--sign-only --origin {node.origin} -o FILE`, and you give their files here"
-                )
+                outcome.why += f". {self._how_to_approve()}"
             raise outcome
         self._move_into_place()
         sealing.seal(node)  # the old key's seals are no longer served
         self.is_done = (waiting := self._waiting_act()) is not None and waiting.id == event.id
         with node.reading() as reader:
             return Rekeyed(outcome.receipt, str(reader.log_keys[-1]), str(reader.log_keys[-2]), resumed=not outcome.new)
+
+    def _how_to_approve(self) -> str:
+        command = f"kiledger approve {self.act_file}"
+        if self._home.private_half(self._node.log_key):
+            return f"Have other admins run `{command}`, and then run this again"
+        offline = f"{command} --sign-only --origin {self._node.origin} -o FILE"
+        return f"The log key is not here, so have other admins run `{offline}`, and then run this with their files"
 
     def _waiting_act(self) -> Event | None:
         return open_envelope(self.act_file.read_bytes(), self._node.origin) if self.act_file.exists() else None

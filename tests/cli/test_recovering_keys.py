@@ -53,6 +53,7 @@ def test_approvals_go_in_with_the_rekey_or_not_at_all(desk, tmp_path):
     act_file, good = saved(tmp_path, encoded(act), "act"), tmp_path / "good"
     kiledger("approve", act_file, "--key", desk.key_file(second), "--sign-only", "-o", good, *desk.flags)
     before, last = desk.dump(), approval_of(desk, act, third)
+    assert f"--sign-only --origin {ORIGIN}" in kiledger("rekey", act_file, *desk.flags, code=1).err
     for code, others in (
         ("QUORUM_NOT_MET", []),
         ("BAD_APPROVAL", [last, approval_of(desk, act, PrivateKey.generate())]),
