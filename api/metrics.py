@@ -4,10 +4,12 @@ The library's own multiprocess mode is not used: it maps files into memory, so a
 """
 
 import os
+import shutil
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -15,9 +17,13 @@ from typing import Final
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
+from ledger.files.atomic import locked
+from projections.queries.backlog import Backlog
+
 SHARE_EVERY_S: Final = 0.25
 # A copy this old comes from a dead or frozen worker. Its counters still count, but its gauges are ignored.
 _STALE_S: Final = 2
+_FOLDER_PREFIX: Final = "kiledger-metrics-"
 
 _registry = CollectorRegistry()
 
@@ -42,6 +48,20 @@ witnessed_size = Gauge("kiledger_witnessed_size", "Events under the witnessed ch
 witnessed_age = Gauge("kiledger_witnessed_age_seconds", "Time since a quorum of witnesses cosigned", registry=_seen)
 audited_size = Gauge("kiledger_audited_seal_size", "Events under the newest audited seal", registry=_seen)
 audited_age = Gauge("kiledger_audited_seal_age_seconds", "Age of the newest audited seal's last event", registry=_seen)
+ready = Gauge("kiledger_ready", "Whether the node passes the checks of /readyz", registry=_seen)
+witnesses = Gauge("kiledger_witnesses", "Witnesses that this node is set up to ask", registry=_seen)
+_unsealed = Gauge("kiledger_seal_overdue_seconds", "How late the next seal is; 0 if none is due", registry=_seen)
+_unaudited = Gauge(
+    "kiledger_unaudited_seconds", "How long a seal has waited for this auditor", ["auditor"], registry=_seen
+)
+_RUNNER: Final = ("runner", "operator", "host")
+_open_requests = Gauge("kiledger_open_requests", "Rerun requests that await this runner", _RUNNER, registry=_seen)
+_next_expiry = Gauge("kiledger_next_expiry_seconds", "Time until the first of them expires", _RUNNER, registry=_seen)
+_runner_silent = Gauge(
+    "kiledger_runner_silent_seconds", "How long this runner has had requests and sent nothing", _RUNNER, registry=_seen
+)
+_open_reports = Gauge("kiledger_open_reports", "Reports that are neither closed nor erased", registry=_seen)
+_oldest_report = Gauge("kiledger_oldest_open_report_seconds", "Age of the oldest of them", registry=_seen)
 
 
 class _Family(msgspec.Struct):
@@ -60,6 +80,32 @@ def observe_request(method: str, route: str, status: int, seconds: float) -> Non
     count, latency = _request_series(method if method in ("GET", "HEAD", "POST") else "other", route, status)
     count.inc()
     latency.observe(seconds)
+
+
+@contextmanager
+def shared_folder() -> Iterator[Path]:
+    """A folder for one server's workers. Those that killed servers have left behind are removed first."""
+    for claim in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*/claimed"):
+        with suppress(OSError), locked(claim.parent, wait_s=0):  # a living server holds the lock
+            shutil.rmtree(claim.parent)
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX) as name, locked(folder := Path(name)):
+        (folder / "claimed").touch()
+        yield folder
+
+
+def show_backlog(backlog: Backlog) -> None:
+    _unsealed.set(backlog.unsealed_s)
+    _open_reports.set(backlog.open_reports)
+    _oldest_report.set(backlog.oldest_report_s)
+    for gauge in (_unaudited, _open_requests, _next_expiry, _runner_silent):
+        gauge.clear()  # a runner with nothing left to do has no series
+    for auditor, seconds in backlog.unaudited_s.items():
+        _unaudited.labels(auditor).set(seconds)
+    for queue in backlog.queues:
+        runner = queue.runner, queue.operator, queue.host
+        _open_requests.labels(*runner).set(queue.requests)
+        _next_expiry.labels(*runner).set(queue.next_expiry_s)
+        _runner_silent.labels(*runner).set(queue.silent_s)
 
 
 def share(folder: Path, *, queued: int) -> None:

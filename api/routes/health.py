@@ -3,18 +3,20 @@
 import asyncio
 import time
 from datetime import datetime
+from functools import partial
 from math import nan
 
 from litestar import Response, get
 
 from api import metrics
 from api.problems import AnyRequest
-from api.worker.service import service_of
+from api.worker.service import Service, service_of
 from api.worker.threads import in_time
-from ledger.errors import LedgerError
+from ledger.errors import LedgerError, Unavailable
 from ledger.store import quotas
 from ledger.store.log import witnessed_head
 from ledger.times import describe_lead, now
+from projections.queries.backlog import backlog
 from projections.queries.reader import LedgerReader
 from projections.queries.seals import newest_audited_size
 from projections.wire import Health
@@ -48,7 +50,7 @@ async def get_metrics(request: AnyRequest) -> Response[bytes]:
     service, folder = service_of(request), service_of(request).settings.metrics_folder
     try:
         async with in_time(_HEAD_WITHIN_S):
-            await service.read(_measure)
+            await service.read(partial(_measure, service))
         metrics.database_up.set(1)
     except LedgerError:
         metrics.database_up.set(0)
@@ -57,7 +59,7 @@ async def get_metrics(request: AnyRequest) -> Response[bytes]:
     return Response(metrics.render(folder, queued=service.appends.queued), media_type="text/plain; version=0.0.4")
 
 
-def _measure(reader: LedgerReader) -> None:
+def _measure(service: Service, reader: LedgerReader) -> None:
     """Set the gauges. An age is NaN until there is a witnessed checkpoint or an audited seal to measure."""
     metrics.log_size.set(reader.size)
     metrics.time_ahead.set(max(0, -_age_s(reader.head.recorded_at)))
@@ -66,6 +68,15 @@ def _measure(reader: LedgerReader) -> None:
     metrics.witnessed_age.set(max(0, time.time() - witnessed.cosigned_at) if witnessed else nan)
     metrics.audited_size.set(audited or 0)
     metrics.audited_age.set(max(0, _age_s(reader.log.recorded_at(audited - 1))) if audited else nan)
+    settings = service.settings
+    metrics.witnesses.set(len(settings.witnesses.witnesses) if settings.witnesses else 0)
+    seal_every_s = None if settings.read_only else settings.seal_every_s
+    metrics.show_backlog(backlog(reader, settings.auditors, seal_every_s=seal_every_s))
+    try:
+        service.node.require_ready(reader)
+        metrics.ready.set(1)
+    except Unavailable:
+        metrics.ready.set(0)
 
 
 def _age_s(recorded_at: str) -> float:
