@@ -24,6 +24,7 @@ CROSS_ORIGIN_PATH: Final = re.compile(r"/(?:v1|tile)(?:/|$)|/(?:checkpoint|chang
 # Hashes do not compress.
 _HASH_TILE: Final = re.compile(r"/tile/[0-9]")
 _TAKES_GZIP: Final = re.compile(rb"gzip(?! *; *q=0(?:\.0*)? *(?:,|$))")
+_VARY: Final = (b"vary", b"Accept-Encoding")
 _BODY_HEADERS: Final = (b"content-length", b"content-type")
 _GZIP: Final = CompressionMiddleware(None, CompressionConfig("gzip", minimum_size=1, gzip_compress_level=1))  # type: ignore[arg-type]
 
@@ -40,7 +41,14 @@ def entity_tag(hashed: "hashlib._Hash") -> tuple[bytes, bytes]:
 
 def with_gzip(send: Send, scope: Any, asked: dict[bytes, bytes]) -> Send:
     is_wanted = _TAKES_GZIP.search(asked.get(b"accept-encoding", b"")) and not _HASH_TILE.match(scope["path"])
-    return _GZIP.create_compression_send_wrapper(send, "gzip", scope) if is_wanted else send
+
+    async def with_one_vary(message: Any) -> None:
+        if "headers" in message:  # `with_etag` and the compression each add it
+            others = [each for each in message["headers"] if each[0] != _VARY[0]]
+            message["headers"] = [*others, _VARY]
+        await send(message)
+
+    return _GZIP.create_compression_send_wrapper(with_one_vary, "gzip", scope) if is_wanted else send
 
 
 def with_etag(send: Send, asked: dict[bytes, bytes]) -> Send:
@@ -54,7 +62,7 @@ def with_etag(send: Send, asked: dict[bytes, bytes]) -> Send:
             held = message
             return
         if held:
-            start, held, headers = held, None, [*held["headers"], (b"vary", b"Accept-Encoding")]
+            start, held, headers = held, None, [*held["headers"], _VARY]
             if not any(name == b"etag" for name, _ in headers):
                 headers.append(entity_tag(hashlib.sha256(message["body"])))
             known = [tag.strip().removeprefix(b"W/") for tag in asked.get(b"if-none-match", b"").split(b",")]

@@ -8,6 +8,7 @@ import msgspec
 from litestar import Litestar, get
 
 from api.problems import AnyRequest
+from api.public_url import path_prefix
 from ledger.events.predicates import PREDICATES
 from ledger.events.statement import PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE
 from ledger.limits import BATCH_EVENTS
@@ -54,7 +55,7 @@ def _translate_piece(piece: re.Match[str]) -> str:
 
 @get("/openapi.json", include_in_schema=False)
 async def get_openapi(request: AnyRequest) -> dict[str, Any]:
-    return document(request.app)
+    return document(request.app) | {"servers": [{"url": path_prefix(request) or "/"}]}
 
 
 def document(app: Litestar) -> dict[str, Any]:

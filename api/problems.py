@@ -8,6 +8,7 @@ from litestar.exceptions import HTTPException, ValidationException
 
 from api.logs import describe, log
 from api.pages.rendering import error_page
+from api.public_url import path_prefix
 from ledger.errors import LedgerError, Refusal
 from projections.wire import PROBLEM_TYPE, Problem, problem, problem_of
 
@@ -28,7 +29,7 @@ def diagnose(request: AnyRequest, error: Exception) -> Problem:
             found = problem(503, error.code, "database", "cannot answer now; it is safe to try again", 1)
     elif isinstance(error, ValidationException):
         first = error.extra[0] if isinstance(error.extra, list) and error.extra else {}
-        where, why = str(first.get("key", "query")), str(first.get("message", error.detail))
+        where, why = _name_in_url(request, str(first.get("key", "query"))), str(first.get("message", error.detail))
         found = problem(422, "INVALID_PARAMETER", where, why)
     elif isinstance(error, HTTPException) and error.status_code < 500:
         found = problem(error.status_code, HTTPStatus(error.status_code).name, scope["path"], error.detail)
@@ -38,6 +39,13 @@ def diagnose(request: AnyRequest, error: Exception) -> Problem:
         found = problem(500, "INTERNAL_ERROR", "server", why)
     scope["problem_code"] = found.code
     return found
+
+
+def _name_in_url(request: AnyRequest, argument: str) -> str:
+    """Litestar names a handler's argument, which is `kind` for `?type=` since Python has a `type` of its own."""
+    handler = request.scope.get("route_handler")
+    field = handler.parsed_fn_signature.parameters.get(argument) if handler else None
+    return getattr(field and field.kwarg_definition, "name", None) or argument
 
 
 def problem_headers(found: Problem, error: Exception) -> dict[str, str]:
@@ -51,7 +59,7 @@ def answer_problem(request: AnyRequest, error: Exception) -> Response[Problem] |
     found = diagnose(request, error)
     headers = problem_headers(found, error)
     if _wants_page(request):
-        return error_page(found, headers)
+        return error_page(found, headers, prefix=path_prefix(request))
     return Response(found, status_code=found.status, media_type=PROBLEM_TYPE, headers=headers)
 
 

@@ -5,11 +5,11 @@ import os
 import resource
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Final
 
 import msgspec
@@ -18,6 +18,7 @@ from granian.constants import HTTPModes, Interfaces, Loops, RuntimeModes
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
+from api import metrics
 from api.logs import STDLIB_LOGGING, configure_logging
 from api.settings import Settings
 from ledger.errors import Unreadable
@@ -38,13 +39,17 @@ def claim_port(host: str, port: int) -> tuple[str, int]:
         raise Unreadable("CANNOT_LISTEN", f"{host}:{port}", why) from None
 
 
-def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
+def serve(
+    settings: Settings, *, address: str, port: int, workers: int, on_listening: Callable[[], object] = lambda: None
+) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in progress."""
     configure_logging()
     _allow_many_connections()
-    with TemporaryDirectory(prefix="kiledger-metrics-") if workers > 1 else nullcontext() as shared:
-        settings = msgspec.structs.replace(settings, metrics_folder=Path(shared) if shared else None)
-        run_granian(partial(_load_worker, settings), address=address, port=port, workers=workers)
+    with metrics.shared_folder() if workers > 1 else nullcontext() as shared:
+        settings = msgspec.structs.replace(settings, metrics_folder=shared)
+        run_granian(
+            partial(_load_worker, settings), address=address, port=port, workers=workers, on_listening=on_listening
+        )
 
 
 def _allow_many_connections() -> None:
@@ -55,7 +60,14 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
 
 
-def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers: int) -> None:
+def run_granian(
+    load_app: Callable[[], Any],
+    *,
+    address: str,
+    port: int,
+    workers: int,
+    on_listening: Callable[[], object] = lambda: None,
+) -> None:
     server = Granian(
         "kiledger",
         address=address,
@@ -73,7 +85,19 @@ def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers
         log_level=LogLevels.warning,
         log_dictconfig=STDLIB_LOGGING,
     )
+    server.on_startup(threading.Thread(target=_when_listening, args=(address, port, on_listening), daemon=True).start)
     server.serve(target_loader=load_app, wrap_loader=False)
+
+
+def _when_listening(address: str, port: int, then: Callable[[], object]) -> None:
+    """Granian's workers open the port themselves, after they have loaded the app, and tell nobody."""
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    while True:
+        time.sleep(0.02)
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            if probe.connect_ex((reachable, port)) == 0:
+                break
+    then()
 
 
 def _load_worker(settings: Settings) -> Any:

@@ -31,3 +31,5 @@ class Settings(msgspec.Struct, frozen=True):
     # The node stores signatures on seals from these auditors only.
     auditors: tuple[VerifierKey, ...] = ()
     witnesses: WitnessPolicy | None = None
+    # Where readers reach this server. By default, each request's Host header says.
+    public_url: str | None = None

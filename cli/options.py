@@ -12,7 +12,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from cli.output import json_option
+from cli.output import LOCAL_URL, json_option
 from keys.note import VerifierKey
 from kiledger.arguments import load_log_key
 from ledger.durations import parse_typed_duration_ns
@@ -123,7 +123,7 @@ class Target(msgspec.Struct, frozen=True):
         if self.home:
             from cli.local import LocalTransport
 
-            client = new_client("http://data-folder", transport=LocalTransport(self.home))
+            client = new_client(LOCAL_URL, transport=LocalTransport(self.home))
         else:
             client = new_client(self.url, state=state_folder())
         click.get_current_context().with_resource(client)

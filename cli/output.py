@@ -19,6 +19,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _EXIT_CODES = {Unreadable: 2, NeedsUpgrade: 2, Unavailable: 3}
+# The client needs a URL even for a ledger that --data opens in this process. No message shows it.
+LOCAL_URL: Final = "http://data-folder"
+_LONGEST_PLACE: Final = 1000
 # The library says what is wrong, and knows nothing of commands. This adds what to type, by the refusal's code.
 ADVICE: Final = {
     "QUORUM_NOT_MET": "Write the event to a file with --sign-only -o FILE, unless you have already. Other admins then "
@@ -77,7 +80,11 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    print(one_line(text), file=sys.stderr, flush=True)
+    print(one_line(_without_local_url(text)), file=sys.stderr, flush=True)
+
+
+def _without_local_url(text: str) -> str:
+    return text.replace(f"{LOCAL_URL}/", "the data folder's /").replace(LOCAL_URL, "the data folder")
 
 
 def show_error(error: LedgerError, about: str = "") -> None:
@@ -90,9 +97,11 @@ def show_error(error: LedgerError, about: str = "") -> None:
 
 def fail(error: LedgerError, **done: Any) -> NoReturn:
     """Print the error and exit. With --json, the output also has `done`: what the command achieved before failing."""
+    if len(error.where) > _LONGEST_PLACE:  # a mistaken argument, such as a file's contents in place of its name
+        error.where = error.where[:80] + "…"
     show_error(error)
     members = {"code": error.code, "where": error.where, "detail": error.why}
-    clean = {name: text.encode(errors="replace").decode() for name, text in members.items()}
+    clean = {name: _without_local_url(text).encode(errors="replace").decode() for name, text in members.items()}
     evidence = {"evidence": found} if (found := getattr(error, "evidence", None)) else {}
     result({"ok": False, "error": clean, **evidence, **done}, lambda: None)
     sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))

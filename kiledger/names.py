@@ -64,6 +64,12 @@ def run_digests(names: Sequence[str], client: "LedgerClient | None") -> list[str
             for number, line in file.lines(None):
                 with errors_within(f"{file.name}: line {number}"):
                     digests.append(run_digest(line.decode().strip(), client))
+    if not digests:
+        raise Unreadable("NO_RUNS", "standard input", "names no run; check the command that writes to it")
+    if client:  # a whole digest or a file has not been looked up yet
+        runs = {digest for digest, held in client.held(digests).items() if held.kind in RUN_KINDS}
+        if unknown := [digest for digest in digests if digest not in runs]:
+            raise NotFound("UNKNOWN_RUN", unknown[0], "is no run in this ledger")
     return list(dict.fromkeys(digests))
 
 

@@ -12,6 +12,7 @@ from api.pages import formats
 from api.pages.assets import asset_path
 from api.pages.forms import FORMS
 from api.pages.topics import topic_of
+from api.public_url import under_prefix
 from ledger.durations import show_quantity
 from projections.changes import describe_change
 from projections.doubts import describe_same_output
@@ -69,7 +70,13 @@ def render(template: str, context: Mapping[str, Any]) -> str:
     return formats.without_deceptive(_templates.get_template(template).render(context))
 
 
-def error_page(found: Problem, headers: Mapping[str, str]) -> Response[str]:
+def html_page(template: str, context: Mapping[str, Any], *, prefix: str, status: int) -> Response[str]:
+    html = under_prefix(render(template, context), prefix)
+    return Response(html, status_code=status, media_type="text/html", headers={**PAGE_HEADERS})
+
+
+def error_page(found: Problem, headers: Mapping[str, str], *, prefix: str) -> Response[str]:
     """This page reads nothing from the database, which may be what failed."""
-    html = render("error.html", {"problem": found, "site": None})
-    return Response(html, status_code=found.status, media_type="text/html", headers={**PAGE_HEADERS, **headers})
+    page = html_page("error.html", {"problem": found, "site": None}, prefix=prefix, status=found.status)
+    page.headers.update(headers)
+    return page

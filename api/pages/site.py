@@ -1,6 +1,5 @@
 """Serves a page from one snapshot of the ledger, and builds links that stay at that log size."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Final
 from urllib.parse import urlencode
@@ -10,8 +9,9 @@ from litestar import Response
 from litestar.params import QueryParameter
 
 from api.pages.formats import bare
-from api.pages.rendering import PAGE_HEADERS, render
+from api.pages.rendering import html_page
 from api.problems import AnyRequest
+from api.public_url import path_prefix, public_url
 from api.worker.service import service_of
 from ledger.errors import Invalid
 from ledger.limits import SAFE_INTEGER
@@ -22,8 +22,6 @@ Context = dict[str, Any]
 Html = Response[str]
 # A list that shows the newest event first continues below this log index.
 Before = Annotated[int | None, QueryParameter(ge=1, le=SAFE_INTEGER)]
-
-_HOST = re.compile(r"(?:[A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::[0-9]{1,5})?")
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -76,7 +74,7 @@ async def show(
     """
     service = service_of(request)
     node, url, query = service.node, public_url(request), dict(request.query_params.items())
-    path = "/" + request.scope["path"].lstrip("/")
+    path, prefix = "/" + request.scope["path"].lstrip("/"), path_prefix(request)
 
     def read(reader: LedgerReader) -> Html:
         # A permalink stands for the whole time that the log had this size, so expiry is judged at the end of it.
@@ -93,14 +91,6 @@ async def show(
             at=reader.size if at else None,
         )
         context = gather(reader, site)
-        html = render(template, {"site": site, **context})
-        return Response(html, status_code=context.get("status", 200), media_type="text/html", headers=PAGE_HEADERS)
+        return html_page(template, {"site": site, **context}, prefix=prefix, status=context.get("status", 200))
 
     return await service.read(read, cursor_size or at)
-
-
-def public_url(request: AnyRequest) -> str:
-    host = request.headers.get("host", "")
-    # Anyone may claim https: it only changes the links in their own answer.
-    secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-    return f"{'https' if secure else 'http'}://{host if _HOST.fullmatch(host) else 'localhost'}"

@@ -6,8 +6,8 @@ from litestar import Response, get
 from litestar.params import QueryParameter
 
 from api.pages.rendering import ASSET_HEADERS, render
-from api.pages.site import public_url
 from api.problems import AnyRequest
+from api.public_url import public_url
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER

@@ -14,6 +14,7 @@ from msgspec.structs import FieldInfo, fields
 from api.problems import AnyRequest
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name, Witnessed
 from api.worker.service import service_of
+from ledger.limits import SAFE_INTEGER
 from projections import views
 from projections.queries import cohorts, histories, runs, search
 from projections.queries.dossiers import dossier_chunks
@@ -27,7 +28,7 @@ async def _run_filter(**given: Any) -> views.RunFilter:
 
 def _query_parameter(field: FieldInfo) -> Parameter:
     kind, about = get_args(field.type)
-    bounds: dict[str, Any] = {int | None: {"ge": 1}, str | None: {"max_length": 500}}.get(kind, {})
+    bounds: dict[str, Any] = {int | None: {"ge": 1, "le": SAFE_INTEGER}, str | None: {"max_length": 500}}.get(kind, {})
     if about.choices:
         kind, bounds = Literal[about.choices] | None, {}
     annotation = Annotated[kind, QueryParameter(name=field.encode_name, description=about.help, **bounds)]  # type: ignore[valid-type]

@@ -86,6 +86,8 @@ def redact(signer: Signer, names: tuple[str, ...], by_key: str | None, yes: bool
         record_all(signer, "redaction", [Planned(run, redaction, f"erase {event}")], [], dry_run=True)
     else:
         signer.record(redaction, run, "Content erased.")
+        if signer.client and any(each.event == event for each in signer.client.reports(run=run, state="open")):
+            output.note(f"The report stays open. To close it: kiledger resolve {short(event)} --outcome dismissed")
 
 
 @click.command()

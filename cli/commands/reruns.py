@@ -109,7 +109,8 @@ def request(
 ) -> None:
     """Announce reruns and their tolerance before they are measured. Needs the role maintainer.
 
-    A RUN of - reads names from standard input, one a line, as `kiledger runs --digests` prints them.
+    A RUN of - reads names from standard input, one a line, as `kiledger runs --digests` prints them. If a run is
+    unknown, or the list is empty, nothing is requested.
     """
     client, expires_at = signer.client, expiry(expires, signer.time())
     if client and p.includes(client.ledger().policy, "v3"):

@@ -8,6 +8,7 @@ import click
 
 from api import server
 from api.logs import configure_logging, log
+from api.public_url import parse_public_url
 from api.settings import Settings
 from cli import output
 from cli.demo import audit_demo, fill_demo
@@ -40,6 +41,12 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
     help="Trust X-Forwarded-For in requests from this network.",
 )
 @setting(
+    "--public-url",
+    metavar="URL",
+    envvar="KILEDGER_PUBLIC_URL",
+    help="The address that readers use. If it has a path, the proxy must remove that from requests.",
+)
+@setting(
     "--rate-limits", type=click.Choice(["on", "off"], case_sensitive=False), default="on", envvar="KILEDGER_RATE_LIMITS"
 )
 @setting(
@@ -70,6 +77,7 @@ def serve(
     demo: bool,
     read_only: bool,
     proxies: tuple[str, ...],
+    public_url: str | None,
     rate_limits: str,
     seal_every: float,
     auditors: tuple[str, ...],
@@ -80,6 +88,7 @@ def serve(
         trusted = tuple(ip_network(each, strict=False) for given in proxies for each in given.split(",") if each)
     except ValueError as cause:
         raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
+    public_url = parse_public_url(public_url) if public_url else None
     auditor_keys = load_auditors(auditors, argument="--auditor")
     policy = load_witnesses(witnesses) if witnesses else None
     if policy and not read_only and not policy.is_met_by([name for name, each in policy.witnesses.items() if each.url]):
@@ -96,16 +105,28 @@ def serve(
         demo_runs = fill_demo(node) if demo else []
         auditor_keys += [audit_demo(node)] if demo and not read_only else []
     url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-    output.say(f"Serving {node.origin} at {url}{' (read-only)' * read_only}")
     output.say(f"Log key: {node.log_key}")
     for auditor in auditor_keys:
         output.say(f"Auditor: {auditor}")
     for digest, title in demo_runs:
         output.say(f"  kiledger show {output.short(digest)[:8]}   {title}")
     configure_logging()
-    log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
+
+    def announce() -> None:
+        output.say(f"Serving {node.origin} at {url}{' (read-only)' * read_only}")
+        if public_url:
+            output.say(f"Readers reach it at {public_url}")
+        log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
+
     rates = RateLimits() if rate_limits == "on" else None
     settings = Settings(
-        home, read_only, rates, trusted, seal_every_s=seal_every, auditors=tuple(auditor_keys), witnesses=policy
+        home,
+        read_only,
+        rates,
+        trusted,
+        public_url=public_url,
+        seal_every_s=seal_every,
+        auditors=tuple(auditor_keys),
+        witnesses=policy,
     )
-    server.serve(settings, address=address, port=port, workers=workers)
+    server.serve(settings, address=address, port=port, workers=workers, on_listening=announce)

@@ -15,6 +15,7 @@ from cli import output
 from cli.options import (
     auditor_option,
     log_key_option,
+    patience_option,
     quorum_option,
     required_log_key,
     typed_among,
@@ -148,6 +149,7 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
 @click.option("--exhaustive", is_flag=True, help="With --url: check all of the server's answers, not a sample.")
 @click.option("--report", metavar="FILE", help="Also write the findings as one HTML page.")
 @click.option("--run", "runs", multiple=True, metavar="RUN", help="Add this run's level and history to the report.")
+@patience_option
 @output.json_option
 def audit(
     file: str | None,
@@ -157,6 +159,7 @@ def audit(
     exhaustive: bool,
     report: str | None,
     runs: tuple[str, ...],
+    retry_for: float,
 ) -> None:
     """Replay a whole log, checking every signature, the tree and every rule. An error names the first bad event.
 
@@ -173,14 +176,23 @@ def audit(
         raise click.UsageError("--exhaustive applies only to --url. The audit of a FILE always checks everything.")
     if runs and not report:
         raise click.UsageError("--run needs --report FILE.")
-    key = required_log_key(log_key)
+    key = required_log_key(log_key or (_pinned_key(url) if url and file is None else None))
     page = report_for(report, key, file or url or "", against, [_run_name(name) for name in runs])
     if file is None:
-        _audit_server(url or "", key, against, page, exhaustive=exhaustive)
+        _audit_server(url or "", key, against, page, exhaustive=exhaustive, patience_s=retry_for)
         return
     with output.progress("Auditing") as advance:
         summary = audit_file(InputFile(file), key, against, page, progress=advance)
     _show_audit(summary, against)
+
+
+def _pinned_key(url: str) -> str | None:
+    """The key that an earlier command pinned for this server. An audit never pins one on the server's word."""
+    from kiledger.client.trust import Trust, state_folder
+
+    if key := Trust(state_folder(), url.rstrip("/")).pinned():
+        output.note(f"Auditing under the key that is pinned for {url}: {key}")
+    return str(key) if key else None
 
 
 def _run_name(name: str) -> str:
@@ -193,13 +205,13 @@ def _run_name(name: str) -> str:
 
 
 def _audit_server(
-    url: str, key: VerifierKey, against: Sequence[str], report: "Report | None", *, exhaustive: bool
+    url: str, key: VerifierKey, against: Sequence[str], report: "Report | None", *, exhaustive: bool, patience_s: float
 ) -> None:
     from kiledger.client.client import LedgerClient
     from kiledger.client.trust import state_folder
     from kiledger.watch.live_audit import audit_server
 
-    with LedgerClient(url, log_key=key, state=state_folder()) as client:
+    with LedgerClient(url, log_key=key, state=state_folder(), patience_s=patience_s) as client:
         summary, mismatches = audit_server(client, against, output.progress, exhaustive=exhaustive, report=report)
     if not mismatches:
         _show_audit(summary, against, server=url)

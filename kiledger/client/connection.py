@@ -31,6 +31,7 @@ REPLY_BYTES: Final = 64 * MIB
 PROBLEM_BYTES: Final = 64 * KIB
 # A download goes straight to disk. `copy_export` also limits an export to the events that its checkpoint signs.
 DOWNLOAD_BYTES: Final = 256 * 1024 * MIB
+URL_BYTES: Final = 16 * KIB
 CURSOR_CHARACTERS: Final = 1000
 LIST_PAGES: Final = 100_000
 # From this many pages on, a list may have no more items than the log has events.
@@ -141,7 +142,12 @@ class Connection:
         if method == "GET" and not path.startswith("/tile/"):  # only tiles never change
             # Many caches ignore the header, but none holds a URL that was never asked for.
             headers["Cache-Control"], parameters["fresh"] = "no-cache, no-store", secrets.token_hex(8)
-        return self._http.build_request(method, path, content=body, params=parameters, headers=headers)
+        with suppress(httpx.InvalidURL):
+            request = self._http.build_request(method, path, content=body, params=parameters, headers=headers)
+            if len(request.url.raw_path) <= URL_BYTES:
+                return request
+        why = f"has a control character, or makes a URL of over {describe_bytes(URL_BYTES)}"
+        raise Unreadable("BAD_ARGUMENT", "a name or a filter", why)
 
     def _with_retries(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
         """Every request here is safe to repeat, since an event that is in the log is not appended twice."""

@@ -112,12 +112,16 @@ def restore(
     else:
         _make_folder(home)
         with home.database() as database:
+            new_file = database.file if database.file and not database.file.exists() else None
             migrate(database)
             staging.begin()
             try:
                 replay = loading.load(database, lines, checkpoint, verifier, against=served, progress=progress)
             except (Tampering, Unreadable, NeedsUpgrade):  # after other errors, the commit may have happened
                 staging.discard()
+                if new_file:
+                    database.close()  # this also removes SQLite's own files beside it
+                    new_file.unlink()
                 raise
     with locked(_make_folder(home)):
         if private and not home.log_key_file.exists():

@@ -40,11 +40,7 @@ def test_reruns_are_requested_from_a_pipe_once_each(desk):
         runs[:1],
         [retracted],
     ]
-    assert (
-        kiledger(*request, *runs, "--json").json["recorded"]
-        == kiledger(*request, "-", "--json", stdin="").json["recorded"]
-        == []
-    )
+    assert kiledger(*request, *runs, "--json").json["recorded"] == []
     assert [kiledger(*request, runs[0], *flag, "--json").json["new"] for flag in ((), ("--again",))] == [False, True]
     assert [len(desk.reruns(run)) for run in runs] == [2, 1, 1]
 

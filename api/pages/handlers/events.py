@@ -13,6 +13,7 @@ from api.pages.facts import flattened
 from api.pages.formats import bare
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
 from api.problems import AnyRequest
+from api.public_url import path_prefix
 from api.routes.parameters import At, Name
 from api.worker.service import service_of
 from ledger.errors import NotFound
@@ -74,7 +75,7 @@ async def event_by_index(request: AnyRequest, index: FromPath[int], at: At = Non
         return reader.log.leaves([held])[held].event
 
     found = await service_of(request).read(event_id, at)
-    return Redirect(f"/events/{bare(found)}" + (f"?at={at}" if at else ""))
+    return Redirect(f"{path_prefix(request)}/events/{bare(found)}" + (f"?at={at}" if at else ""))
 
 
 def event_list(reader: LedgerReader, limit: int, before: int | None = None) -> Context:

@@ -3,7 +3,7 @@
 import { canonical } from "./bytes.js";
 import { element, exclusively, receiptLink, tell } from "./display.js";
 import { discardDraft, fill, hasDraft, typedInto } from "./drafts.js";
-import { Problem, ask } from "./ledger.js";
+import { PREFIX, Problem, ask } from "./ledger.js";
 import { Mismatch } from "./proofs.js";
 import { Outbox, Unconfirmed } from "./signing.js";
 
@@ -88,7 +88,7 @@ export function showFiled(box) {
   if (!receipt) return;
   sessionStorage.removeItem(FILED);
   history.scrollRestoration = "auto";
-  const link = element("a", { href: `/events/${receipt.event.replace("sha256:", "")}` }, `event ${receipt.index}`);
+  const link = element("a", { href: `${PREFIX}/events/${receipt.event.replace("sha256:", "")}` }, `event ${receipt.index}`);
   const detail = element("span", {}, "This browser checked the receipt for ", link, ". No level or rank has changed.");
   tell(box, "passed", `✓ ${done}`, detail, receiptLink(receipt, document.body.dataset.logKey));
   box.focus();

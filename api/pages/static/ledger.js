@@ -1,6 +1,8 @@
 // Asking the ledger that served this page.
 
 const PATIENCE_MS = 20_000;
+/** The path under which a proxy serves the ledger, such as "/ledger", or "". This file is in its static/VERSION/. */
+export const PREFIX = new URL("../..", import.meta.url).pathname.slice(0, -1);
 
 /** The ledger refused, or could not be reached. That is no evidence against it. */
 export class Problem extends Error {
@@ -38,7 +40,7 @@ async function exchange(path, body) {
   const content = body instanceof URLSearchParams ? { body } : { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
   let response, text;
   try {
-    response = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS), ...(body && { method: "POST", ...content }) });
+    response = await fetch(PREFIX + path, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS), ...(body && { method: "POST", ...content }) });
     text = await response.text();
   } catch {
     throw new Problem("The ledger gave no answer. It is safe to try again.", "UNREACHABLE");

@@ -1,6 +1,7 @@
 // Compares what the page shows with what was proved. Each check returns the proved facts in words, or throws a Mismatch.
 
 import { canonical } from "./bytes.js";
+import { PREFIX } from "./ledger.js";
 import { ensure, manifestDigest } from "./proofs.js";
 
 const NS_PER_UNIT = { s: 1e9, ms: 1e6, "µs": 1e3, us: 1e3, ns: 1 };
@@ -58,7 +59,7 @@ function primaryOf({ timing, measurements }) {
 
 /** The page must be about the run or event that its address names. */
 export function checkAddress(subject) {
-  const asked = decodeURIComponent(location.pathname.split("/")[2]).toLowerCase().replace("sha256:", "");
+  const asked = decodeURIComponent(location.pathname.slice(PREFIX.length).split("/")[2]).toLowerCase().replace("sha256:", "");
   const isIndex = /^[0-9]{1,7}$/.test(asked);
   ensure(isIndex ? textAt(".eyebrow") === `Event ${Number(asked)}` : subject.startsWith(`sha256:${asked}`), "This page is about something else than its address names.");
   ensureShown("the digest", textAt("#digest"), subject);
