@@ -33,3 +33,5 @@ class Settings(msgspec.Struct, frozen=True):
     witnesses: WitnessPolicy | None = None
     # A folder or an s3:// address. By default it is `artifacts` in the data folder.
     artifacts: str | None = None
+    # Where readers reach this server. By default, each request's Host header says.
+    public_url: str | None = None

@@ -12,6 +12,7 @@ from api.app import create_app
 from api.logs import configure_logging
 from api.settings import Settings
 from projections.node.folder import DataFolder
+from projections.node.node import Node
 
 
 class LocalTransport(httpx.BaseTransport):
@@ -19,7 +20,7 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
-        settings = Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+        settings = Settings(home, read_only=not _can_sign(home), rates=None, log_requests=False, seal_every_s=None)
         # A mirror's folder has its own artifacts, wherever the ledger's are.
         app = create_app(
             replace(settings, artifacts=None if settings.read_only else os.environ.get("KILEDGER_ARTIFACTS"))
@@ -41,3 +42,11 @@ class LocalTransport(httpx.BaseTransport):
 
     def close(self) -> None:
         self._stack.close()
+
+
+def _can_sign(home: DataFolder) -> bool:
+    """With log.key lost, a new key that waits in `rekey/` counts only once it is in force."""
+    if not home.has_log_key() or home.log_key_file.exists():
+        return home.has_log_key()
+    with Node(home, read_only=True) as node:
+        return home.private_half(node.log_key) is not None
