@@ -50,7 +50,7 @@ class S3Server:
         deadline = time.monotonic() + _START_S
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(BaseError, OSError):
-                obstore.put(self.objects, "ready", b"ready" * 1000)  # the first write creates the bucket
+                obstore.put(self.objects, "ready", bytes(1 << 20))  # the first write creates the bucket and its volumes
                 return
             time.sleep(0.2)
         self.__exit__()

@@ -236,9 +236,7 @@ def test_an_outage_of_the_store_touches_only_its_routes_and_the_spool_finishes_a
             assert outcome(reply) == (503, "STORE_UNAVAILABLE") and "s3://" not in reply.text
         assert [http.get(each).status_code for each in ("/readyz", f"/v1/runs/{run}", "/reruns")] == [200] * 3
         assert "The store of files did not answer" in http.get(f"/runs/{run[7:]}").text
-        done = work_once(
-            "assert job['sourcePath'] is None; print(1000)", "--url", cut_off.url, "--retry-for", 0, code=3
-        )
+        done = work_once("assert job['sourcePath'] is None; print(999)", "--url", cut_off.url, "--retry-for", 0, code=3)
     assert "kept in the spool" in done.err and ledger.level(run) == "verified" and not spooled("published")
     work_once("sys.exit(1)")
     assert kiledger("rerun", "check", run, "--json").json["ok"]

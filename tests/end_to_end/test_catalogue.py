@@ -239,20 +239,27 @@ def test_the_guide_for_kernelindex(loaded, tmp_path):
     admin, maintainer = ("--key", loaded.home.admin_key_file, *there), tmp_path / "maintainer.key"
     for file in (spammer, maintainer, runner := tmp_path / "runner.key"):
         kiledger("keygen", file)
-    kiledger("upgrade", *admin), kiledger("key", "grant", maintainer, "--role", "maintainer", "--name", "m", *admin)
+    (
+        kiledger("upgrade", "--to", "v3", *admin),
+        kiledger("key", "grant", maintainer, "--role", "maintainer", "--name", "m", *admin),
+    )
     kiledger("key", "grant", runner, "--role", "runner", "--name", "lab", "--operator", "o", "--host", "h", *admin)
     report = kiledger(
         "report", run, "--reason", "wrong_attribution", "--detail", "d", "--key", spammer, *there, "--json"
     )
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {"CATALOGUE": catalogue(), "RUN": run, "REPORT": report.json["event"], "SPAMMER": spammer}
-    names |= {"KILEDGER_URL": loaded.url, "KILEDGER_KEY": maintainer}
+    (tmp_path / "sources").mkdir()
+    (tmp_path / "machine.json").write_text(json.dumps(m.ENVIRONMENT.document))
+    names |= {"SOURCES": "sources", "KILEDGER_URL": loaded.url, "KILEDGER_KEY": maintainer}
     _, levels, *_ = blocks = code_blocks((ROOT / "docs/kernelindex.md").read_text(), "sh")
     script = "".join([*blocks, f"kiledger retract {run} --reason r\n", levels])
     shown = follow_script(script, tmp_path, forked=True, **{name: str(value) for name, value in names.items()})
     for expected in (
         ": 0 appended",
-        "Recorded 50 rerun requests",
+        "0 runs gained their code",
+        "times as fast as the second",
+        "Recorded 48 rerun requests",
         "Metadata corrected",
         "Recorded 1 redaction",
         "Applied 1 changes",

@@ -9,6 +9,7 @@ import pytest
 import kiledger
 from cli.main import SECTIONS
 from tests.support.guides import BASH, code_blocks, follow_script
+from tests.support.isolation import needs_sandbox
 from tests.support.servers import Server
 from tests.support.shared import ROOT
 
@@ -54,6 +55,14 @@ def test_the_readme(follow):
     ):
         assert re.search(expected, shown), expected
     assert blocks("README.md", "python") == [(ROOT / "examples/attest.py").read_text()]
+
+
+@needs_sandbox
+@pytest.mark.extended
+def test_the_readmes_cheat_is_caught():
+    (block,) = blocks("README.md", "console")
+    command, _, expected = block.removeprefix("$ python ").partition("\n")
+    assert subprocess.check_output([sys.executable, command], cwd=ROOT, text=True) == expected
 
 
 def test_the_auditors_guide(follow):

@@ -32,7 +32,7 @@ def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, da
         guide = (ROOT / "docs/operations.md").read_text().partition("### Upgrade from 1.0")[2].partition("\n### ")[0]
         variables = {"KILEDGER_DATA": str(data), "KILEDGER_LOG_KEY": key, "KILEDGER_DATABASE_URL": database_url or ""}
         shown = follow_script("".join(code_blocks(guide, "sh")), tmp_path, forked=True, **variables)
-        assert "under policy v2" in shown
+        assert "under policy v3" in shown
         size = kiledger("rebuild", "--check", *place, "--json").json["size"]
         kiledger(*note, "after", *there, "--retry-for", "0", code=3)
     assert kiledger("rebuild", "--check", *place, "--json").json["size"] == size

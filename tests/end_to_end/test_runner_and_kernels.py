@@ -74,12 +74,12 @@ def test_through_the_runner_an_honest_kernel_passes_and_a_cheat_signs_nothing_of
     pytest.importorskip("torch", reason="PyTorch is not installed")
     from tests.support.toy_harness import toy_kernel
 
-    command = shlex.join([sys.executable, "-m", "tests.support.toy_harness", "kernel.py"])
+    command = shlex.join([sys.executable, "-m", "toy_adapter", "--kernel", "kernel.py"])
     for body, ending in ((HONEST, "passed"), (CHEATS["writes a result and a note"].code, "compile_error")):
         ledger.request(run := ledger.run(), runner)
         Path("kernel.py").write_text(toy_kernel(body))
         flags = ["--once", "--exec", command, "--environment", "environment.json"]
-        kiledger("rerun", "work", *flags, env={"PYTHONPATH": str(ROOT)})
+        kiledger("rerun", "work", *flags, env={"PYTHONPATH": f"{ROOT}:{ROOT}/examples"})
         (rerun,) = ledger.reruns(run)
         assert (rerun.status, rerun.checks.isolation) == (ending, "sandbox") and FORGED not in rerun.description
         assert (rerun.checks.referee, bool(rerun.checks.outside_ns)) in [("passed", True), ("failed", False)]
