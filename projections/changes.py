@@ -79,12 +79,16 @@ def describe_change(change: RunChange) -> dict[str, str]:
         said["rank"] = (
             "unranked, since a rerun failed" if after.failed_rerun else "no longer unranked by a failed rerun"
         )
-    if after.retracted > before.retracted:
-        said["standing"] = "retracted"
-    elif after.superseded_by and not before.superseded_by:
-        said["standing"] = f"superseded by {after.superseded_by}"
-    elif (before.retracted, before.superseded_by) != (after.retracted, after.superseded_by):
-        said["standing"] = "reinstated"
+    # Between a permalink's size and the present, several of these can happen.
+    standing = {
+        "reinstated": (before.retracted or before.superseded_by) and not (after.retracted or after.superseded_by),
+        "no longer retracted": before.retracted > after.retracted and after.superseded_by,
+        "no longer superseded": before.superseded_by and not after.superseded_by and after.retracted,
+        "retracted": after.retracted > before.retracted,
+        f"superseded by {after.superseded_by}": after.superseded_by not in (None, before.superseded_by),
+    }
+    if any(standing.values()):
+        said["standing"] = "; ".join(filter(standing.get, standing))
     return said
 
 

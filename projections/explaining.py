@@ -180,13 +180,17 @@ def describe_act(event: Event, name_key: Callable[[str], str] = str) -> str | No
     return None
 
 
+def corrected_members(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**before, **after} if before.get(name) != after.get(name)]
+
+
 def describe_correction(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """One line for each member of a manifest's metadata that differs."""
 
     def shown(value: object) -> str:
         return "nothing" if value is None else quoted(value)
 
-    names = (name for name in {**before, **after} if before.get(name) != after.get(name))
+    names = corrected_members(before, after)
     return [f"{name} {shown(before.get(name))} → {shown(after.get(name))}" for name in names]
 
 

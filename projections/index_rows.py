@@ -39,6 +39,32 @@ class ListingRow(Row, frozen=True):
     # The primary measurement. It sorts last if it is not a duration.
     nanoseconds: float
     card: str
+    # Its protocol, or for a ServingRun its configuration.
+    setup: str
+    # The primary measurement if it is a throughput, and else 0.
+    rate: float
+
+
+class ServingRow(Row, frozen=True):
+    """What a ServingRun adds to its listing."""
+
+    TABLE = "servings"
+    digest: str
+    # The digest of its `ServingTerms`. Runs that share it have one cohort key, as soon as that can be known.
+    peers: str
+    card: str
+
+
+class PartRow(Row, frozen=True):
+    """A manifest of a kind that many runs share: a protocol, or a serving model, workload, configuration or stack."""
+
+    TABLE = "parts"
+    digest: str
+    kind: str
+    # The one value that serving runs need from it: its tokenizer, load pattern, dtype or name.
+    fact_json: str
+    # A configuration's stack.
+    stack: str | None
 
 
 class LabelRow(Row, frozen=True):
@@ -71,4 +97,4 @@ class MentionRow(Row, frozen=True):
     license: str | None
 
 
-INDEX_ROWS = (ActRow, NonRunEventRow, ListingRow, LabelRow, TermRow, MentionRow)
+INDEX_ROWS = (ActRow, NonRunEventRow, ListingRow, ServingRow, PartRow, LabelRow, TermRow, MentionRow)

@@ -1,7 +1,8 @@
 """Splits text into search words, and recognises the ids that people paste into a search."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Final
 from urllib.parse import unquote
 
@@ -13,10 +14,14 @@ _INNER_CAPITAL: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]
 _JOINED_WORDS: Final = 4
 # Words are joined while they are all letters. The last need only start with a letter.
 _JOINED: Final = re.compile(r"(?:[^\W\d]+ )*[^\W\d]\S*")
+# People write "RMSNorm on B200", but no title has the "on".
+_LINKING_WORDS: Final = frozenset(
+    {"a", "an", "and", "at", "by", "for", "from", "in", "of", "on", "the", "using", "with"}
+)
 _ID: Final = rf"(?:sha256:)?({ROW_ID}|[0-9a-f]{{8,64}})"
 _PASTED_IDS: Final = (
     re.compile(rf"(?:(?:serving )?run\s+|comparison key\s*)?{_ID}(?:…|\.\.\.)?(?:\s+·.*)?", re.IGNORECASE),
-    re.compile(rf"\S*/(?:runs|cohorts)/{_ID}(?:[/?#]\S*)?", re.IGNORECASE),
+    re.compile(rf"\S*/(?:runs|cohorts|serving-cohorts)/{_ID}(?:[/?#]\S*)?", re.IGNORECASE),
 )
 
 
@@ -35,6 +40,16 @@ def terms_of(texts: Iterable[str | None]) -> set[str]:
                 joined = _JOINED.match(" ".join(words[place : place + _JOINED_WORDS]))
                 terms.add(joined[0].replace(" ", "")[:_WORD_LENGTH] if joined else word)
     return terms
+
+
+def spellings_of(words: Sequence[str]) -> list[list[str]]:
+    """What a run must match for each word of a search: the word, or for `rms norm` also `rmsnorm`.
+
+    A linking word need not match, unless the search has no other.
+    """
+    joined = ([word, before + word] if before.isalpha() else [word] for before, word in pairwise(["", *words]))
+    spellings = list(joined)
+    return [each for each in spellings if each[0] not in _LINKING_WORDS] or spellings
 
 
 def pasted_id(text: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
@@ -17,11 +17,13 @@ from projections.rules.reruns import RerunState as RerunState
 from projections.rules.reruns import rerun_state as rerun_state
 
 T = TypeVar("T")
-RunOrder = Literal["value", "observed", "-observed"]
+RunOrder = Literal["fastest", "value", "observed", "-observed"]
 ReportState = Literal["open", "resolved", "dismissed"]
 ArtifactState = Literal["held", "missing", "erased", "unpublished"]
 # Why a run is worth a rerun, the most telling reason first.
 Why = Literal["OUTLIER", "CONTESTED", "NEEDS_SECOND_OPERATOR", "LEADER"]
+# The status of a BenchmarkRun, and of a ServingRun, that did not fail.
+PASSING: Final = ("passed", "valid")
 
 
 class View(msgspec.Struct, rename="camel", frozen=True):
@@ -55,6 +57,7 @@ class RunFilter(View, frozen=True):
     implementation: Annotated[str | None, Filter("Its implementation's digest, or a prefix.", "DIGEST")] = None
     benchmark: Annotated[str | None, Filter("The source's exact name for the problem.", "NAME")] = None
     sort: Annotated[str | None, Filter("By default, the order of ingestion.", choices=get_args(RunOrder))] = None
+    product: Annotated[str | None, Filter("The exact name of its hardware.", "NAME")] = None
 
 
 class LedgerView(View, frozen=True):
@@ -83,7 +86,7 @@ class Identity(View, frozen=True):
     @property
     def has_failed(self) -> bool:
         """Whether its source says that it failed. A failed run still has a level, for the evidence of that failure."""
-        return self.status not in ("passed", "valid")
+        return self.status not in PASSING
 
 
 class Evidence(View, frozen=True):
@@ -127,6 +130,16 @@ class Sibling(View, frozen=True):
     standing: Standing
 
 
+class Serving(View, frozen=True):
+    # None until its model and workload are in the log.
+    cohort_key: str | None
+    # On all its nodes together.
+    accelerators: int
+    # Each is None if its manifest is not in the log, or does not say.
+    stack: str | None
+    dtype: str | None
+
+
 class RunView(View, frozen=True):
     digest: str
     index: int
@@ -142,6 +155,8 @@ class RunView(View, frozen=True):
     cohort: CohortView | None
     counts: Counts
     siblings: list[Sibling] = []
+    # Only a ServingRun has this.
+    serving: Serving | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -311,6 +326,30 @@ class RecordRun(View, frozen=True):
     contested: bool = False
 
 
+class ComparedRun(View, frozen=True):
+    digest: str
+    value: int | float
+    # The cohort's unit, unless the run states one that cannot be converted to it.
+    unit: str
+    title: str
+    observed_at: str
+    stack: str | None
+    dtype: str | None
+
+
+class ServingCohortPage(View, frozen=True):
+    """A serving cohort's standing, valid runs, best first. It is a comparison, and gives no run a rank."""
+
+    key: str
+    metric: str
+    higher_is_better: bool
+    accelerators: int
+    size: int
+    at: int
+    items: list[ComparedRun]
+    next: str | None
+
+
 class KeyView(KeyStatus, frozen=True):
     id: str
     key: str | None
@@ -404,6 +443,8 @@ class Totals(View, frozen=True):
     levels: dict[str, int]
     sources: dict[str, int]
     hardware: dict[str, int]
+    # As `levels`, without the runs that are retracted or superseded.
+    standing: dict[str, int] = {}
 
 
 def evidence_view(run: RunRow, latest: HistoryRow, reruns: Sequence[RerunRow]) -> Evidence:

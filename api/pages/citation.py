@@ -115,14 +115,11 @@ def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, u
 
 
 def verdict_words(run: RunView) -> str:
-    """The evidence level, followed by any of failed, contested, retracted and superseded."""
-    flags = {
-        formats.failure(run.identity.status): run.has_failed,
-        "contested": run.evidence.contested,
-        "retracted": run.standing.retracted,
-        "superseded": run.standing.superseded_by,
-    }
-    return ", ".join([run.evidence.level, *(name for name, raised in flags.items() if raised)])
+    """The evidence level, with failed and contested. If the run no longer stands, that is said first."""
+    flags = {formats.failure(run.identity.status): run.has_failed, "contested": run.evidence.contested}
+    fallen = {"retracted": run.standing.retracted, "superseded": run.standing.superseded_by}
+    evidence = ", ".join([run.evidence.level, *filter(flags.get, flags)])
+    return f"{', '.join(filter(fallen.get, fallen))} (was {evidence})" if any(fallen.values()) else evidence
 
 
 def latex(text: str) -> str:

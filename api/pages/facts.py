@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 
 from api.pages import formats
 from api.pages.citation import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
-from api.pages.topics import TITLE_SEPARATOR, Topic, describe_axes, topic_of
+from api.pages.topics import TITLE_SEPARATOR, describe_axes, ingested_title, topic_of
 from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
@@ -38,7 +38,8 @@ class RunFacts:
     """Each section is a list of facts. A manifest that the ledger lacks gives none, and is named in `missing`."""
 
     def __init__(self, reader: LedgerReader, run: RunView) -> None:
-        self._run = run
+        self._run, self._title = run, ingested_title(reader, run)
+        self.topic: Final = topic_of(reader, run)
         self.manifest: Final = lookups.manifest(reader, run.digest)
         named = run.identity.digests
         kinds = {status.digest: status.kind for status in lookups.manifest_statuses(reader, list(named.values()))}
@@ -61,10 +62,6 @@ class RunFacts:
     @property
     def figures(self) -> list[str]:
         return headline_figures(self._metrics)
-
-    @property
-    def topic(self) -> Topic | None:
-        return topic_of(self._run.identity)
 
     @property
     def identity(self) -> list[Fact]:
@@ -154,9 +151,14 @@ class RunFacts:
         )
 
     @property
+    def topology(self) -> list[Fact]:
+        return [*flattened(self._spec["topology"]), *_given(Fact("placement", self._spec.get("placement", "")))]
+
+    @property
     def environment(self) -> list[Fact]:
-        if self._serving:
-            return [*flattened(self._spec["topology"]), *flattened(self._spec_of("configuration"))]
+        if serving := self._run.serving:
+            stack = _given(Fact("stack", serving.stack or ""))
+            return [*self.topology, *stack, *flattened(self._spec_of("configuration"))]
         spec = self._spec_of("environment")
         hardware = {name: value for name, value in spec["hardware"].items() if name != "vendor"}
         product, architecture = hardware.pop("product"), hardware.pop("architecture")
@@ -186,7 +188,7 @@ class RunFacts:
             revision, licensing = (manifest.document["spec"][name] for name in ("projectRevision", "licensing"))
             authors = ", ".join(filter(None, (each.name or each.github for each in manifest.metadata.authors or ())))
             repository = revision.get("repository")
-            parts = self._title_parts(manifest)
+            parts = (manifest.metadata.title or manifest.metadata.name).split(TITLE_SEPARATOR)
             name = TITLE_SEPARATOR.join([part for part in parts if part != self._run.identity.benchmark] or parts)
             return _given(
                 Fact("implementation", name),
@@ -196,7 +198,7 @@ class RunFacts:
             )
         if self._native.get("source") == SOL_EXECBENCH and "externalId" in self._native:
             # That leaderboard's titles start with the submitter, and a submission is its own revision.
-            submitter = self._title_parts(self.manifest)[0]
+            submitter = self._title[0]
             revision = f"submission-{self._native['externalId']}"
             return [Fact("implementation", submitter), Fact("project", submitter), Fact("revision", revision)]
         return [self._not_in_ledger("implementation")]
@@ -213,17 +215,12 @@ class RunFacts:
         return [self._not_in_ledger("workload")]
 
     def _not_in_ledger(self, role: str) -> Fact:
-        parts = self._title_parts(self.manifest)
-        if self._native.get("source") == KERNELBENCH and len(parts) == len(_KERNELBENCH_TITLE):
-            return Fact(role, parts[_KERNELBENCH_TITLE.index(role)], remark=_FROM_RUN)
+        if self._native.get("source") == KERNELBENCH and len(self._title) == len(_KERNELBENCH_TITLE):
+            return Fact(role, self._title[_KERNELBENCH_TITLE.index(role)], remark=_FROM_RUN)
         return Fact(role, formats.shortened(self._run.identity.digests[role], 10), remark="known only by its digest")
 
     def _spec_of(self, role: str) -> dict[str, Any]:
         return self.held[role].document["spec"] if role in self.held else {}
-
-    @staticmethod
-    def _title_parts(manifest: Manifest) -> list[str]:
-        return (manifest.metadata.title or manifest.metadata.name).split(TITLE_SEPARATOR)
 
 
 def flattened(members: Mapping[str, Any], prefix: str = "") -> Iterator[Fact]:

@@ -1,4 +1,4 @@
-"""Places the marks of the two charts. Horizontal positions are percentages, so text keeps its size on a phone."""
+"""Places the marks of the charts. Horizontal positions are percentages, so text keeps its size on a phone."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from ledger.durations import NS_PER_UNIT, show_quantity, to_ns
 from ledger.manifests.comparison import Primary
 from projections.explaining import deviation
-from projections.views import AttestationView, RecordRun, RerunView
+from projections.views import AttestationView, ComparedRun, RecordRun, RerunView
 
 _MAX_RERUNS: Final = 12
 # The axis uses the narrowest of these spans that holds the values.
@@ -78,6 +78,11 @@ class Progress(NamedTuple):
     logarithmic: bool
 
 
+class Bar(NamedTuple):
+    run: ComparedRun
+    width: float
+
+
 def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence[AttestationView]) -> Spread | None:
     """Both lists are newest first. There is no chart unless the run reports a duration."""
     if primary is None or primary.unit not in NS_PER_UNIT or primary.value <= 0:
@@ -93,7 +98,7 @@ def spread(primary: Primary | None, reruns: Sequence[RerunView], notes: Sequence
     measured = [
         (note, off)
         for note in notes
-        if not note.withdrawn and (off := deviation(note.observed_ns, reported_ns)) is not None
+        if not (note.withdrawn or note.banned) and (off := deviation(note.observed_ns, reported_ns)) is not None
     ]
     # The reruns set the scale, so that one absurd community figure cannot squeeze them together.
     controlled = [size for each in reruns for size in (each.tolerance, each.deviation or 0)]
@@ -143,6 +148,12 @@ def progress(records: Sequence[RecordRun], unit: str) -> Progress | None:
         for step, value in enumerate((first, middle, best))
     ]
     return Progress(marks, ticks, logarithmic)
+
+
+def bars(runs: Sequence[ComparedRun]) -> list[Bar]:
+    """Bars from zero, for runs that share a unit. There are none if no value is positive."""
+    longest = max((run.value for run in runs), default=0)
+    return [Bar(run, round(100 * (max(run.value, 0) / longest), 2)) for run in runs] if longest > 0 else []
 
 
 def _share(value: float, start: float, end: float) -> float:

@@ -11,9 +11,9 @@ from litestar import Response
 from api.pages import formats
 from api.pages.assets import asset_path
 from api.pages.forms import FORMS
-from api.pages.topics import topic_of
 from api.public_url import under_prefix
 from ledger.durations import show_quantity
+from ledger.manifests.serving_comparison import show_per_accelerator
 from projections.changes import describe_change
 from projections.doubts import describe_same_output
 from projections.explaining import BLOCKS, CAUSES, describe_correction
@@ -55,6 +55,7 @@ _templates.filters.update(
     corrected=describe_correction,
     fingerprint=formats.fingerprint,
     minute=formats.minute,
+    per_accelerator=show_per_accelerator,
     percent=formats.percent,
     pretty_json=formats.pretty_json,
     quantity=show_quantity,
@@ -62,7 +63,6 @@ _templates.filters.update(
     same_output=describe_same_output,
     shortened=formats.shortened,
     signed_percent=formats.signed_percent,
-    topic=topic_of,
     why=describe_why,
     words=formats.words,
 )

@@ -8,7 +8,7 @@ from api.pages import formats
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
-from projections.views import Identity
+from projections.views import Identity, RunView
 
 TITLE_SEPARATOR: Final = " · "
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
@@ -20,11 +20,17 @@ class Topic(NamedTuple):
     query: dict[str, str]
 
 
-def topic_of(run: Identity) -> Topic | None:
-    if not (benchmark := run.benchmark):
+def ingested_title(reader: LedgerReader, run: RunView) -> list[str]:
+    """The parts of a title as its source wrote it. A corrected title is free text, whose parts mean nothing."""
+    metadata = lookups.manifests_at(reader, run.index)[0].metadata
+    return (metadata.title or metadata.name).split(TITLE_SEPARATOR)
+
+
+def topic_of(reader: LedgerReader, run: RunView) -> Topic | None:
+    if not (benchmark := run.identity.benchmark):
         return None
     if "/" in benchmark:  # a file of many problems; the title names this one
-        problem = (run.title or run.name).split(TITLE_SEPARATOR)[0]
+        problem = ingested_title(reader, run)[0]
         return Topic(problem, {"q": problem})
     if "_" not in benchmark:
         return Topic(benchmark, {"benchmark": benchmark})

@@ -16,7 +16,7 @@ from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
 from projections import views
-from projections.queries import cohorts, histories, runs, search
+from projections.queries import cohorts, histories, runs, search, serving
 from projections.queries.dossiers import dossier_chunks
 from projections.queries.reader import digest_prefix
 from projections.views import Page
@@ -144,6 +144,14 @@ async def get_records(
     return await service_of(request).read(lambda reader: cohorts.record_page(reader, id, limit, cursor), at)
 
 
+@get("/v1/serving-cohorts/{key:str}", operation_id="getServingCohort", summary="Comparable serving runs, best first")
+async def get_serving_cohort(
+    request: AnyRequest, key: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> views.ServingCohortPage:
+    """Takes a run's `serving.cohortKey`. Lists the standing, valid runs. This is a comparison, and no rank."""
+    return await service_of(request).read(lambda reader: serving.cohort_page(reader, key, limit, cursor), at)
+
+
 ROUTES = [
     list_runs,
     get_run,
@@ -154,4 +162,5 @@ ROUTES = [
     list_cohorts,
     get_cohort,
     get_records,
+    get_serving_cohort,
 ]

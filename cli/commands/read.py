@@ -17,6 +17,7 @@ from ledger.durations import show_quantity
 from ledger.errors import NotFound
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.comparison import Primary
+from ledger.manifests.serving_comparison import show_per_accelerator
 from projections import views
 from projections.changes import ChangeType, RankingChange, describe_change
 from projections.replications import referee_caveat
@@ -68,7 +69,27 @@ def runs(
 def _run_row(run: views.RunView) -> tuple[object, ...]:
     identity, failure = run.identity, run.identity.status if run.has_failed else None
     level = describe_level(run.evidence.level, run.evidence.contested, failure, describe_standing(run.standing))
-    return short(run.digest), _value(run.primary), run.rank, level, identity.hardware, identity.title or identity.name
+    value, hardware = _value(run.primary), identity.hardware
+    if run.serving:
+        hardware = f"{run.serving.accelerators:,} × {hardware}"
+        value = f"{value} ({share} each)" if (share := _share(run)) else value
+    return short(run.digest), value, run.rank, level, hardware, identity.title or identity.name
+
+
+def _share(run: views.RunView) -> str | None:
+    primary, serving = run.primary, run.serving
+    return show_per_accelerator(primary.value, primary.unit, serving.accelerators) if primary and serving else None
+
+
+def _serving_fields(run: views.RunView) -> list[tuple[str, str | None]]:
+    if not (serving := run.serving):
+        return []
+    return [
+        ("accelerators", f"{serving.accelerators:,}" + (f", {share} each" if (share := _share(run)) else "")),
+        ("stack", serving.stack),
+        ("dtype", serving.dtype),
+        ("serving cohort", serving.cohort_key),
+    ]
 
 
 def _value(primary: Primary | None) -> str | None:
@@ -98,6 +119,7 @@ def show(target: Target, run: str, at: str | None) -> None:
                 ("digest", view.digest),
                 ("measured", f"{_value(primary)} ({primary.metric}, {primary.statistic})" if primary else "nothing"),
                 ("status", f"{identity.status}, observed {identity.observed_at[:10]} on {identity.hardware}"),
+                *_serving_fields(view),
                 ("standing", describe_standing(view.standing)),
                 ("rank", _describe_rank(view)),
                 ("evidence", describe_level(view.evidence.level, view.evidence.contested, referee_caveat(reruns))),
@@ -219,7 +241,11 @@ def _run_or_cohort(
                 return None, client.cohort(digits, at, limit=limit)
         raise
     if view.cohort is None:
-        raise NotFound("NO_COHORT", f"run {short(view.digest)}", "is a ServingRun, and those are not ranked")
+        key = view.serving.cohort_key if view.serving else None
+        advice = (
+            f"; `kiledger runs {short(key)} --sort fastest` lists those that it can be compared with" if key else ""
+        )
+        raise NotFound("NO_COHORT", f"run {short(view.digest)}", f"is a ServingRun, and those are not ranked{advice}")
     return view, client.cohort(view.cohort.id, view.at, limit=limit)
 
 

@@ -63,6 +63,7 @@ _RUN_FILTERS: Final = (
     "implementation",
     "benchmark",
     "sort",
+    "product",
     "at",
     "limit",
 )
@@ -223,6 +224,10 @@ class LedgerClient:
         self, name: str, at: int | None = None, *, limit: int = PAGE_ITEMS, cursor: str | None = None
     ) -> views.CohortPage:
         return self._checked.get(f"/v1/cohorts/{name}", views.CohortPage, at=at, limit=limit, cursor=cursor)
+
+    def serving_cohort(self, key: str, at: int | None = None) -> Iterator[views.ComparedRun]:
+        """The standing, valid ServingRuns that share a `serving.cohort_key`, best first."""
+        return self._checked.items(f"/v1/serving-cohorts/{key}", views.ComparedRun, at=at)
 
     def records(self, cohort: str, at: int | None = None) -> Iterator[views.RecordRun]:
         return self._checked.items(f"/v1/cohorts/{cohort}/records", views.RecordRun, at=at)

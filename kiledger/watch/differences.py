@@ -33,7 +33,8 @@ ABSENT: Final = msgspec.UNSET
 # A server of an earlier release lacks these members, so they are compared only if they are present.
 ADDED_SINCE_1_0: Final = frozenset(
     {
-        (views.RunView, "siblings"),
+        *product([views.RunView], ["siblings", "serving"]),
+        (views.Totals, "standing"),
         (views.LedgerView, "previous_keys"),
         (views.LedgerView, "quorum"),
         (views.ManifestStatus, "manifest"),
@@ -207,7 +208,14 @@ def _place(copy: ReferenceCopy, question: Question) -> str:
         return _run_place(copy, question.name)
     if question.route.startswith(r.EVENT) and question.name.isdigit():
         return at_event(int(question.name))
-    nouns = {r.RUN: "run", r.COHORT: "cohort", r.KEY: "key", r.EVENT: "event", r.MANIFEST: "manifest"}
+    nouns = {
+        r.RUN: "run",
+        r.COHORT: "cohort",
+        r.SERVING_COHORT: "serving cohort",
+        r.KEY: "key",
+        r.EVENT: "event",
+        r.MANIFEST: "manifest",
+    }
     named = (f"{noun} {question.name}" for route, noun in nouns.items() if question.route.startswith(route))
     return next(named, question.path)
 

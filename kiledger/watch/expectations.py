@@ -22,7 +22,7 @@ from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import parse_proof
 from projections import views
-from projections.queries import cohorts, feed, histories, lookups, runs, search
+from projections.queries import cohorts, feed, histories, lookups, runs, search, serving
 from projections.queries.dossiers import dossier_chunks
 from projections.queries.reader import LedgerReader
 from projections.verify.dossier_format import DOSSIER_FORMAT, Cover, Dossier, verify_cover
@@ -105,6 +105,7 @@ ROUTES: Final[dict[str, Route]] = {
     r.CHANGES: Route("CHANGES_DIFFER", _change_page, paged=True),
     r.COHORTS: Route("RANKING_DIFFERS", _run_page, paged=True),
     r.COHORT_HISTORY: _list("RANKING_DIFFERS", feed.ranking_history),
+    r.SERVING_COHORT: _list("RANKING_DIFFERS", serving.cohort_page),
 }
 
 

@@ -23,6 +23,7 @@ from kiledger.watch.expectations import ROUTES, Refused, expected_answer, parame
 from kiledger.watch.questions import SAMPLE, Question, Questions
 from kiledger.watch.reference import ReferenceCopy, reference_copy
 from ledger.errors import Conflict, Invalid, LedgerError, NotFound, Tampering, Unavailable, at_event
+from ledger.events.predicates import includes
 from ledger.limits import DOSSIER_BYTES
 from projections.queries.artifacts import every_artifact
 from projections.rules.ranking import Entrant
@@ -90,6 +91,14 @@ def _not_held(client: LedgerClient, published: list[str]) -> list[str]:
     return [digest for digest in published if states.get(digest) not in ("held", "erased")]
 
 
+def _serves_serving_cohorts(client: LedgerClient) -> bool:
+    """False for a server of release 1.0 or 1.1, which does not know the route."""
+    try:
+        return client.http.request("GET", Question(r.SERVING_COHORT, "0" * 64).path).is_success
+    except NotFound as refusal:
+        return refusal.code == "UNKNOWN_COHORT"
+
+
 class _Asked(msgspec.Struct, frozen=True):
     question: Question
     answer: Future[bytes | Refused]
@@ -104,7 +113,13 @@ class Comparison:
         with copy.reading() as reader:
             questions = Questions(reader, None if exhaustive else SAMPLE)
             is_1_0 = not serves_seals(client)
-            self.questions: Final = [each for each in questions if not (is_1_0 and each.is_newer_than_1_0)]
+            # Only release 1.2 and later can serve a log under policy v3.
+            is_before_1_2 = not (includes(reader.state.policy, "v3") or _serves_serving_cohorts(client))
+            self.questions: Final = [
+                each
+                for each in questions
+                if not (is_1_0 and each.is_newer_than_1_0) and not (is_before_1_2 and each.is_newer_than_1_1)
+            ]
 
     def mismatches(self, progress: Callable[[int, int], None] = lambda done, total: None) -> Iterator[Mismatch]:
         """Yields each mismatch once, as it is found. Raises `Tampering` if the log itself turns out to be at fault."""

@@ -18,6 +18,7 @@ from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
 from projections.changes import ChangeType, RunState
+from projections.queries import serving
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.rules.policy import in_force
@@ -47,6 +48,7 @@ REPORTS: Final = "/v1/reports"
 CHANGES: Final = "/v1/changes"
 COHORTS: Final = "/v1/cohorts"
 COHORT_HISTORY: Final = "/v1/cohorts/{id}/history"
+SERVING_COHORT: Final = "/v1/serving-cohorts/{key}"
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -64,6 +66,8 @@ class Question(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
     # Release 1.0 lacks the route or the filter, or matches search words differently.
     is_newer_than_1_0: bool = False
+    # The same, of release 1.1.
+    is_newer_than_1_1: bool = False
 
     @property
     def limit(self) -> int:
@@ -100,8 +104,10 @@ class Questions:
             yield from kind()
         for kind in (self._past, self._events, self._dossiers):
             yield from kind()
-        for kind in (self._keys_without_roles, self._words, self._lists, self._changes, self._evidence):
+        for kind in (self._keys_without_roles, self._lists, self._changes, self._evidence):
             yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
+        for kind in (self._words, self._serving, self._newer_lists):
+            yield from (msgspec.structs.replace(question, is_newer_than_1_1=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
         held = sa.select(t.manifests.c.digest)
@@ -157,7 +163,27 @@ class Questions:
         )
 
     def _words(self) -> Iterator[Question]:
-        return self._filtered(("q", t.terms.c.term))
+        yield from self._filtered(("q", t.terms.c.term))
+        # These words are rare among the terms, and each must find many runs, wherever those are in the log.
+        of_parts = sa.select(t.terms.c.term).join(t.parts, t.parts.c.log_index == t.terms.c.log_index).distinct()
+        for (term,) in self._draw(of_parts, share=4):
+            yield Question(RUNS, filters={"q": term}, first=_SEARCH_ITEMS)
+
+    def _serving(self) -> Iterator[Question]:
+        yield from (Question(SERVING_COHORT, key) for key in serving.cohort_keys(self._reader))
+        for index, run in self._draw(sa.select(t.servings.c.log_index, t.servings.c.digest), share=4):
+            if key := serving.serving_views(self._reader, [run])[run].cohort_key:
+                yield Question(SERVING_COHORT, _digest_or_prefix(key), at=index + 1)
+                yield Question(RUNS, filters={"q": key}, first=_SEARCH_ITEMS)
+
+    def _newer_lists(self) -> Iterator[Question]:
+        by_product = list(self._filtered(("product", _l.hardware)))
+        yield from by_product
+        yield from (Question(COHORTS, filters=each.filters, first=_SEARCH_ITEMS) for each in by_product[:1])
+        yield from (Question(route, filters={"sort": "fastest"}, first=SAMPLE) for route in (RUNS, COHORTS))
+        # Throughputs and failures lie far from the start of that order.
+        for (index,) in self._draw(sa.select(_l.log_index), share=4):
+            yield Question(RUNS, filters={"sort": "fastest"}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _lists(self) -> Iterator[Question]:
         newer = list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
@@ -166,7 +192,7 @@ class Questions:
         # Cohorts are found by the filters of runs, so each of those is tried once more.
         for filters in {tuple(each.filters): each.filters for each in (*self._searches(), *newer)}.values():
             yield Question(COHORTS, filters=filters, first=_SEARCH_ITEMS)
-        orders = [{"sort": order} for order in get_args(views.RunOrder)]
+        orders = [{"sort": order} for order in get_args(views.RunOrder) if order != "fastest"]
         for filters in ({"rank": "1"}, {"contested": "true"}, *orders):
             yield from (Question(route, filters=filters, first=SAMPLE) for route in (RUNS, COHORTS))
         for table, subject in ((t.history, _h.run), (t.asides, t.asides.c.subject)):

@@ -1,4 +1,4 @@
-"""Policy v3's columns and the tables of artifacts. The index of events that change a result gains `rerun.voided`."""
+"""Policy v3's columns, and the tables of artifacts and serving runs. The index of changes gains `rerun.voided`."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,7 +20,14 @@ def upgrade() -> None:
     create_table("artifacts", "log_index:integer digest:text erased:boolean license_json?:text", key="digest log_index")
     mentions = "log_index:integer digest:text manifest:text role:text license?:text"
     create_table("mentions", mentions, key="digest log_index", by_manifest="manifest")
-    grant_as_on("events", "artifacts", "mentions")
+    op.add_column("listings", sa.Column("setup", TEXT, nullable=False, server_default=""))
+    op.add_column("listings", sa.Column("rate", sa.Double, nullable=False, server_default="0"))
+    op.create_index("listings_by_setup", "listings", ["setup"])
+    servings = "log_index:integer digest:text peers:text card:text"
+    create_table("servings", servings, key="log_index", by_digest="digest", by_peers="peers log_index")
+    parts = "log_index:integer digest:text kind:text fact_json:text stack?:text"
+    create_table("parts", parts, key="log_index", by_digest="digest")
+    grant_as_on("events", "artifacts", "mentions", "servings", "parts")
     op.drop_index("history_results")
     op.create_index(
         "history_results",

@@ -7,16 +7,33 @@ from typing import Final
 
 import msgspec
 
+from ledger.canonical import digest_of
 from ledger.durations import NS_PER_UNIT
 from ledger.events.predicates import PREDICATES, ManifestCorrected, ManifestIngested, Source, Trait
 from ledger.events.statement import Event
-from ledger.manifests.benchmarks import BenchmarkRun, RunEvidence
+from ledger.manifests.benchmarks import BenchmarkProtocol, BenchmarkRun, RunEvidence
 from ledger.manifests.comparison import Primary, primary_measurement
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import RUN_KINDS, WORKLOAD_KINDS, Manifest
-from ledger.manifests.serving import ModelRevision, ServingRun
+from ledger.manifests.serving import (
+    ModelRevision,
+    ServingConfiguration,
+    ServingRun,
+    ServingStackRevision,
+    ServingWorkload,
+)
+from ledger.manifests.serving_comparison import ServingTerms, is_rate, load_pattern, serving_terms
 from ledger.manifests.software import ImplementationRevision, Licensing
-from projections.index_rows import ActRow, LabelRow, ListingRow, MentionRow, NonRunEventRow, TermRow
+from projections.index_rows import (
+    ActRow,
+    LabelRow,
+    ListingRow,
+    MentionRow,
+    NonRunEventRow,
+    PartRow,
+    ServingRow,
+    TermRow,
+)
 from projections.rows import Row
 from projections.rules.ingestion import facts_of
 from projections.rules.policy import in_force
@@ -24,8 +41,15 @@ from projections.search_words import terms_of, words_of
 from projections.state import State
 from projections.views import Identity
 
+_PART_KINDS: Final = (
+    "BenchmarkProtocol",
+    "ModelRevision",
+    "ServingWorkload",
+    "ServingConfiguration",
+    "ServingStackRevision",
+)
 # A search finds a run by the names of these manifests.
-_LABELLED_KINDS: Final = (*RUN_KINDS, *WORKLOAD_KINDS, "ImplementationRevision", "ModelRevision", "ServingWorkload")
+_LABELLED_KINDS: Final = (*RUN_KINDS, *WORKLOAD_KINDS, *_PART_KINDS, "ImplementationRevision")
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -34,6 +58,15 @@ class Card(msgspec.Struct, frozen=True):
     identity: Identity
     primary: Primary | None
     source: Source | None
+
+
+class ServingCard(msgspec.Struct, frozen=True):
+    """What a serving cohort needs of a run's manifest."""
+
+    terms: ServingTerms
+    configuration: str
+    accelerators: int
+    measurements: list[Primary]
 
 
 def storable(text: str) -> str:
@@ -86,10 +119,47 @@ def _list_manifest(state: State, manifest: Manifest, source: Source | None, inde
         listing = _listing(state, manifest, spec, source, index)
         ids = (listing.external_id, listing.native_id, source.upstream_id if source else None)
         lasting = [*ids, listing.benchmark, listing.source, listing.hardware, manifest.digest]
-        return [listing, *_label(index, manifest.digest, manifest.metadata, lasting)]
-    repository = spec.project_revision.repository if isinstance(spec, ImplementationRevision) else None
-    model = spec.model if isinstance(spec, ModelRevision) else None
-    return _label(index, manifest.digest, manifest.metadata, [(repository or "").removeprefix("https://"), model])
+        serving = [_serving(index, manifest.digest, spec)] if isinstance(spec, ServingRun) else []
+        return [listing, *serving, *_label(index, manifest.digest, manifest.metadata, lasting)]
+    label = _label(index, manifest.digest, manifest.metadata, _names_in(spec))
+    return [_part(index, manifest), *label] if manifest.kind in _PART_KINDS else label
+
+
+def _names_in(spec: object) -> list[str | None]:
+    """The words of a manifest's spec by which a search finds the runs that name it."""
+    match spec:
+        case ImplementationRevision():
+            return [(spec.project_revision.repository or "").removeprefix("https://")]
+        case BenchmarkProtocol():
+            return [spec.harness.name]
+        case ModelRevision():
+            return [spec.model]
+        case ServingConfiguration():
+            return [spec.dtype, spec.quantization, spec.attention_backend, *(spec.options or {}).values()]
+        case ServingStackRevision():
+            return [spec.project.name, spec.revision.version, *(spec.backends or ())]
+    return []
+
+
+def _part(index: int, manifest: Manifest) -> PartRow:
+    fact = stack = None
+    match spec := manifest.spec:
+        case ModelRevision():
+            fact = spec.tokenizer.name if spec.tokenizer else None
+        case ServingWorkload():
+            fact = load_pattern(spec)
+        case ServingConfiguration():
+            fact, stack = spec.dtype, spec.stack_digest
+        case ServingStackRevision():
+            fact = " ".join(filter(None, (spec.project.name, spec.revision.version)))
+    return PartRow(index, manifest.digest, manifest.kind, msgspec.json.encode(fact).decode(), stack)
+
+
+def _serving(index: int, digest: str, spec: ServingRun) -> ServingRow:
+    terms, accelerators = serving_terms(spec), spec.topology.accelerators_per_node * spec.topology.node_count
+    figures = [Primary(each.metric, each.statistic, each.unit, each.value) for each in spec.measurements]
+    card = ServingCard(terms, spec.configuration_digest, accelerators, figures)
+    return ServingRow(index, digest, digest_of(msgspec.structs.asdict(terms)), msgspec.json.encode(card).decode())
 
 
 def _label(index: int, digest: str, metadata: Metadata, lasting: Iterable[str | None]) -> list[Row]:
@@ -136,4 +206,6 @@ def _listing(
         observed=run.observed,
         nanoseconds=float(min(nanoseconds, sys.float_info.max)),
         card=msgspec.json.encode(Card(identity, primary, source)).decode(),
+        setup=named.get("protocol") or named["configuration"],
+        rate=float(primary.value) if primary and is_rate(primary.unit) else 0.0,
     )

@@ -12,6 +12,7 @@ from ledger.store.sql import Query, Record, among
 from projections import views
 from projections.queries.cohorts import ranks_of
 from projections.queries.reader import CARD, LedgerReader, read_card
+from projections.queries.serving import serving_views
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules import ranking
 from projections.rules.evidence import LEVELS
@@ -93,6 +94,7 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reader.state.reruns.prefetch(rerun)
     siblings = _siblings(reader, [run.log_index for run, _, _, _ in found])
+    serving = serving_views(reader, [run.digest for run, _, _, _ in found if run.cohort is None])
     return [
         views.RunView(
             digest=run.digest,
@@ -108,6 +110,7 @@ def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.Run
             cohort=views.cohort_view(cohort) if cohort else None,
             counts=views.counts_view(latest),
             siblings=siblings.get(run.log_index, []),
+            serving=serving.get(run.digest),
         )
         for run, latest, cohort, card in found
     ]

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any, Final
 
 import msgspec
@@ -12,12 +13,13 @@ import sqlalchemy as sa
 from ledger.errors import Refusal
 from ledger.store.sql import among_literals, has_prefix
 from projections import views
+from projections.queries import serving
 from projections.queries.cohorts import find_cohort, leader_of
 from projections.queries.indexer import storable
 from projections.queries.reader import LedgerReader, bad_cursor, damaged, digest_prefix, paged, start_of
 from projections.queries.runs import ranks_at, run_views_at
 from projections.rules.evidence import LEVELS
-from projections.search_words import external_id_spellings, pasted_id, words_of
+from projections.search_words import external_id_spellings, pasted_id, spellings_of, words_of
 from projections.store import tables as t
 from projections.views import RunFilter as RunFilter
 
@@ -35,7 +37,16 @@ _RERUN = (
 )
 # A run is found by its own label, and by those of its implementation and workload.
 _LABELLED: Final = (_l.digest, _l.implementation, _l.workload)
-_SORT_KEYS: Final = {"value": _l.nanoseconds, "observed": _l.observed, "-observed": _l.observed}
+_SORT_KEYS: Final[dict[str | None, list[sa.ColumnElement[Any]]]] = {
+    None: [],
+    "fastest": [_l.nanoseconds, -_l.rate],
+    "value": [_l.nanoseconds],
+    "observed": [_l.observed],
+    "-observed": [_l.observed],
+}
+_STANDS = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None))
+_EVER_FELL = sa.select(_h.run).where(t.MAY_CHANGE_RESULT, sa.not_(_STANDS)).correlate(None)
+_FALLEN_LEVELS = sa.select(_h.level).where(_h.run.in_(_EVER_FELL), t.is_newest(t.history, "run"), sa.not_(_STANDS))
 
 
 def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.RunView]:
@@ -67,7 +78,20 @@ def matching_runs(
 ) -> Iterator[tuple[int, str | None]]:
     """Each matching run's log index and cohort, in the wanted order, from the run at the index `start` on."""
     query, order = _filtered(reader, wanted)
-    keys = [_SORT_KEYS[wanted.sort], order] if wanted.sort else [order]
+    if wanted.sort == "fastest":
+        # A run whose figure counts for nothing comes last. With two passes, each can follow the index.
+        counts = sa.and_(_l.status.in_(views.PASSING), _latest_value(sa.and_(_STANDS, sa.not_(_h.failed_rerun))))
+        if start is None or reader.select(sa.select(_l.log_index).where(_l.log_index == start, counts)):
+            yield from _in_order(reader, wanted, query.where(counts), order, step, start)
+            start = None
+        query = query.where(sa.not_(counts))
+    yield from _in_order(reader, wanted, query, order, step, start)
+
+
+def _in_order(
+    reader: LedgerReader, wanted: RunFilter, query: sa.Select[Any], order: sa.Column[int], step: int, start: int | None
+) -> Iterator[tuple[int, str | None]]:
+    keys = [*_SORT_KEYS[wanted.sort or None], order]
     is_falling = wanted.sort == "-observed"
     query = query.where(order < t.SIZE).order_by(*(key.desc() if is_falling else key for key in keys))
     while True:
@@ -101,7 +125,9 @@ def totals(reader: LedgerReader) -> views.Totals:
     for _, starting_level, level in reader.select(_RERUN):
         levels[starting_level] -= 1
         levels[level] += 1
-    return views.Totals({level: levels[level] for level in LEVELS}, count_by(_l.source), count_by(_l.hardware))
+    standing = levels - Counter(level for (level,) in reader.select(_FALLEN_LEVELS))
+    every, stands = ({level: counted[level] for level in LEVELS} for counted in (levels, standing))
+    return views.Totals(every, count_by(_l.source), count_by(_l.hardware), stands)
 
 
 def _with_leader(reader: LedgerReader, cohort_id: str) -> views.LedCohort:
@@ -110,7 +136,9 @@ def _with_leader(reader: LedgerReader, cohort_id: str) -> views.LedCohort:
     return views.LedCohort(**msgspec.structs.asdict(views.cohort_view(cohort)), leader=leader_of(reader, cohort))
 
 
-def _sort_values(reader: LedgerReader, keys: Sequence[sa.Column[Any]], index: int) -> list[sa.ColumnElement[Any]]:
+def _sort_values(
+    reader: LedgerReader, keys: Sequence[sa.ColumnElement[Any]], index: int
+) -> list[sa.ColumnElement[Any]]:
     rows = reader.select(sa.select(*keys).where(_l.log_index == index)) if keys else [()]
     if not rows:
         raise bad_cursor()
@@ -132,6 +160,8 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
         query = query.where(has_prefix(_l.implementation, digest_prefix(wanted.implementation)))
     if wanted.hardware:
         query = query.where(_l.hardware_words.like(f"% {' '.join(words_of(wanted.hardware))} %"))
+    if wanted.product:
+        query = query.where(_l.hardware == storable(wanted.product))
     if wanted.level:
         query = query.where(_latest_value(_h.level) == wanted.level)
     if wanted.contested is not None:
@@ -144,7 +174,7 @@ def _filtered(reader: LedgerReader, wanted: RunFilter) -> tuple[sa.Select[Any], 
     return query, order
 
 
-def _latest_value(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
+def _latest_value(column: sa.ColumnElement[Any]) -> sa.ScalarSelect[Any]:
     """A column of a run's newest history row. With a join instead, PostgreSQL may sort every run to find a page."""
     return sa.select(column).where(t.newest_row(t.history, "run", _l.digest)).scalar_subquery()
 
@@ -155,23 +185,29 @@ def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
     words = list(dict.fromkeys(words_of(pasted_id(text) or text)))[:_MAX_WORDS]
     if not words:
         return [sa.false()] if text else []
-    if len(words) == 1 and (cohort := _cohort_named(reader, words[0])):
-        return [sa.or_(_l.cohort == cohort, _has_word(words[0]))]
-    # A word is also tried joined to the one before it, so that `rms norm` finds `rmsnorm`.
-    spellings = [
-        [words[0]],
-        *([word, before + word] if before.isalpha() else [word] for before, word in pairwise(words)),
-    ]
-    longest_first = sorted(spellings, key=lambda each: len(each[0]), reverse=True)
+    if len(words) == 1 and (in_cohort := _in_cohort_named(reader, words[0])):
+        return [sa.or_(*in_cohort, _has_word(words))]
+    longest_first = sorted(spellings_of(words), key=lambda each: len(each[0]), reverse=True)
     by_word = ([index for word in each for index in _with_word(reader, word)] for each in longest_first)
     narrowed = next(([among_literals(_l.log_index, matches)] for matches in by_word if len(matches) < _RARE), [])
-    return [*narrowed, *(sa.or_(*map(_has_word, each)) for each in spellings)]
+    return [*narrowed, *map(_has_word, longest_first)]
 
 
-def _has_word(word: str) -> sa.ColumnElement[bool]:
-    is_in_force = sa.and_(_b.metadata_terms.like(f"% {word}%"), t.is_newest(t.labels, "digest"))
-    fits = sa.or_(_b.lasting_terms.like(f"% {word}%"), is_in_force)
-    return sa.or_(*(sa.exists().where(_b.digest == column, _b.log_index < t.SIZE, fits) for column in _LABELLED))
+def _has_word(spellings: Sequence[str]) -> sa.ColumnElement[bool]:
+    def is_in(terms: sa.Column[str]) -> sa.ColumnElement[bool]:
+        return sa.or_(*(terms.like(f"% {word}%") for word in spellings))
+
+    def is_labelled(column: sa.Column[str]) -> sa.ColumnElement[bool]:
+        return sa.exists().where(_b.digest == column, _b.log_index < t.SIZE, fits)
+
+    fits = sa.or_(is_in(_b.lasting_terms), sa.and_(is_in(_b.metadata_terms), t.is_newest(t.labels, "digest")))
+    return sa.or_(*map(is_labelled, _LABELLED), _has_setup(is_labelled))
+
+
+def _has_setup(fits: Callable[[sa.Column[str]], sa.ColumnElement[bool]]) -> sa.ColumnElement[bool]:
+    """Whether a run's protocol, or its configuration or stack, fits. These are few, so each is tried only once."""
+    part = t.parts.c
+    return _l.setup.in_(sa.select(part.digest).where(part.log_index < t.SIZE, fits(part.digest) | fits(part.stack)))
 
 
 def _with_word(reader: LedgerReader, word: str) -> list[int]:
@@ -181,7 +217,8 @@ def _with_word(reader: LedgerReader, word: str) -> list[int]:
         return labels
     digests = sa.select(_b.digest).where(among_literals(_b.log_index, labels))
     runs = (sa.select(_l.log_index).where(column.in_(digests)) for column in _LABELLED)
-    return _indexes(reader, sa.union_all(*runs).limit(_RARE))
+    by_setup = sa.select(_l.log_index).where(_has_setup(lambda column: column.in_(digests)))
+    return _indexes(reader, sa.union_all(*runs, by_setup).limit(_RARE))
 
 
 def _with_external_id(reader: LedgerReader, spellings: Sequence[str]) -> sa.ColumnElement[bool]:
@@ -190,11 +227,14 @@ def _with_external_id(reader: LedgerReader, spellings: Sequence[str]) -> sa.Colu
     return among_literals(_l.log_index, _indexes(reader, named))
 
 
-def _cohort_named(reader: LedgerReader, word: str) -> str | None:
-    try:
-        return find_cohort(reader, word).id
-    except Refusal:
-        return None
+def _in_cohort_named(reader: LedgerReader, word: str) -> list[sa.ColumnElement[bool]]:
+    """The condition that a run is in the cohort with this id or key, if there is one."""
+    with suppress(Refusal):
+        return [_l.cohort == find_cohort(reader, word).id]
+    with suppress(Refusal):
+        _, peers = serving.find_cohort(reader, word)
+        return [_l.log_index.in_(sa.select(t.servings.c.log_index).where(t.servings.c.peers == peers))]
+    return []
 
 
 def _indexes(reader: LedgerReader, query: sa.Executable) -> list[int]:

@@ -8,7 +8,16 @@ import sqlalchemy as sa
 from ledger.events.predicates import CHANGING_TYPES, COMMUNITY_TYPES, ManifestIngested
 from ledger.store.schema import Integer, Text, metadata
 from projections import rows as r
-from projections.index_rows import ActRow, LabelRow, ListingRow, MentionRow, NonRunEventRow, TermRow
+from projections.index_rows import (
+    ActRow,
+    LabelRow,
+    ListingRow,
+    MentionRow,
+    NonRunEventRow,
+    PartRow,
+    ServingRow,
+    TermRow,
+)
 
 _TYPES: Final[dict[type, Any]] = {int: Integer, str: Text, bool: sa.Boolean(), float: sa.Double()}
 TABLES: Final[dict[type[r.Row], sa.Table]] = {}
@@ -81,7 +90,10 @@ listings = _table(
     by_external_id=("external_id",),
     by_native_id=("native_id",),
     **_in_log_order("cohort", "implementation", "workload", "source", "status", "hardware", "observed", "nanoseconds"),
+    by_setup=("setup",),
 )
+servings = _table(ServingRow, ("log_index",), by_digest=("digest",), **_in_log_order("peers"))
+parts = _table(PartRow, ("log_index",), by_digest=("digest",))
 labels = _table(LabelRow, ("log_index",), **_in_log_order("digest"))
 terms = _table(TermRow, ("term", "log_index"))
 mentions = _table(MentionRow, ("digest", "log_index"), by_manifest=("manifest",))

@@ -3,12 +3,13 @@
 from typing import Final
 
 from litestar import get
+from msgspec.structs import replace
 
 from api.pages.citation import credit_for, credits_of
 from api.pages.handlers.cohorts import example_run
 from api.pages.handlers.events import event_list
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, choice, show
-from api.pages.topics import harnesses_of, shapes_of
+from api.pages.topics import harnesses_of, shapes_of, topic_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
 from projections.queries import search
@@ -20,7 +21,7 @@ _RECENT_EVENTS: Final = 8
 _OPENING_RUNS: Final = 10
 _COHORTS: Final = 10
 _MOST_COUNTED: Final = 10_000
-_SORTS: Final = {"value": "Fastest first", "-observed": "Newest first", "observed": "Oldest first"}
+_SORTS: Final = {"fastest": "Fastest first", "-observed": "Newest first", "observed": "Oldest first"}
 
 
 @get("/")
@@ -37,21 +38,23 @@ async def home_page(
     groups: Cursor = None,
     at: At = None,
 ) -> Html:
-    wanted = search.RunFilter(
+    asked = search.RunFilter(
         q=q,
         source=source,
         level=choice("level", level, LEVELS),
         hardware=hardware,
         cohort=cohort,
         benchmark=benchmark,
-        sort=choice("sort", sort, _SORTS),
+        sort=choice("sort", "fastest" if sort == "value" else sort, _SORTS),  # older links say `value`
     )
     searching = any((q, source, level, hardware, cohort, benchmark))
     opening = not (searching or cursor or sort)
 
     def gather(reader: LedgerReader, _: Site) -> Context:
-        found = search.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
         totals = search.totals(reader)
+        # A name from the drop-down list means that product, and not others whose names contain it.
+        wanted = replace(asked, hardware=None, product=hardware) if hardware in totals.hardware else asked
+        found = search.run_page(reader, wanted, _OPENING_RUNS if opening else PAGE_ITEMS, cursor)
         recent = event_list(reader, _RECENT_EVENTS if opening else 0)
         runs, cohorts = search.count_matches(reader, wanted, _MOST_COUNTED) if searching else (0, 0)
         leading = search.cohort_list(reader, wanted, _COHORTS, groups) if cohorts > 1 and not cursor else Page([])
@@ -62,10 +65,11 @@ async def home_page(
             "matches": {"runs": runs, "cohorts": cohorts, "more": runs == _MOST_COUNTED},
             "cohorts": leading,
             "examples": examples,
+            "topics": {run.digest: topic_of(reader, run) for run in examples.values()},
             "shapes": shapes_of(reader, [run.identity for run in shown.values()]),
             "harnesses": harnesses_of(reader, [run.identity for run in examples.values()]),
             "sorts": _SORTS,
-            "wanted": wanted,
+            "wanted": asked,
             "searching": searching,
             "opening": opening,
             "found": found,

@@ -1,5 +1,6 @@
 """The list of keys, and the page of one key."""
 
+import msgspec
 from litestar import get
 from litestar.params import FromQuery
 
@@ -9,6 +10,7 @@ from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Name
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader, cards_of
+from projections.rows import VouchRow
 
 
 @get("/keys")
@@ -38,9 +40,25 @@ async def key_page(request: AnyRequest, id: Name, cursor: Cursor = None, at: At 
             "has_acts": has_acts,
             "next": signed.next,
             "grant": next(iter(lookups.events_at(reader, [key.granted_at] if key.granted_at else [])), None),
+            "vouches": _vouches(reader, key.id),
             "revocations": revocations,
             "changes": changes,
             "changed_runs": cards_of(reader, {each.run for found in changes.values() for each in found[:PAGE_ITEMS]}),
         }
 
     return await show(request, "key.html", gather, at)
+
+
+def _vouches(reader: LedgerReader, key_id: str) -> list[Context]:
+    """Every vouch for a key, newest first, with who made it. A key's view has only the one in force."""
+    rows = reader.state.rows(VouchRow)[key_id][::-1]
+    leaves = reader.log.leaves([row.log_index for row in rows])
+    return [
+        {
+            "name": msgspec.json.decode(row.name_json),
+            "url": row.url,
+            "event": leaves[row.log_index],
+            "role": reader.role_at(leaves[row.log_index].signer, row.log_index),
+        }
+        for row in rows
+    ]

@@ -7,6 +7,7 @@ from litestar import Response, get
 
 from api.pages import plots
 from api.pages.citation import cite, credits_of, verdict_words
+from api.pages.corrections import OWN, Correction, corrections_of, summarise
 from api.pages.facts import RunFacts
 from api.pages.rendering import ASSET_HEADERS, render
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
@@ -47,15 +48,18 @@ class Step(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    steps: list[Step]
+    # Newest first: the run's own events, and the corrections of the manifests that it names.
+    entries: list[Step | Correction]
+    # How many such corrections there are, on all pages.
+    related: int
     # The next page continues below this index.
     older: int | None
-    landmarks: list[Step]
+    landmarks: list[Step | Correction]
     # The newest event of each type that affects evidence or standing.
     newest: dict[str, HistoryItem]
 
 
-def timeline_of(reader: LedgerReader, run: str, before: int | None) -> Timeline:
+def timeline_of(reader: LedgerReader, run: str, before: int | None, corrections: Sequence[Correction]) -> Timeline:
     items = lookups.newest_history(reader, run, PAGE_ITEMS + 1, before)
     evidence = lookups.newest_history(reader, run, _LANDMARKS + 1, evidence=True)
     older = items[PAGE_ITEMS - 1].index if len(items) > PAGE_ITEMS else None
@@ -65,10 +69,16 @@ def timeline_of(reader: LedgerReader, run: str, before: int | None) -> Timeline:
         earlier = [*((item.level, item.contested) for item in newest_first[1:]), (starting_level, False)]
         return [_step(reader, item, *state) for item, state in zip(newest_first[:limit], earlier, strict=False)]
 
-    landmarks = []
-    if older and not before:
-        landmarks = [step for step in steps(evidence, _LANDMARKS) if step.item.index < older]
-    return Timeline(steps(items, PAGE_ITEMS), older, landmarks, {item.type: item for item in reversed(evidence)})
+    related = [each for each in corrections if each.role != OWN]
+    entries = _between([*steps(items, PAGE_ITEMS), *related], older or 0, before or reader.size)
+    landmarks = _between([*steps(evidence, _LANDMARKS), *related], 0, older) if older and not before else []
+    return Timeline(entries, len(related), older, landmarks, {item.type: item for item in reversed(evidence)})
+
+
+def _between(entries: Sequence[Step | Correction], start: int, end: int) -> list[Step | Correction]:
+    """Those from the log index `start` up to `end`, newest first."""
+    by_index = {each.item.index if isinstance(each, Step) else each.event.index: each for each in entries}
+    return [by_index[index] for index in sorted(by_index, reverse=True) if start <= index < end]
 
 
 def _step(reader: LedgerReader, item: HistoryItem, level: str, contested: bool) -> Step:
@@ -94,8 +104,9 @@ async def run_page(
     def gather(reader: LedgerReader, site: Site) -> Context:
         run = runs.run_view(reader, digest)
         credits = credits_of(reader, {run.digest: run})
-        replications, timeline = _replications(reader, run, notes), timeline_of(reader, run.digest, events)
-        listed = [*replications["notes"], *(step.item for step in timeline.steps)]
+        corrections = corrections_of(reader, run)
+        replications, timeline = _replications(reader, run, notes), timeline_of(reader, run.digest, events, corrections)
+        listed = [*replications["notes"], *(step.item for step in timeline.entries if isinstance(step, Step))]
         root = reader.log.root_at(reader.size)
         return {
             "run": run,
@@ -105,6 +116,7 @@ async def run_page(
             "citation": cite(run, credits, origin=site.origin, root=root, url=site.url, accessed=now().date()),
             "since": _since(reader, run) if site.size < site.present_size else [],
             "siblings": cards_of(reader, [each.digest for each in run.siblings]),
+            "corrected": summarise(corrections),
             "timeline": timeline,
             "redactions": lookups.redactions(reader, [each.index for each in listed if each.redacted]),
             **replications,
@@ -145,6 +157,4 @@ def _since(reader: LedgerReader, then: RunView) -> list[str]:
     said = list(describe_change(RunChange(then.digest, *states)).values())
     if (rank := runs.run_view(present, then.digest).rank) != then.rank:
         said.append(f"now rank {rank:,}" if rank else "no longer ranked")
-    if len(present.state.corrections[then.digest]) > len(reader.state.corrections[then.digest]):
-        said.append("its title or attribution corrected")
-    return said
+    return said + [f"{each.what} corrected" for each in summarise(corrections_of(present, then, reader.size))]
