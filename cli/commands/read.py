@@ -242,9 +242,7 @@ def _run_or_cohort(
         raise
     if view.cohort is None:
         key = view.serving.cohort_key if view.serving else None
-        advice = (
-            f"; `kiledger runs {short(key)} --sort fastest` lists those that it can be compared with" if key else ""
-        )
+        advice = f"; `kiledger runs {short(key)} --sort fastest` lists its serving cohort" if key else ""
         raise NotFound("NO_COHORT", f"run {short(view.digest)}", f"is a ServingRun, and those are not ranked{advice}")
     return view, client.cohort(view.cohort.id, view.at, limit=limit)
 

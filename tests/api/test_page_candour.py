@@ -85,7 +85,7 @@ def test_all_results_for_a_benchmark_are_of_no_other(served):
     assert [each for each in read(served, link).values("href") if each.startswith("/runs/")] == [f"/runs/{runs[0][7:]}"]
 
 
-@pytest.mark.parametrize(("name", "status", "said"), [("x", 422, "must be a digest"), ("0" * 8, 404, "is no run")])
+@pytest.mark.parametrize(("name", "status", "said"), [("nosuchword", 404, "matches no run"), ("0" * 8, 404, "no run")])
 def test_compare_keeps_its_form_on_a_bad_name(served, name, status, said):
     page = read(served, f"/compare?a={(run := served.run())}&b={name}", status)
     assert (page.values("value", name="a"), page.values("value", name="b")) == ([run], [name]) and said in page.text

@@ -6,7 +6,7 @@ Ingesting the catalogue is slow, so every test that needs a ledger with all of i
 import io
 import json
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 
 import pytest
@@ -14,6 +14,7 @@ import zstandard
 from playwright.sync_api import expect
 
 from kiledger.client.client import LedgerClient
+from projections.queries import serving
 from projections.queries.cohorts import record_page
 from tests.support import manifests as m
 from tests.support.browser import needs_chromium, visit
@@ -89,6 +90,23 @@ def test_comparison_keys_sources_and_records_are_kernelindexs(loaded):
     records = [record.digest for progression in progressions.values() for record in progression]
     assert len(records) == 2948
     assert set(records) == {digests[row["runId"]] for row in catalogue_rows("record_events")}
+
+
+def test_serving_cohorts_are_kernelindexs(loaded):
+    rows, cohorts = catalogue_rows("serving_runs"), defaultdict(list)
+    for row in rows:
+        view = loaded.views[row["runDigest"]]
+        assert (view.serving.cohort_key, view.serving.accelerators) == (row["cohortKey"], row["totalAccelerators"])
+        cohorts[row["cohortKey"]].append((view.digest, view.primary.value))
+    assert (len(rows), len(cohorts)) == (722, 341)
+    with loaded.node.reading() as reader:
+        for key, runs in cohorts.items():
+            items = serving.cohort_page(reader, key, 1000, None).items
+            assert [(each.digest, each.value) for each in items] == sorted(runs, key=lambda run: -run[1])
+    servings = {digest: view.serving for digest, view in loaded.views.items() if view.serving}
+    for word, fits in (("vllm", lambda each: "vllm" in each.stack.lower()), ("fp8", lambda each: each.dtype == "fp8")):
+        found = {view.digest for view in loaded.client.runs(q=word, source="mlperf-inference")}
+        assert set() < {digest for digest, each in servings.items() if fits(each)} <= found < set(servings)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +244,8 @@ def test_each_source_is_credited_and_its_runs_verify(browser, url, source, credi
 def test_no_page_is_wider_than_a_phone(browser, url):
     runs = [f"/runs/{digest}" for digest in PAGES.values()]
     others = ["/", "/cohorts/d57bd705", f"/compare?a={SOL_7003}", "/events", "/log/9000", "/keys", "/reruns", "/docs"]
-    with visit(browser, url, viewport={"width": 320, "height": 640}, color_scheme="dark") as page:
+    others += ["/?q=vllm", "/serving-cohorts/17713b9e", "/compare?a=rmsnorm+on+b200&b=cf776f5e"]
+    with visit(browser, url, statuses=[409], viewport={"width": 320, "height": 640}, color_scheme="dark") as page:
         for path in runs + others:
             page.goto(path)
             page.evaluate("document.querySelectorAll('details').forEach((panel) => (panel.open = true))")

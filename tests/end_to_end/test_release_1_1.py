@@ -1,5 +1,7 @@
 """Release 1.1 itself, run beside this version."""
 
+import json
+
 import pytest
 
 from ledger.events import predicates as p
@@ -49,8 +51,15 @@ def test_its_ledger_is_audited_migrated_and_upgraded_and_its_node_then_appends_n
     with PlainServer(data, database_url, environment=old.variables) as running:
         there = ("--url", running.url, "--key", data / "admin.key")
         kiledger("ingest", EXAMPLES / "sol-7003.json", *there), kiledger("upgrade", *there)
+        # That release has no serving cohorts, and does not search stacks or protocols.
+        parts, shared = m.serving_parts("Fable")
+        serving = [each.document for each in (*parts, m.serving_run(**shared))]
+        (tmp_path / "serving.jsonl").write_text("\n".join(map(json.dumps, serving)))
+        kiledger("ingest", tmp_path / "serving.jsonl", *there)
         before = kiledger("audit", "--url", running.url, "--log-key", key, "--json").json
         kiledger("migrate", *place)
+        (found,) = kiledger("runs", "fableserve", *place, "--json").json["items"]
+        assert found["serving"]["cohortKey"]
         assert kiledger("rebuild", "--check", *place, "--json").json["storedStateDigest"] == before["stateDigest"]
         kiledger("upgrade", "--to", "v3", *place)
         note = ("attest", RUN, "--kind", "reproduced", "--body", "after", "--retry-for", "0")

@@ -36,6 +36,15 @@ def fill(desk):
     return runs, best, receipt
 
 
+def fill_serving(desk):
+    """A serving cohort whose first run comes before the manifests that it names. Gives its runs."""
+    parts, shared = m.serving_parts("Fable")
+    first = desk.ingest(m.serving_run(800, **shared))
+    for part in parts:
+        desk.ingest(part)
+    return [first, desk.ingest(m.serving_run(900, **shared))]
+
+
 def fill_v2(desk, run):
     """Upgrades, and adds every event type of policy v2 but a new log key. Gives the two admins that it grants."""
     desk.upgrade()

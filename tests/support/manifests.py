@@ -71,13 +71,24 @@ def measured(value, unit="s", statistic="geomean"):
     return [{"metric": "score", "unit": unit, "statistic": statistic, "value": value}]
 
 
-def serving_run():
-    spec = {name: fake_digest(name) for name in ("modelDigest", "configurationDigest", "workloadDigest")} | {
+def serving_run(value=100, *, title=None, **spec):
+    defaults = {name: fake_digest(name) for name in ("modelDigest", "configurationDigest", "workloadDigest")} | {
         "topology": {"acceleratorModel": "NVIDIA B200", "acceleratorsPerNode": 1, "nodeCount": 1},
         "harness": {"name": "loadgen", "version": str(next(_serial))},
         "qualityPolicy": "exact",
         "status": "valid",
-        "measurements": measured(100, "tokens_s"),
+        "measurements": measured(value, "tokens_s"),
         "observedAt": "2026-01-01T00:00:00Z",
     }
-    return manifest("ServingRun", spec)
+    return manifest("ServingRun", defaults | spec, **({"title": title} if title else {}))
+
+
+def serving_parts(name):
+    """A model, workload, configuration and stack, and the members by which comparable ServingRuns name them."""
+    model = manifest("ModelRevision", {"model": name, "tokenizer": {"name": "pieces"}})
+    load = manifest("ServingWorkload", {"streaming": False, "loadGeneration": "offline", "dataset": {"name": name}})
+    stack = manifest("ServingStackRevision", {"project": {"name": f"{name}Serve"}, "revision": {"version": "2.0"}})
+    setup = manifest("ServingConfiguration", {"stackDigest": stack.digest, "dtype": "fp6"})
+    named = {"modelDigest": model.digest, "workloadDigest": load.digest, "configurationDigest": setup.digest}
+    topology = {"acceleratorModel": "NVIDIA B200", "acceleratorsPerNode": 4, "nodeCount": 2}
+    return [model, load, setup, stack], {**named, "harness": {"name": "loadgen", "version": "1"}, "topology": topology}

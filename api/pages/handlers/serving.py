@@ -16,11 +16,9 @@ from projections.queries.reader import LedgerReader, cards_of
 @get("/serving-cohorts/{key:str}")
 async def serving_cohort_page(request: AnyRequest, key: Name, cursor: Cursor = None, at: At = None) -> Html:
     def gather(reader: LedgerReader, _: Site) -> Context:
-        cohort, (whole_key, members) = (
-            serving.cohort_page(reader, key, PAGE_ITEMS, cursor),
-            serving.members(reader, key),
-        )
-        best = next(iter(serving.cohort_page(reader, whole_key, 1, None).items if cursor else cohort.items), None)
+        cohort = serving.cohort_page(reader, key, PAGE_ITEMS, cursor)
+        members = serving.members(reader, key)[1]
+        best = next(iter(serving.cohort_page(reader, key, 1, None).items if cursor else cohort.items), None)
         example = runs.run_view(reader, best.digest if best else next(iter(members)))
         unit = cohort.metric.rpartition(":")[2]
         alike = [run for run in cohort.items if run.unit == unit]

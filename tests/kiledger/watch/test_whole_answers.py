@@ -16,7 +16,7 @@ from ledger.events import predicates as p
 from projections.store import tables as t
 from tests.support import manifests as m
 from tests.support.desk import Desk
-from tests.support.histories import fill, fill_v2
+from tests.support.histories import fill, fill_serving, fill_v2
 from tests.support.meddler import Meddler
 from tests.support.nodes import wait_until
 from tests.support.servers import Server
@@ -49,6 +49,7 @@ def live(tmp_path_factory):
         desk.ingester = desk.grant("ingester")
         desk.report(desk.best)
         fill_v2(desk, desk.best)
+        desk.runs += fill_serving(desk)
         protocol = m.manifest("BenchmarkProtocol", {**m.PROTOCOL.document["spec"], "harness": {"name": "other"}})
         sibling = m.run(protocolDigest=desk.ingest(protocol))
         desk.runs.append(desk.ingest(sibling, source=p.Source(slug="board", external_id="8")))
@@ -101,6 +102,7 @@ def every_answer(live):
     names = {
         "runs": live.runs,
         "events": range(live.size),
+        "serving-cohorts": [run.serving.cohort_key for run in live.client.runs(q="fable")],
         **{table: sorted({row[1] for row in rows[table]}) for table in ("manifests", "keys", "cohorts")},
     }
     answers = {}
@@ -139,6 +141,11 @@ LIES = {
     "contested cleared in the past": (f"UPDATE history SET contested = 0 WHERE {PAST}", "LEVEL_DIFFERS"),
     "no attestations": ("DELETE FROM history WHERE type = 'attestation.filed'", "HISTORY_DIFFERS"),
     "a word that finds nothing": ("DELETE FROM terms WHERE term = 'board'", "SEARCH_DIFFERS"),
+    "another dtype": ("UPDATE parts SET fact_json = '\"fp4\"' WHERE stack IS NOT NULL", "RUN_DIFFERS"),
+    "a serving rival hidden": (
+        "UPDATE servings SET peers = 'x' WHERE log_index = (SELECT max(log_index) FROM servings)",
+        "RANKING_DIFFERS",
+    ),
     "acts hidden": ("DELETE FROM acts", "KEY_DIFFERS"),
 }
 
@@ -183,6 +190,8 @@ def expire_early(page):
         ("/v1/runs", lambda page: page["items"].append({"digest": m.fake_digest(1)}), "RUN_INVENTED"),
         ("/v1/runs", lambda page: page["items"][0].pop("rank"), "RANK_DIFFERS"),
         ("/v1/runs", lambda page: page.update(items=7), "RUN_DIFFERS"),
+        ("/v1/serving-cohorts/sha256:.*", lambda page: page["items"].reverse(), "RANKING_DIFFERS"),
+        ("/v1/totals", lambda totals: totals.update(standing=totals["levels"]), "TOTALS_DIFFER"),
         ("/v1/reruns", expire_early, "RERUNS_DIFFER"),
         ("/dossier", lambda dossier: dossier["events"].pop(), "DOSSIER_DIFFERS"),
     ],
