@@ -60,10 +60,20 @@ def duration_ns(given: str) -> int:
         raise ValueError(error.why) from None
 
 
+def span(given: str) -> timedelta:
+    """Parse `90s`, `12h` or `7d`."""
+    if (found := re.fullmatch(r"([0-9]+) ?([smhd])", given)) is None:
+        raise ValueError("must be a span such as 12h or 7d")
+    try:
+        return timedelta(seconds=int(found[1]) * _SECONDS_IN[found[2]])
+    except OverflowError:
+        raise ValueError("is too long a span") from None
+
+
 def expiry(given: str, start: datetime) -> str:
     try:
-        if span := re.fullmatch(r"([0-9]+) ?([smhd])", given):
-            return format_time(start + timedelta(seconds=int(span[1]) * _SECONDS_IN[span[2]]))
+        if given.endswith(tuple(_SECONDS_IN)):
+            return format_time(start + span(given))
         moment = datetime.fromisoformat(given)
         return format_time(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):

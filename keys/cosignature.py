@@ -27,6 +27,9 @@ class WitnessKey(msgspec.Struct, frozen=True):
             raise FormatError("is not a witness's key, of type 0x04 (Ed25519) or 0x06 (ML-DSA-44)")
         return cls(name, material[:1], material[1:])
 
+    def __str__(self) -> str:
+        return f"{self.name}+{self.hint.hex()}+{to_base64(self.kind + self.public)}"
+
     @property
     def hint(self) -> bytes:
         return key_hint(self.name, self.kind + self.public)

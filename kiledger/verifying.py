@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from keys.note import VerifierKey
 from kiledger.arguments import KeyLike, PathLike, input_file, load_auditors, load_log_key, load_witnesses
 from ledger.errors import Tampering, Unreadable, errors_within
+from ledger.times import now
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.leaf import Leaf
 from ledger.tlog.receipt import Receipt, verify_receipt
@@ -16,6 +18,7 @@ from ledger.witnesses.policy import Witnessed, WitnessPolicy, require_witnessed
 from projections.verify.certificate import Certificate, VerifiedCertificate, verify_certificate
 from projections.verify.dossier_format import Dossier
 from projections.verify.files import BareProof, is_export, read_proof_as_given
+from projections.verify.freshness import require_fresh
 from projections.verify.seal import is_seal
 
 if TYPE_CHECKING:
@@ -47,13 +50,15 @@ def verify(
     auditors: KeyLike | Iterable[KeyLike] = (),
     quorum: int | None = None,
     witnesses: WitnessPolicy | PathLike | None = None,
+    max_age: timedelta | None = None,
 ) -> "Verified":
     """Check a certificate, a dossier, a receipt or a checkpoint. For a dossier, recompute the run's level.
 
     A certificate must be signed by `quorum` of the `auditors`, by default all. Any other proof's checkpoint must meet
     the quorum of `witnesses`. A bare tlog-proof gives a `CheckpointOnly`, which says nothing of any event.
+    With `max_age`, a proof is `STALE` unless its seal, its newest event or its cosignatures are that recent.
     """
-    return verify_with_witnesses(proof, log_key, auditors, quorum, witnesses)[0]
+    return verify_with_witnesses(proof, log_key, auditors, quorum, witnesses, max_age)[0]
 
 
 def verify_with_witnesses(
@@ -62,6 +67,7 @@ def verify_with_witnesses(
     auditors: KeyLike | Iterable[KeyLike],
     quorum: int | None,
     witnesses: WitnessPolicy | PathLike | None,
+    max_age: timedelta | None = None,
 ) -> tuple["Verified", Witnessed | None]:
     key, keys = load_log_key(log_key), load_auditors(auditors, quorum)
     policy = None if witnesses is None else load_witnesses(witnesses)
@@ -71,11 +77,26 @@ def verify_with_witnesses(
             if policy:
                 why = "is a certificate, which witnesses do not sign; give auditors instead"
                 raise Tampering("TOO_FEW_WITNESSES", "this proof", why)
-            return verify_certificate(parsed, key, keys, quorum), None
+            certified = verify_certificate(parsed, key, keys, quorum)
+            if max_age is not None:
+                require_fresh(certified.recorded_at, max_age, now(), "Fetch a certificate under a newer seal")
+            return certified, None
         if keys:
             raise Tampering("TOO_FEW_AUDITORS", "this proof", "is not a certificate, so auditors do not apply to it")
         verified, checkpoint = _under_checkpoint(parsed, key)
-        return verified, require_witnessed(checkpoint, policy) if policy else None
+        witnessed = require_witnessed(checkpoint, policy, now()) if policy else None
+        if max_age is not None:
+            advice = "Only cosignatures show that it was current later: fetch it as witnessed, and name the witnesses"
+            require_fresh(_last_known_current(verified, witnessed), max_age, now(), advice)
+        return verified, witnessed
+
+
+def _last_known_current(verified: "Verified", witnessed: Witnessed | None) -> str | None:
+    """A cover's time is not used, because a node on an old copy of the log signs it as today."""
+    recorded_at = None if isinstance(verified, Checkpoint) else verified.recorded_at
+    # Witnesses date the whole checkpoint, which says nothing of a dossier that stops short of it.
+    is_past = getattr(verified, "at", verified.size) < verified.size
+    return (witnessed.cosigned_at if witnessed and not is_past else None) or recorded_at
 
 
 def _read(

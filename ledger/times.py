@@ -61,6 +61,11 @@ def objection(last: datetime, clocks: Clocks, issued: Iterable[datetime]) -> str
     return None
 
 
+def is_ahead(stated: datetime | float, moment: datetime) -> bool:
+    """Whether a time is later than a correct clock could show at `moment`. A number is in POSIX seconds."""
+    return (stated.timestamp() if isinstance(stated, datetime) else stated) > (moment + TOLERANCE).timestamp()
+
+
 def describe_lead(recorded_at: str, moment: datetime) -> str | None:
     """A warning, if the log's time is ahead of `moment`."""
     lead = datetime.fromisoformat(recorded_at) - moment

@@ -22,6 +22,7 @@ from kiledger.saving import Sink, saving
 from ledger.files.source import STDIN
 from ledger.tlog import publishing
 from ledger.tlog.checkpoint import Checkpoint
+from projections.verify.freshness import changes_since
 
 _output_option = click.option(
     "-o", "--output", "out", required=True, metavar="FILE", help="Where to write it, or - for standard output."
@@ -68,10 +69,15 @@ def certificate(
     """Fetch a proof of a run's level and rank, and of whether it is retracted or superseded.
 
     It rests on a seal, the log's signed summary of all results: the newest one that enough of the auditors also signed.
+    It warns if the run's result has changed since that seal.
     """
     keys, client = load_auditors(auditors, quorum, "--auditor"), target.connect()
     found = client.certificate(run_digest(run, client), partial(_write, out), auditors=keys, quorum=quorum, size=size)
-    summary = msgspec.to_builtins(found)
+    summary, present = msgspec.to_builtins(found), client.run(found.run)
+    if changes := changes_since(found, present):
+        warning = f"the run has changed since this seal, {counted(present.at - found.size, 'event')} ago"
+        summary["warnings"] = [f"{warning} ({'; '.join(changes)})"]
+        output.note(f"warning: {summary['warnings'][0]}")
     rank = "not ranked" if found.rank is None else f"rank {found.rank:,} of {found.cohort_size:,}"
     headline = f"Wrote {out}: level {found.level}, {rank}, as of {found.recorded_at}."
     flags = [word for name in auditors for word in ("--auditor", name)] + ["--quorum", str(quorum)] * bool(quorum)

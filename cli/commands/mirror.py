@@ -29,7 +29,7 @@ from keys.encoding import to_base64
 from kiledger.arguments import load_witnesses
 from kiledger.client.trust import file_name, state_folder
 from kiledger.names import run_digest
-from kiledger.watch.monitor import Monitor, Notice, Watch
+from kiledger.watch.monitor import Monitor, Notice, Watch, witnessed_so_far
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import write_atomically
 from ledger.times import describe_lead, describe_span, now
@@ -85,8 +85,9 @@ def mirror(
     def one_pass() -> None:
         nonlocal last
         with output.progress("Mirroring") as advance:
-            done = copy.update(advance)
-        if last is None or done.appended or done.signed or done.witnessed != last.witnessed:
+            done = copy.update(advance, await_witnesses=not once)
+        is_same = last and (done.witnessed, done.warnings) == (last.witnessed, last.warnings)
+        if done.appended or done.signed or not is_same:
             _show_pass(done, folder, once=once, has_witnesses=bool(witnesses))
         last = done
 
@@ -104,7 +105,9 @@ def _show_pass(done: "MirrorPass", folder: Path, *, once: bool, has_witnesses: b
         output.write_bytes(output.json_lines(reply))
     else:
         output.result(reply, for_people)
-    if has_witnesses:
+    for warning in done.warnings:
+        output.note(f"warning: {warning}")
+    if has_witnesses and done.lagging_at is None:
         output.note(_describe_witnessed(done.witnessed))
 
 
@@ -163,7 +166,10 @@ def monitor(
         return state != before
 
     def one_pass() -> None:
-        witnessed = client.witnessed(policy) if policy else None
+        shortfall: list[str] = []
+        witnessed = witnessed_so_far(client, policy, None if once else shortfall.append)
+        if has_changed("shortfall", shortfall) and shortfall:
+            output.note(f"warning: {shortfall[0]}")
         for notice in follower.poll():
             _show_notice(notice)
         if follower.seen and has_changed("seen", follower.seen):

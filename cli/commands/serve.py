@@ -59,7 +59,10 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
     help="Accept and serve this auditor's signatures on seals. Repeatable.",
 )
 @setting(
-    "--witnesses", metavar="FILE", envvar="KILEDGER_WITNESSES", help="Ask this C2SP tlog-policy's witnesses to cosign."
+    "--witnesses",
+    metavar="FILE",
+    envvar="KILEDGER_WITNESSES",
+    help="Ask this C2SP tlog-policy's witnesses to cosign. DIR keeps the policy, for every later writer.",
 )
 def serve(
     data: Path | None,
@@ -81,11 +84,11 @@ def serve(
     except ValueError as cause:
         raise click.BadParameter(str(cause), param_hint="--trusted-proxy") from None
     auditor_keys = load_auditors(auditors, argument="--auditor")
-    policy = load_witnesses(witnesses) if witnesses else None
+    home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
+    policy = load_witnesses(witnesses) if witnesses else None if read_only else home.witness_policy()
     if policy and not read_only and not policy.is_met_by([name for name, each in policy.witnesses.items() if each.url]):
         why = "has too few witnesses with a URL to meet its quorum; add their URLs"
-        raise Unreadable("BAD_WITNESS_POLICY", str(witnesses), why)
-    home = data_folder(data or (state_folder() / "demo" if demo else None), database_url, needs_folder=not read_only)
+        raise Unreadable("BAD_WITNESS_POLICY", witnesses or str(home.witness_policy_file), why)
     address, port = server.claim_port(host, port)
     if not read_only:
         initialise_if_needed(home, DEFAULT_ORIGIN)
@@ -93,6 +96,8 @@ def serve(
         with home.database() as database:
             migrate(database)
     with Node(home, read_only=read_only) as node:  # a bad set-up fails here, once, and not in every worker
+        if policy and not read_only:
+            home.keep_witness_policy(policy)
         demo_runs = fill_demo(node) if demo else []
         auditor_keys += [audit_demo(node)] if demo and not read_only else []
     url = f"http://{f'[{address}]' if ':' in address else address}:{port}"

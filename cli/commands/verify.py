@@ -6,6 +6,7 @@ rules either. That is why several imports here are inside functions.
 
 import sys
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,7 @@ from cli.options import (
     log_key_option,
     quorum_option,
     required_log_key,
+    span,
     typed_among,
     url_option,
     witnesses_option,
@@ -45,16 +47,22 @@ _LISTED = 50
 @auditor_option
 @quorum_option
 @witnesses_option
+@click.option("--max-age", type=span, metavar="SPAN", help="Refuse a proof that is older than this, such as 7d.")
 @output.json_option
 def verify(
-    file: str, log_key: str | None, auditors: tuple[str, ...], quorum: int | None, witnesses: str | None
+    file: str,
+    log_key: str | None,
+    auditors: tuple[str, ...],
+    quorum: int | None,
+    witnesses: str | None,
+    max_age: timedelta | None,
 ) -> None:
     """Check a certificate, a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level.
 
     --auditor applies only to certificates, and --witnesses only to the other kinds.
     """
     key, keys = required_log_key(log_key), load_auditors(auditors, quorum, "--auditor")
-    verified, witnessed = verifying.verify_with_witnesses(file, key, keys, quorum, witnesses)
+    verified, witnessed = verifying.verify_with_witnesses(file, key, keys, quorum, witnesses, max_age)
     kinds: dict[type, tuple[str, Callable[[Any, VerifierKey], None]]] = {
         Checkpoint: ("checkpoint", _show_checkpoint),
         verifying.CheckpointOnly: ("checkpoint", _show_checkpoint),
@@ -124,7 +132,9 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
             *(("", f"- {reason.detail}") for reason in verified.reasons),
             ("standing", describe_standing(verified.standing)),
             ("checked", f"{events} ({verified.erased} erased): inclusion, signature and authority"),
-            ("holds for", f"{key.name} at size {verified.at:,}, as of {verified.as_of or verified.issued_at}"),
+            ("holds for", f"{key.name} at size {verified.at:,}"),
+            ("proved up to", f"{verified.recorded_at}, the time of its newest event"),
+            ("log's word", f"nothing more happened to it until {verified.as_of if is_past else verified.issued_at}"),
         ]
     )
     if verified.reruns:

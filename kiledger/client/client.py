@@ -115,6 +115,11 @@ class LedgerClient:
         return self._pin.log_key
 
     @property
+    def log_key_was_given(self) -> bool:
+        """False if the key is only what this address stated, now or on first use."""
+        return self._pin.given_key is not None
+
+    @property
     def previous_keys(self) -> list[VerifierKey]:
         """The keys that the server says were replaced, oldest first. They are used only to check older files."""
         return self._pin.previous_keys
@@ -401,9 +406,8 @@ class LedgerClient:
                 checkpoint = open_checkpoint(self._checked.request("GET", "/v1/witnessed").text, self.log_key)
         except NotFound:
             return None
-        found = require_witnessed(checkpoint, policy)
-        self._require_in_history(checkpoint)
-        return found, checkpoint
+        self._require_in_history(checkpoint)  # first, since a fork is one however few cosigned it
+        return require_witnessed(checkpoint, policy, now()), checkpoint
 
     def save_export(self, file: PathLike) -> Checkpoint:
         with self.noticing_a_new_key(), saving(Path(file).expanduser()) as sink:

@@ -8,7 +8,9 @@ one only with a proof that it extends it. An address may lag behind another, but
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Final
 
 from cachetools import TTLCache
@@ -18,6 +20,8 @@ from keys.note import VerifierKey
 from kiledger.client.connection import Connection
 from kiledger.client.trust import Trust, warn_if_unsaved
 from ledger.errors import LedgerError, NotFound, Tampering, Unreadable
+from ledger.events.predicates import LedgerRekeyed
+from ledger.events.statement import read_predicate
 from ledger.tlog import merkle, tiles
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
 from projections import views
@@ -35,11 +39,19 @@ def fetch_tile(http: Connection, tile: tiles.Tile) -> bytes:
         raise Tampering("BAD_TILE", tile.path, "is under a signed checkpoint, but is not served") from None
 
 
+def key_changed(url: str, old: VerifierKey, new: VerifierKey | str) -> Tampering:
+    why = (
+        f"says that its log key {old} was replaced by {new}. A thief of the old key could "
+        "say so too, so confirm the new one elsewhere, and then give it as --log-key"
+    )
+    return Tampering("LOG_KEY_CHANGED", url, why)
+
+
 class Pin:
     """The log key to expect from one address. The server is first asked for its key when `log_key` is first used."""
 
     def __init__(self, http: Connection, given_key: VerifierKey | None, trust: Trust | None) -> None:
-        self._http, self._given_key, self._trust = http, given_key, trust
+        self._http, self.given_key, self._trust = http, given_key, trust
         self._previous_keys: list[VerifierKey] = []
 
     @cached_property
@@ -47,11 +59,11 @@ class Pin:
         try:
             pinned = self._trust.pinned() if self._trust else None
         except Unreadable:
-            if not self._given_key:
+            if not self.given_key:
                 raise
             pinned = None
         stated = self._http.get("/v1/ledger", views.LedgerView)
-        if expected := self._given_key or pinned:
+        if expected := self.given_key or pinned:
             self.require_stated(expected, stated)
         try:
             *self._previous_keys, key = map(VerifierKey.parse, (*stated.previous_keys, stated.log_key))
@@ -72,20 +84,16 @@ class Pin:
 
     def checked_connection(self) -> Connection:
         """The connection, once the server has stated the log key that was given or pinned."""
-        if self._given_key or self._trust:
+        if self.given_key or self._trust:
             _ = self.log_key
         return self._http
 
     def require_stated(self, expected: VerifierKey, stated: views.LedgerView) -> None:
         if str(expected) in stated.previous_keys and stated.log_key != str(expected):
-            why = (
-                f"says that its log key {expected} was replaced by {stated.log_key}. A thief of the old key could "
-                "say so too, so confirm the new one elsewhere, and then give it as --log-key"
-            )
-            raise Tampering("LOG_KEY_CHANGED", self._http.url, why)
+            raise key_changed(self._http.url, expected, stated.log_key)
         if stated.log_key != str(expected):
             why = f"states the log key {stated.log_key}, not {expected}"
-            if self._given_key:
+            if self.given_key:
                 why += ", which was given (on the command line, as --log-key or KILEDGER_LOG_KEY)"
             else:
                 why += ", which was pinned on first use. If you know why it changed, pass the new one as --log-key"
@@ -112,7 +120,12 @@ class SeenHistory:
     ) -> None:
         self._http, self._log_key, self._trust = http, log_key, trust
         self.newest = self._stored()
-        self._under_old_keys = [each for key in previous_keys if trust for each in trust.all_under(key).items()]
+        # Each checkpoint seen under a replaced key, with its file and the key that came next.
+        self._under_old_keys = [
+            (file, earlier, successor)
+            for key, successor in pairwise([*previous_keys, log_key])
+            for file, earlier in (trust.all_under(key) if trust else {}).items()
+        ]
         # For each other address, a checkpoint that `newest` is proved to extend, and that needs no second proof.
         self._held: dict[str, Checkpoint] = {}
         self._silent: TTLCache[str, bool] = TTLCache(maxsize=1000, ttl=_SILENCE_S)
@@ -174,16 +187,25 @@ class SeenHistory:
 
     def _require_old_keys_agree(self, head: Checkpoint, read: merkle.NodeReader) -> None:
         """The log must also extend every checkpoint that was seen under a key that has since been replaced."""
-        for file, earlier in self._under_old_keys:
+        for file, earlier, successor in self._under_old_keys:
             try:
                 if earlier.size > head.size:
                     raise rollback(earlier, head)
                 require_extends(earlier, head, read)
             except Tampering as fault:
-                if fault.code in ("FORK", "ROLLBACK"):
+                if fault.code in ("FORK", "ROLLBACK") and self._follows_a_theft(successor):
                     fault.why += f". A thief of the replaced key could have signed {file}; if so, move that file away"
                 raise
         self._under_old_keys = []
+
+    def _follows_a_theft(self, key: VerifierKey) -> bool:
+        """Whether the log says that this key replaced a compromised one. Only the wording of an error rests on it."""
+        with suppress(LedgerError):
+            for event in self._http.items("/v1/events", views.EventView, type=LedgerRekeyed.TYPE):
+                act = read_predicate(event.payload or b"")
+                if isinstance(act, LedgerRekeyed) and act.log_key == str(key):
+                    return act.reason == "compromised"
+        return False
 
     def _compare_elsewhere(
         self, head: Checkpoint, read: merkle.NodeReader, compared: dict[str, Checkpoint]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from typing import Final
 
@@ -15,12 +16,13 @@ from kiledger.client.client import LedgerClient
 from ledger.errors import NotFound, Unreadable
 from ledger.limits import PAGE_ITEMS
 from ledger.store.sql import Session
+from ledger.times import is_ahead
 from projections.node.sealing import signer_of
 from projections.queries import seals
 from projections.queries.reader import LedgerReader
 from projections.queries.seals import Results, last_change, results_of, seal_of
-from projections.verify.seal import open_seal, require_matches_replay
-from projections.views import SealView
+from projections.verify.seal import Seal, open_seal, require_matches_replay
+from projections.views import Page, SealView
 
 
 def serves_seals(client: LedgerClient) -> bool:
@@ -33,6 +35,20 @@ def serves_seals(client: LedgerClient) -> bool:
 
 def served_seals(client: LedgerClient) -> list[SealView]:
     return list(islice(client.seals(latest=True), PAGE_ITEMS)) if serves_seals(client) else []
+
+
+def newest_seal_within(client: LedgerClient, size: int) -> list[SealView]:
+    """One seal, or none."""
+    return client.http.get("/v1/seals", Page[SealView], limit=1, cursor=str(size)).items[:1]
+
+
+def reason_to_wait(seal: Seal, witnessed_size: int | None, moment: datetime) -> str | None:
+    """Why an auditor must not sign a correct seal yet. `witnessed_size` is None if it asks for no witnesses."""
+    if witnessed_size is not None and seal.size > witnessed_size:
+        return "no witnessed checkpoint covers it, so it could belong to a history that nobody else is shown"
+    if is_ahead(datetime.fromisoformat(seal.recorded_at), moment):
+        return f"it is dated {seal.recorded_at}, ahead of this machine's clock, so it would pass as fresh for too long"
+    return None
 
 
 class SealChecker:
@@ -59,7 +75,7 @@ class SealChecker:
         seal, session = open_seal(view.seal, self._log_key), copy.session
         lines = [f"{line}\n" for line in view.seal.rpartition("\n\n")[2].split("\n")[:-1]]
         kept = seals.seals_at(copy, [seal.size])
-        if not kept or open_seal(kept[0].seal, self._log_key) != seal:
+        if not kept or not kept[0].seal.startswith(f"{seal.text}\n"):
             reader = copy.at(seal.size)
             results = self.results(reader)
             require_matches_replay(seal, view.seal, seal_of(reader, self._log_key.name, results))

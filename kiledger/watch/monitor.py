@@ -1,15 +1,17 @@
 """Following a log and reporting what changed. The monitor replays every event, and trusts no derived answer."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Final
 
 import msgspec
 
 from kiledger.client.client import LedgerClient, served_entries
+from ledger.errors import Tampering
 from ledger.events import predicates as p
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
 from ledger.tlog.leaf import Leaf
+from ledger.witnesses.policy import Witnessed, WitnessPolicy
 from projections.changes import ChangeFollower, RunChange, describe_change
 from projections.explaining import describe_act
 from projections.rules.governance import approvers
@@ -75,6 +77,19 @@ class Watch(msgspec.Struct, frozen=True):
                 for kind, words in describe_change(change).items():
                     levels = (change.before.level, change.after.level) if kind == "level" else ()
                     yield notice(kind, change.run, words, *levels)
+
+
+def witnessed_so_far(
+    client: LedgerClient, policy: WitnessPolicy | None, warn: Callable[[str], None] | None
+) -> tuple[Witnessed, Checkpoint] | None:
+    """Given `warn`, too few cosignatures count as none, since one of the reader's witnesses may just be slow."""
+    try:
+        return client.witnessed(policy) if policy else None
+    except Tampering as fault:
+        if warn is None or fault.code != "TOO_FEW_WITNESSES":
+            raise
+        warn(f"waiting for the witnesses: the newest witnessed {fault.where} {fault.why}")
+        return None
 
 
 class Monitor:

@@ -105,6 +105,8 @@ class ForkGuard:
         self._saved_at = -inf
         # This holds their reasons while so many witnesses call the database outdated that no quorum is left.
         self.objection: str | None = None
+        # This brings `objection` up to date before each permit. A server does that in the background instead.
+        self.consult_witnesses: Callable[[], None] | None = None
 
     @contextmanager
     def permit(self, *, write: bool, successor: PrivateKey | None = None) -> Iterator[Permit]:
@@ -114,6 +116,8 @@ class ForkGuard:
         """
         if not self._keys.may_sign:
             raise refused_as_read_only()
+        if self.consult_witnesses:
+            self.consult_witnesses()
         self.require_recent_save()
         self.require_no_objection()
         with self._database.write() if write else self._database.snapshot() as session:
@@ -156,7 +160,10 @@ class ForkGuard:
 
     def require_no_objection(self) -> None:
         if self.objection:
-            advice = "Their answers are unsigned: if they are wrong, take them out of the --witnesses file"
+            advice = (
+                "Their answers are unsigned: if they are wrong, take them out of the --witnesses file, "
+                "and out of its copy in the data folder, witnesses.policy"
+            )
             raise Unavailable("LOG_UNSAFE", "the witnesses", f"{self.objection}. {advice}. {_RECOVERY}")
 
     def sync(self) -> None:

@@ -16,6 +16,7 @@ from ledger.events.statement import read_predicate
 from ledger.limits import MIB
 from ledger.store.schema import events, head, witnessed
 from ledger.store.sql import Query, Record, Session, among, has_prefix
+from ledger.times import is_ahead, now
 from ledger.tlog import merkle, tiles
 from ledger.tlog.export import Entry
 from ledger.tlog.leaf import Leaf, decode_leaf
@@ -158,7 +159,8 @@ class Log:
 
 def witnessed_head(session: Session) -> WitnessedHead | None:
     rows = session.select(sa.select(_w.size, _w.cosigned_at, _w.checkpoint).where(_w.id == 1))
-    return WitnessedHead(*rows[0]) if rows else None
+    head = WitnessedHead(*rows[0]) if rows else None
+    return None if head is None or is_ahead(head.cosigned_at, now()) else head  # release 1.1 stored any date
 
 
 def head_covering(session: Session, size: int, log_key: VerifierKey) -> WitnessedHead:

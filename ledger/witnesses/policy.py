@@ -11,11 +11,10 @@ from keys.cosignature import WitnessKey
 from keys.errors import FormatError, SignatureError
 from keys.note import parse_key_text, split_note
 from ledger.errors import Tampering, Unreadable
-from ledger.times import format_time
+from ledger.times import format_time, is_ahead
 from ledger.tlog.checkpoint import Checkpoint
 
 _NOBODY: Final = "none"
-_LAST_TIME: Final = 253_402_300_799  # the end of the year 9999, where `datetime` stops
 _FORMS: Final = "log VKEY [URL], witness NAME VKEY [URL], group NAME all|any|K MEMBER… or quorum NAME"
 
 
@@ -55,6 +54,13 @@ def parse_policy(text: str, where: str) -> WitnessPolicy:
     if parser.quorum is None:
         raise Unreadable("BAD_WITNESS_POLICY", where, "has no quorum line; write `quorum NAME`, or `quorum none`")
     return WitnessPolicy(parser.witnesses, parser.groups, parser.quorum)
+
+
+def format_policy(policy: WitnessPolicy) -> str:
+    """The text that `parse_policy` reads back as the same policy."""
+    lines = [f"witness {name} {each.key} {each.url or ''}".rstrip() for name, each in policy.witnesses.items()]
+    lines += [f"group {name} {each.needed} {' '.join(each.members)}" for name, each in policy.groups.items()]
+    return "\n".join([*lines, f"quorum {policy.quorum}\n"])
 
 
 class _PolicyParser:
@@ -128,31 +134,42 @@ class Witnessed(msgspec.Struct, rename="camel", frozen=True):
     cosigned_at: str | None
 
 
-def cosignature_of(witness: Witness, note: str) -> Cosignature | None:
-    """`note` is a checkpoint that the log is known to have signed. Raises `SignatureError` for a false cosignature."""
+def cosignature_of(witness: Witness, note: str, moment: datetime) -> Cosignature | None:
+    """The witness's newest cosignature that counts at `moment`. One dated ahead would never age, so it does not.
+
+    `note` is a checkpoint that the log is known to have signed. Raises `SignatureError` for a false cosignature.
+    """
+    timely = (each for each in all_cosignatures(witness, note) if not is_ahead(each.time, moment))
+    return max(timely, key=lambda each: each.time, default=None)
+
+
+def all_cosignatures(witness: Witness, note: str) -> list[Cosignature]:
     text, signatures = split_note(note)
     key = witness.key
-    found = [Cosignature(key.verify(text, each), key.line(each)) for each in signatures.get((key.name, key.hint), ())]
-    return max(found, key=lambda each: each.time, default=None)
+    return [Cosignature(key.verify(text, each), key.line(each)) for each in signatures.get((key.name, key.hint), ())]
 
 
 def quorum_time(policy: WitnessPolicy, cosignatures: Mapping[str, Cosignature]) -> int | None:
     """The latest time T at which the cosignatures dated T or later are enough for the quorum."""
     newest_first = sorted(cosignatures, key=lambda name: -cosignatures[name].time)
     enough = (name for count, name in enumerate(newest_first, 1) if policy.is_met_by(newest_first[:count]))
-    return next((min(cosignatures[name].time, _LAST_TIME) for name in enough), None)
+    return next((cosignatures[name].time for name in enough), None)
 
 
-def require_witnessed(checkpoint: Checkpoint, policy: WitnessPolicy) -> Witnessed:
-    found = {}
+def require_witnessed(checkpoint: Checkpoint, policy: WitnessPolicy, moment: datetime) -> Witnessed:
+    found, ahead = {}, []
     for name, witness in policy.witnesses.items():
         try:
-            if cosignature := cosignature_of(witness, checkpoint.text):
+            if cosignature := cosignature_of(witness, checkpoint.text, moment):
                 found[name] = cosignature
+            elif all_cosignatures(witness, checkpoint.text):
+                ahead.append(name)
         except SignatureError as cause:
             raise Tampering("BAD_COSIGNATURE", "checkpoint", f"the cosignature of {name} {cause}") from None
     if not policy.is_met_by(found):
         why = f"is cosigned by {', '.join(found) or 'none of your witnesses'}, which is not the quorum {policy.quorum}"
+        if ahead:
+            why += f". What {', '.join(ahead)} cosigned is dated ahead of this machine's clock, and does not count"
         raise Tampering("TOO_FEW_WITNESSES", "checkpoint", why)
     time = quorum_time(policy, found)
     return Witnessed(checkpoint.size, list(found), format_time(datetime.fromtimestamp(time, UTC)) if time else None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Final
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from keys.encoding import to_base64
 from keys.errors import FormatError, SignatureError
 from ledger.tlog.checkpoint import DECIMAL, Checkpoint
-from ledger.witnesses.policy import Cosignature, Witness, cosignature_of
+from ledger.witnesses.policy import Cosignature, Witness, all_cosignatures, cosignature_of
 
 _MEANINGS: Final = {
     400: "calls the request malformed",
@@ -42,12 +43,14 @@ def request_body(old_size: int, proof: Sequence[bytes], checkpoint: Checkpoint) 
 
 
 def read_answer(
-    status: int, body: bytes, *, witness: Witness, old_size: int, checkpoint: Checkpoint
+    status: int, body: bytes, *, witness: Witness, old_size: int, checkpoint: Checkpoint, moment: datetime
 ) -> Cosignature | HoldsSize | Objection | Failure:
     text = body.decode(errors="replace")
     if status == 200:
         try:
-            return cosignature_of(witness, checkpoint.text + text) or Failure("cosigned with another key")
+            if not all_cosignatures(witness, note := checkpoint.text + text):
+                return Failure("cosigned with another key")
+            return cosignature_of(witness, note, moment) or Failure("dated its cosignature ahead of this node's clock")
         except (FormatError, SignatureError) as cause:
             return Failure(f"gave a cosignature that {cause}")
     if status == 409 and re.fullmatch(rf"{DECIMAL}\n", text) and int(text) != old_size:

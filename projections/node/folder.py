@@ -10,9 +10,11 @@ from keys.errors import FormatError
 from keys.files import parse_private_key
 from keys.note import VerifierKey
 from ledger.errors import Unreadable
+from ledger.files.atomic import write_atomically
 from ledger.files.source import InputFile
 from ledger.store.database import Database
 from ledger.store.log import Log
+from ledger.witnesses.policy import WitnessPolicy, format_policy, parse_policy
 
 
 class DataFolder(msgspec.Struct, frozen=True):
@@ -41,6 +43,27 @@ class DataFolder(msgspec.Struct, frozen=True):
     @property
     def confirmed_time_file(self) -> Path:
         return self._file("confirmed-time")
+
+    @property
+    def witness_policy_file(self) -> Path:
+        """Where `serve --witnesses` keeps the policy, which binds every writer on this folder from then on."""
+        return self._file("witnesses.policy")
+
+    @property
+    def objections_file(self) -> Path:
+        return self._file("witnesses.objections")
+
+    def witness_policy(self) -> WitnessPolicy | None:
+        if not self.witness_policy_file.exists():
+            return None
+        file = InputFile(self.witness_policy_file)
+        return parse_policy(file.read().decode(errors="backslashreplace"), file.name)
+
+    def keep_witness_policy(self, policy: WitnessPolicy) -> None:
+        with suppress(Unreadable):
+            if self.witness_policy() == policy:
+                return  # it may be the operator's own file, with comments
+        write_atomically(self.witness_policy_file, format_policy(policy).encode())
 
     def has_log_key(self) -> bool:
         return self.folder is not None and (self.log_key_file.exists() or self.next_log_key_file.exists())

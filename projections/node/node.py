@@ -1,15 +1,18 @@
 """An open ledger: its database, its key, and the means to read and append."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
+from math import inf
 from typing import Final, Self
 
 from keys.ed25519 import PrivateKey
 from keys.errors import FormatError
 from keys.note import VerifierKey
-from ledger.errors import Tampering, Unavailable
+from ledger.errors import Tampering, Unavailable, Unreadable
 from ledger.files.atomic import require_room
 from ledger.limits import KIB
 from ledger.store.guard import ForkGuard, LogKeys, Permit
@@ -26,6 +29,8 @@ from projections.queries.reader import LedgerReader, RankCache
 from projections.store.projector import StoredProjection, stored_state
 
 _ROOM_FOR_AN_APPEND: Final = 256 * KIB
+# A writer that is no server asks the witnesses again after this long.
+_CONSULT_EVERY_S: Final = 60
 
 
 class Node:
@@ -56,6 +61,8 @@ class Node:
             why = f"is not the log key in force ({self.log_key}); put this ledger's own, newest log.key here"
             raise Tampering("WRONG_LOG_KEY", str(home.log_key_file), why)
         self.guard: Final = ForkGuard(self.database, self.log_keys, None if read_only else home.checkpoint_file)
+        self._consulting, self._consulted_at = threading.Lock(), -inf
+        self.guard.consult_witnesses = self._consult_witnesses
         self._timekeeper = Timekeeper(None if read_only else home.confirmed_time_file, clock)
         projector = partial(StoredProjection, log_key=self._log_key_text, indexer=index_event)
         self._sequencer = Sequencer(
@@ -120,6 +127,24 @@ class Node:
             self.guard.close()
         finally:
             self.database.close()
+
+    def _consult_witnesses(self) -> None:
+        """Ask the witnesses that the data folder names, if any, whether they have seen another log than this one."""
+        with self._consulting:
+            if time.monotonic() - self._consulted_at < _CONSULT_EVERY_S and not self.guard.objection:
+                return
+            try:
+                policy = self.home.witness_policy()
+            except Unreadable as cause:
+                why = f"{cause.why}. This node signs nothing until that file is mended or deleted"
+                raise Unavailable("LOG_UNSAFE", cause.where, why) from None
+            if policy is None:
+                self.guard.objection = None
+            else:
+                from projections.node.witnessing import ask_once  # a node with no witnesses needs no HTTP client
+
+                ask_once(self, policy)
+            self._consulted_at = time.monotonic()
 
     def _read_log_keys(self) -> dict[VerifierKey, int]:
         # With the table lost or damaged the node must still open, or nothing could rebuild it.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import count, islice
 from math import inf
 from typing import Protocol
@@ -15,6 +16,7 @@ from ledger.events.predicates import LedgerCreated, LedgerRekeyed
 from ledger.events.statement import read_predicate
 from ledger.files.source import InputFile, export_lines
 from ledger.manifests.manifest import named_digests
+from ledger.times import is_ahead
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint, fork, open_checkpoint, rollback
 from ledger.tlog.export import decode_entry
@@ -111,12 +113,16 @@ def _opened(name: str, proof: Dossier | Certificate | Receipt | str, log_key: Ve
 
 
 class OldKeyCheck:
-    """A thief may hold a replaced key, so what it signed is no proof against the log."""
+    """What a retired key signed still binds the log. What a compromised key signed may be a thief's work."""
 
     def __init__(self, earlier: EarlierProof, key: VerifierKey, checks: list[Check], replay: LogReplay) -> None:
         self._earlier, self._key, self._checks, self._replay = earlier, str(key), checks, replay
+        self._compromised_at: set[int] = set()
 
     def observe(self, applied: Applied) -> None:
+        act = applied.checked.event.predicate
+        if isinstance(act, LedgerRekeyed) and act.reason == "compromised":
+            self._compromised_at.add(applied.checked.index)
         for check in self._checks:
             check.observe(applied)
 
@@ -125,14 +131,17 @@ class OldKeyCheck:
         replaced_at = next((size - 1 for size in sizes.values() if size > sizes.get(self._key, inf)), None)
         if replaced_at is None:
             raise Tampering("WRONG_LOG_KEY", where, f"is signed by {self._key}, which is no earlier key of this log")
-        why = f"is signed by a key that event {replaced_at} replaced, so a thief of that key could be the cause"
         try:
             for check in self._checks:
                 check.conclude(checkpoint)
+            if self._earlier.checkpoint.size > replaced_at:
+                why = f"was signed after event {replaced_at}, by the key that this event replaced"
+                raise Tampering("WRONG_LOG_KEY", where, why)
         except Tampering as fault:
+            if replaced_at not in self._compromised_at:
+                raise
+            why = f"is signed by a key that event {replaced_at} replaced as compromised, so a thief could be the cause"
             raise Tampering("OLD_KEY_DIFFERS", where, f"{why}: {fault.why}", fault.evidence) from None
-        if self._earlier.checkpoint.size > replaced_at:
-            raise Tampering("OLD_KEY_DIFFERS", where, f"{why}: it was signed after that event")
 
 
 class TreeCheck:
@@ -168,6 +177,9 @@ class CoverCheck:
         self._of_keys: dict[int, str] = {}
         self._named: list[str] = []
         self._as_of = ""
+        # A cover of the present answers for the events below this size: all that were recorded well before its time.
+        self._answers_for = cover.end
+        self._issued_at = datetime.fromisoformat(cover.issued_at)
 
     def observe(self, applied: Applied) -> None:
         index, event, run = applied.checked.index, applied.checked.event, self._cover.run
@@ -180,18 +192,22 @@ class CoverCheck:
             self._named = named_digests(event.manifests[0])
         if index + 1 == self._cover.end:
             self._as_of = applied.checked.recorded_at
+        is_later = index >= self._cover.end == self._cover.size
+        if is_later and is_ahead(self._issued_at, datetime.fromisoformat(applied.checked.recorded_at)):
+            self._answers_for = index + 1
 
     def conclude(self, _: Checkpoint) -> None:
         cover, state = self._cover, self._replay.state
-        required = dossier_indexes(
+        belonging = dossier_indexes(
             state,
             of_run=self._of_run,
             of_keys=self._of_keys,
             approvals=[row.log_index for rows in state.approvals.values() for row in rows],
             named=self._named,
             evidence_only=cover.scope == "evidence",
-            at=cover.end,
+            at=self._answers_for,
         )
+        required = [index for index in belonging if index < cover.end]
         first = min(set(required) - set(cover.indexes), default=0)
         kind = (self._of_run | self._of_keys).get(first, "event")
         why = f"this {kind} belongs in the dossier {self._name}, but the cover that the log signed omits it"
@@ -199,6 +215,13 @@ class CoverCheck:
         if cover.as_of not in (None, self._as_of):
             why = f"says that it was recorded at {cover.as_of}, but the log says {self._as_of}"
             raise Tampering("BAD_COVER", at_event(cover.end - 1), f"the cover of {self._name} {why}")
+        if late := belonging[len(required) :]:
+            kind = (self._of_run | self._of_keys).get(late[0], "event")
+            why = (
+                f"this {kind} was recorded over 10 minutes before {cover.issued_at}, when the log signed the dossier "
+                f"{self._name} as current without it. The node that signed it may have run on an old copy of the log"
+            )
+            raise Tampering("BAD_COVER", at_event(late[0]), why)
 
 
 class SealCheck:

@@ -58,6 +58,8 @@ class ReplayedDossier(msgspec.Struct, frozen=True):
     erased: int
     # By log index: an ingestion's manifest, or a result's run and environment.
     carried: dict[int, tuple[Manifest, ...]] = {}
+    # When the newest of its events was recorded.
+    recorded_at: str = ""
 
     def replications(self, moment: datetime) -> list[views.RerunView]:
         history = replications(self.state, self.run, moment)
@@ -80,6 +82,8 @@ class VerifiedDossier(msgspec.Struct, rename="camel", frozen=True):
     at: int = 0
     as_of: str | None = None
     scope: str = "all"
+    # The time of its newest event. `issued_at` and `as_of` come from the cover, and are only the log's word.
+    recorded_at: str = ""
 
 
 def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
@@ -111,7 +115,9 @@ def replay_dossier(dossier: Dossier, log_key: VerifierKey) -> ReplayedDossier:
     run, latest = replay.state.runs[cover.run], replay.state.latest[cover.run]
     if run is None or latest is None:
         raise Tampering("INCOMPLETE_DOSSIER", "events", f"do not include the ingestion of the run {cover.run}")
-    return ReplayedDossier(cover, checkpoint, replay.state, run, latest, manifests, replay.erased, carried)
+    return ReplayedDossier(
+        cover, checkpoint, replay.state, run, latest, manifests, replay.erased, carried, replay.recorded_at
+    )
 
 
 def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
@@ -134,6 +140,7 @@ def verify_dossier(dossier: Dossier, log_key: VerifierKey) -> VerifiedDossier:
         at=cover.end,
         as_of=cover.as_of,
         scope=cover.scope or "all",
+        recorded_at=replayed.recorded_at,
     )
 
 

@@ -52,9 +52,9 @@ def test_nodes_mirrors_witnesses_seals_and_readers_through_a_new_key(desk, stack
         error = kiledger(*command, code=1).json["error"]
         assert error["code"] == "LOG_KEY_CHANGED" and new in error["detail"]
     followed = kiledger(*mirror, "--log-key", new).json
-    assert (followed["size"], followed["witnessed"], len(followed["signed"])) == (desk.size, None, 1)
+    assert (followed["size"], followed["witnessed"], followed["signed"]) == (desk.size, None, [])
     witness.log_keys.append(new)
-    wait_until(lambda: kiledger(*mirror).json["witnessed"])
+    wait_until(lambda: kiledger(*mirror).json["signed"])
     assert re.findall(r"replace the|upgrade the", kiledger("monitor", "--once", *url).out) == ["replace the"]
     kiledger("certificate", run, "-o", tmp_path / "c.json", "--auditor", auditor.verifier, *url)
     (
@@ -64,15 +64,17 @@ def test_nodes_mirrors_witnesses_seals_and_readers_through_a_new_key(desk, stack
     kiledger("rebuild", "--check", "--data", tmp_path / "copy"), kiledger("rebuild", "--check", *desk.flags)
 
 
-def test_what_was_seen_under_the_old_key_still_binds(sqlite_desk, stack, tmp_path, monkeypatch):
+@pytest.mark.parametrize("reason", ["retired", "compromised"])
+def test_what_was_seen_under_the_old_key_still_binds(sqlite_desk, stack, tmp_path, monkeypatch, reason):
     desk, run = sqlite_desk, sqlite_desk.run()
     desk.upgrade()
     rewritten = stack.enter_context(fork_of(desk, tmp_path / "rewritten"))
-    desk.retract(run), rewritten.attest(run), rewritten.rekey()
+    desk.retract(run), rewritten.attest(run), rewritten.rekey(reason=reason)
     with Front(node(stack, desk).url) as front:
         kiledger("mirror", tmp_path / "copy", "--once", "--url", front.url)
         front.upstream, new = node(stack, rewritten).url, ("--url", front.url, "--log-key", rewritten.log_key)
-        assert re.search(r"A thief of the replaced key.*\[FORK\]", kiledger("show", run, *new, code=1).err, re.S)
+        said = kiledger("show", run, *new, code=1).err
+        assert "[FORK]" in said and ("A thief of the replaced key" in said) == (reason == "compromised")
         denial = httpx.get(f"{front.url}/v1/ledger").json() | {"previousKeys": []}
         front.answer = lambda request: request.route == "/v1/ledger" and (200, {}, [json.dumps(denial).encode()])
         assert "[FORK]" in kiledger("show", run, *new, code=1).err, "it cannot take the earlier key back"

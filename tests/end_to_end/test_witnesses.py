@@ -1,5 +1,6 @@
 """Real nodes with witnesses that follow the specification, fail, lie or remember more than the database."""
 
+import shutil
 import threading
 
 import httpx
@@ -114,6 +115,42 @@ def test_a_new_node_on_a_stale_database_refuses_to_write(sqlite_desk, stack, tmp
     assert stale.dump() == before and witnessed_size(server) is None
     if not stale_events:  # which the fork guard alone lets through
         assert post(node(stack, stale, folder=tmp_path / "unwitnessed"), stale.sign(NOTE, run)).status_code == 201
+
+
+def test_every_writer_on_a_folder_obeys_the_witnesses_that_it_was_served_with(sqlite_desk, stack, tmp_path):
+    desk, run, network = sqlite_desk, sqlite_desk.run(), Network(stack, sqlite_desk, tmp_path)
+    desk.upgrade()
+    stale = stack.enter_context(fork_of(desk, tmp_path / "stale"))
+    node(stack, stale, *network.flags).kill()
+    network.policy.unlink()
+    assert not stale.home.objections_file.exists()
+    admin = ("--key", desk.home.admin_key_file)
+    note = ("attest", run, "--kind", "reproduced", "--body", "b", *admin)
+    shutil.copy(stale.home.witness_policy_file, desk.home.folder)
+    kiledger(*note, *desk.flags), kiledger("seal", *desk.flags)
+    assert {each.size for each in network.all} == {desk.size}, "a sound database is written to, and witnessed"
+
+    before = stale.dump()
+    for command in (note, ("seal",), ("rekey", "--reason", "retired", *admin)):
+        stale.home.objections_file.unlink(missing_ok=True)  # each must ask for itself
+        assert kiledger(*command, *stale.flags, "--json", code=3).json["error"]["code"] == "LOG_UNSAFE"
+    for each in network.all:
+        each.interfere, each.statuses = lambda: (503, ""), []
+    kiledger("show", run, *stale.flags)
+    assert [each.statuses for each in network.all] == [[], [], []], "a read asks nobody"
+    assert "w1 has cosigned" in kiledger(*note, *stale.flags, code=3).err, "silence lifts no objection"
+    with node(stack, stale) as forgetful:
+        assert_unavailable(forgetful, stale.sign(NOTE, run), "LOG_UNSAFE")
+    stale.home.witness_policy_file.write_text("witness w1")
+    assert "witnesses.policy: line 1" in kiledger(*note, *stale.flags, code=3).err
+    assert stale.dump() == before
+
+    shutil.copy(stale.home.objections_file, desk.home.folder)
+    kiledger("seal", *desk.flags, code=3)
+    for each in network.all:
+        each.interfere = lambda: None
+    kiledger("seal", *desk.flags)  # as after a recovery: the witnesses cosign again
+    assert desk.home.objections_file.read_text() == "{}"
 
 
 def test_a_reader_who_is_shown_another_history_than_the_witnesses_catches_it(sqlite_desk, stack, tmp_path):

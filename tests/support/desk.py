@@ -197,11 +197,11 @@ class Desk:
             self.approve(act, key)
         return self.submit(act)
 
-    def rekey(self, *approvers):
+    def rekey(self, *approvers, reason="retired"):
         """Gives the key that was replaced, and its private half."""
         old = self.log_key, read_key(self.home.log_key_file)
         with rekeying(self.home) as change:
-            act = change.sign(self.admin, "retired")
+            act = change.sign(self.admin, reason)
             for key in approvers:
                 self.approve(act, key)
             self.log_key = VerifierKey.parse(change.carry_out(act).log_key)

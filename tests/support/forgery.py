@@ -5,7 +5,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ledger.events.statement import encode_leaf, open_envelope
-from ledger.times import format_time, now
+from ledger.times import format_time
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import sign_checkpoint
 from ledger.tlog.export import Entry, export_chunks
@@ -48,7 +48,7 @@ class Forgery:
             ProvedEntry(entries[index].leaf, entries[index].payload, proof)
             for index, proof in zip(indexes, proofs, strict=True)
         ]
-        cover = sign_cover(run, checkpoint, indexes, self.log_key, now(), **scoped)
+        cover = sign_cover(run, checkpoint, indexes, self.log_key, self._desk.now(), **scoped)
         return msgspec.json.encode(
             Dossier(DOSSIER_V2_FORMAT if scoped else DOSSIER_FORMAT, checkpoint.text, events, cover)
         )

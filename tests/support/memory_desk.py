@@ -41,10 +41,10 @@ class MemoryDesk(Desk):
         self._entries.append(Entry(encode_leaf(event, index, format_time(self.now())), event.payload))
         return SimpleNamespace(event=event.id, index=index, rows=rows)
 
-    def rekey(self):
+    def rekey(self, reason="retired"):
         old, new = (self.log_key, self.node.signing_key), PrivateKey.generate()
         self.log_key, self.node.signing_key = VerifierKey(ORIGIN, new.public), new
-        self.send(p.LedgerRekeyed(log_key=str(self.log_key), reason="retired"), self.admin.id)
+        self.send(p.LedgerRekeyed(log_key=str(self.log_key), reason=reason), self.admin.id)
         return old
 
     @property

@@ -63,7 +63,7 @@ def test_a_guarded_act_without_an_approval_that_counts(desk, tmp_path, whose):
 def test_a_checkpoint_by_a_replaced_key(desk, tmp_path):
     run = desk.run()
     desk.upgrade()
-    old, stolen = desk.rekey()
+    old, stolen = desk.rekey(reason="compromised")
     forgery, rekeyed_at = Forgery(desk), desk.size - 1
     forgery.log_key = stolen
     assert audit(desk, forgery.export()) == ("WRONG_LOG_KEY", "checkpoint")
@@ -96,7 +96,7 @@ def test_old_files_open_under_the_earlier_keys_and_a_thiefs_are_no_fork(desk, tm
     with fork_of(desk, tmp_path / "thief") as thief:
         stolen = saved(tmp_path, thief.attest(run), "stolen.json")
     desk.attest(run)
-    old, _ = desk.rekey()
+    old, _ = desk.rekey(reason="compromised")
     desk.rekey()
     assert json.loads(desk.export().splitlines()[0])["format"] == "kiledger-export/v2"
     assert audit(desk, desk.export(), *(word for file in kept for word in ("--against", file)), code=0)["ok"]

@@ -186,10 +186,44 @@ def test_a_file_that_is_no_proof(content, code):
     assert fault_of(read_proof, as_file(content)).startswith(f"{code} at kept")
 
 
+def test_a_routine_change_of_key_excuses_nothing_that_the_old_key_signed(log):
+    log.upgrade()
+    true, forked, false = checkpoint(log).text, checkpoint(log, root=bytes(32)).text, seal(log, runs=9)
+    _, old = log.rekey("retired")
+    late = checkpoint(log, key=old).text
+    log.rekey("compromised")  # a later theft is no excuse either
+    assert audited(log, true).frontier.size == log.size
+    codes = [fault_of(audited, log, each).split()[0] for each in (forked, false, late)]
+    assert codes == ["FORK", "FALSE_SEAL", "WRONG_LOG_KEY"]
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_cover_of_the_present_answers_for_what_was_recorded_well_before_it(log, v2):
+    def signed_in(minutes):
+        return dossier(log, v2=v2, issuedAt=format_time(log.now() + timedelta(minutes=minutes)))
+
+    soon, stale = signed_in(9), signed_in(11)
+    log.run(2000)
+    assert audited(log, stale).frontier.size == log.size, "another run's event does not belong in it"
+    past = dossier(log, range(SIZE), v2=True, at=SIZE, issuedAt="2100-01-01T00:00:00.000Z")
+    retracted_at = log.size
+    log.retract(log.best)
+    assert fault_of(audited, log, stale) == f"BAD_COVER at event {retracted_at}"
+    assert audited(log, soon, past).frontier.size == log.size
+
+
+def test_an_evidence_cover_does_not_answer_for_later_notes(log):
+    later = {"v2": True, "issuedAt": format_time(log.now() + timedelta(hours=1))}
+    evidence, whole = dossier(log, range(NOTE), scope="evidence", **later), dossier(log, **later)
+    log.attest(log.best)
+    assert audited(log, evidence).frontier.size == log.size
+    assert fault_of(audited, log, whole) == f"BAD_COVER at event {SIZE}"
+
+
 def test_what_a_replaced_key_signed_counts_only_up_to_its_replacement(log):
     log.upgrade()
     kept = [checkpoint(log).text, receipt(log, RUN), dossier(log), certificate(log)]
-    last, (_, old) = log.size, log.rekey()
+    last, (_, old) = log.size, log.rekey("compromised")
     assert audited(log, *kept).frontier.size == last + 1
     for stolen in (checkpoint(log, key=old), checkpoint(log, last, bytes(32), old)):
         assert fault_of(audited, log, stolen.text) == "OLD_KEY_DIFFERS at against kept"
