@@ -29,6 +29,8 @@ def backup(target: Target, folder: Path) -> None:
     """
     with output.progress("Copying artifacts") as advance:
         contents = backups.back_up(target.connect(), folder, advance)
+    if target.home:
+        backups.copy_witness_policy(target.home, DataFolder(folder))
     output.result(contents, f"{folder} holds {counted(contents.size, 'event')}, {_describe(contents)}.")
     output.warn_of_missing(contents.missing_artifacts)
 
@@ -58,6 +60,8 @@ def restore(file: str, data: Path | None, database_url: str | None, log_key: str
             reply = _restore_log(home, InputFile(folder / backups.EXPORT), log_key)
         with output.progress("Restoring artifacts") as advance:
             contents = backups.restore_the_rest(home, folder, store, advance)
+        if not home.witness_policy():
+            backups.copy_witness_policy(DataFolder(folder), home)
         reply |= msgspec.to_builtins(contents)
         lines.append(f"With it are {_describe(contents)}.")
         output.warn_of_missing(contents.missing_artifacts)
