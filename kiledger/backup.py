@@ -66,6 +66,12 @@ def back_up(client: LedgerClient, folder: Path, progress: Progress) -> Contents:
     return Contents(checkpoint.size, len(signatures.seals), [*artifacts.values()].count(False) - len(missing), missing)
 
 
+def copy_witness_policy(source: DataFolder, destination: DataFolder) -> None:
+    """A restored ledger must obey the same witnesses, as they are what notices that a backup was stale."""
+    if source.folder and (policy := source.witness_policy()):
+        destination.keep_witness_policy(policy)
+
+
 def holds_its_log(home: DataFolder, folder: Path) -> bool:
     """Whether an earlier attempt has restored the backup's log, so that only the rest is left to do."""
     if not home.holds_ledger():
