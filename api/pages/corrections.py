@@ -25,6 +25,8 @@ class Correction(NamedTuple):
     # The manifest's metadata.
     before: dict[str, Any]
     after: dict[str, Any]
+    # As it was before the first of the corrections asked for, which may be too old to be read.
+    at_first: dict[str, Any]
 
 
 class Corrected(NamedTuple):
@@ -41,12 +43,20 @@ def corrections_of(reader: LedgerReader, run: RunView, since: int = 0) -> list[C
     found = []
     for role, digest in named.items():
         indexes = [row.log_index for row in reader.state.corrections[digest] if row.log_index >= since]
+        if not indexes:
+            continue
+        at_first = _metadata(reader, digest, indexes[0])
         for event in lookups.events_at(reader, indexes[-_MOST_READ:]):
             reason = msgspec.json.decode(event.payload or b"")["predicate"]["reason"]
-            before, after = (lookups.manifest(reader.at(event.index + step), digest).document for step in (0, 1))
+            before, after = (_metadata(reader, digest, size) for size in (event.index, event.index + 1))
             signer_role = reader.role_at(event.signer, event.index)
-            found.append(Correction(role, event, signer_role, reason, before["metadata"], after["metadata"]))
+            found.append(Correction(role, event, signer_role, reason, before, after, at_first))
     return sorted(found, key=lambda each: each.event.index)
+
+
+def count_related(reader: LedgerReader, run: RunView) -> int:
+    """How often the manifests that a run names were corrected."""
+    return sum(len(reader.state.corrections[digest]) for digest in run.identity.digests.values())
 
 
 def summarise(corrections: Iterable[Correction]) -> list[Corrected]:
@@ -54,9 +64,14 @@ def summarise(corrections: Iterable[Correction]) -> list[Corrected]:
     members: dict[str, dict[str, None]] = {}
     newest = {}
     for each in corrections:
-        members.setdefault(each.role, {}).update(dict.fromkeys(corrected_members(each.before, each.after)))
+        changed = corrected_members(each.at_first, each.before) + corrected_members(each.before, each.after)
+        members.setdefault(each.role, {}).update(dict.fromkeys(changed))
         newest[each.role] = each
     return [Corrected(_describe(role, members[role]), last) for role, last in newest.items()]
+
+
+def _metadata(reader: LedgerReader, digest: str, size: int) -> dict[str, Any]:
+    return dict(lookups.manifest(reader.at(size), digest).document["metadata"])
 
 
 def _describe(role: str, members: Iterable[str]) -> str:

@@ -38,6 +38,15 @@ def test_a_corrected_implementation_has_a_banner_a_timeline_entry_and_a_permalin
     assert entry in page_of(served, run, f"?events={correction.index + 1}").text
 
 
+def test_many_corrections_do_not_bury_an_earlier_one(served):
+    code = served.ingest(m.implementation(callable={"language": "hip"}))
+    run, authors = served.run(implementationDigest=code), [{"name": "Someone Else"}]
+    same = p.ManifestCorrected(metadata={"name": "fictional", "authors": authors}, reason="again")
+    served.append(*(served.sign(same, code) for _ in range(30)))
+    page = page_of(served, run)
+    assert "its implementation's authors" in top_of(page) and "30 corrections of what it names" in page.text
+
+
 @pytest.mark.parametrize(
     ("native", "title", "facts"),
     [

@@ -110,7 +110,9 @@ def test_the_permalink_keeps_showing_the_run_as_it_stood(served):
     assert "Why it is reported" in then.text and "Rank 1" in then.text and "Said afterwards" not in then.text
     assert then.block("bibtex").split("urldate")[0] == before.block("bibtex").split("urldate")[0]
     assert {f"at={size}" in link for link in then.values("href") if link.startswith("/cohorts")} == {True}
-    assert "Why it is verified" in now and "Retracted." in now and "evidence verified, retracted at log size" in now
+    assert (
+        "Why it is verified" in now and "Retracted." in now and "evidence retracted (was verified) at log size" in now
+    )
 
 
 def test_bibtex_holds_a_title_as_text(served, story):
@@ -212,7 +214,7 @@ def test_a_later_page_of_a_ranking_is_of_the_past_only_when_asked(served):
 
 def test_the_first_of_a_cohort_is_compared_with_the_next(served):
     first = served.run(1000, **own_cohort("leader"))
-    assert "no other ranked run" in read(served, f"/compare?a={first}").text
+    assert "no other run in its comparison group" in read(served, f"/compare?a={first}").text
     second = served.run(2000, **own_cohort("leader"))
     assert read(served, f"/compare?a={first}").values("value", name="b") == [second]
 
@@ -286,7 +288,7 @@ def test_the_queues_filter_by_state(served):
 def test_the_badge_never_shows_a_level_without_what_speaks_against_it(served, story):
     for run, verdict in (
         (story.run, "reproducible, contested"),
-        (story.failed, "reported, failed (timeout), superseded"),
+        (story.failed, "superseded (was reported, failed (timeout))"),
     ):
         reply = served.http.get(f"/runs/{run[7:19]}/badge.svg")
         assert reply.headers["content-type"].startswith("image/svg+xml")

@@ -8,7 +8,7 @@ from api.pages import plots
 from api.pages.citation import credits_of
 from api.pages.facts import RunFacts
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, show
-from api.pages.topics import shapes_of
+from api.pages.topics import shapes_of, topic_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Name
 from ledger.durations import NS_PER_UNIT
@@ -57,7 +57,7 @@ async def history_page(request: AnyRequest, id: Name, cursor: Cursor = None, at:
         cards = cards_of(reader, {change.run for change in history.items})
         return {
             "cohort": cohort,
-            "example": example_run(reader, cohort.id, None),
+            "topic": topic_of(reader, example_run(reader, cohort.id, None)),
             "unit": cohort.metric.rpartition(":")[2],
             "history": history,
             "cards": cards,

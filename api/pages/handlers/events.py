@@ -47,14 +47,16 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
         statement = None if event.payload is None else msgspec.json.decode(event.payload)
         predicate = statement["predicate"] if statement else {}
         about = describe_events(reader, [event])
+        signer = lookups.key(reader, event.signer)
         slug = predicate["source"]["slug"] if "source" in predicate else None
         return {
             **about,
             "event": event,
             "statement": statement,
-            "signer": lookups.key(reader, event.signer),
+            "signer": signer,
             "approvers": [lookups.key(reader, each) for each in event.approved_by],
-            "author": predicate.get("author"),
+            # A banned key's name for itself stays in the statement, which is folded away.
+            "author": None if signer.banned else predicate.get("author"),
             "manifest": predicate.get("manifest"),
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
             "rerun": _rerun_of(reader, event),

@@ -7,7 +7,7 @@ from litestar import Response, get
 
 from api.pages import plots
 from api.pages.citation import cite, credits_of, verdict_words
-from api.pages.corrections import OWN, Correction, corrections_of, summarise
+from api.pages.corrections import OWN, Correction, corrections_of, count_related, summarise
 from api.pages.facts import RunFacts
 from api.pages.rendering import ASSET_HEADERS, render
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
@@ -50,8 +50,6 @@ class Step(NamedTuple):
 class Timeline(NamedTuple):
     # Newest first: the run's own events, and the corrections of the manifests that it names.
     entries: list[Step | Correction]
-    # How many such corrections there are, on all pages.
-    related: int
     # The next page continues below this index.
     older: int | None
     landmarks: list[Step | Correction]
@@ -72,7 +70,7 @@ def timeline_of(reader: LedgerReader, run: str, before: int | None, corrections:
     related = [each for each in corrections if each.role != OWN]
     entries = _between([*steps(items, PAGE_ITEMS), *related], older or 0, before or reader.size)
     landmarks = _between([*steps(evidence, _LANDMARKS), *related], 0, older) if older and not before else []
-    return Timeline(entries, len(related), older, landmarks, {item.type: item for item in reversed(evidence)})
+    return Timeline(entries, older, landmarks, {item.type: item for item in reversed(evidence)})
 
 
 def _between(entries: Sequence[Step | Correction], start: int, end: int) -> list[Step | Correction]:
@@ -117,6 +115,7 @@ async def run_page(
             "since": _since(reader, run) if site.size < site.present_size else [],
             "siblings": cards_of(reader, [each.digest for each in run.siblings]),
             "corrected": summarise(corrections),
+            "related_corrections": count_related(reader, run),
             "timeline": timeline,
             "redactions": lookups.redactions(reader, [each.index for each in listed if each.redacted]),
             **replications,
