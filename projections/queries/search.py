@@ -80,7 +80,7 @@ def matching_runs(
     query, order = _filtered(reader, wanted)
     if wanted.sort == "fastest":
         # A run whose figure counts for nothing comes last. With two passes, each can follow the index.
-        counts = sa.and_(_l.status.in_(views.PASSING), _latest_value(sa.and_(_STANDS, sa.not_(_h.failed_rerun))))
+        counts = _latest_value(sa.and_(_l.status.in_(views.PASSING), _STANDS, sa.not_(_h.failed_rerun)))
         if start is None or reader.select(sa.select(_l.log_index).where(_l.log_index == start, counts)):
             yield from _in_order(reader, wanted, query.where(counts), order, step, start)
             start = None

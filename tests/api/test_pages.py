@@ -159,7 +159,11 @@ def test_the_plot_marks_reruns_that_do_not_count(served):
     page = page_of(served, run)
     marks = [name for name in page.values("class") if name.startswith("controlled")]
     assert marks == ["controlled", "controlled void", "controlled against", "controlled void"]
-    for said in ("inconclusive, does not count", "confirmed, no longer counts", "a rerun that does not count. Left"):
+    for said in (
+        "inconclusive, does not count",
+        "confirmed, no longer counts",
+        "a rerun that does not count. The dashed",
+    ):
         assert said in page.text
 
 

@@ -55,6 +55,7 @@ def test_once_analysed_a_sorted_page_of_uncontested_runs_does_not_read_them_all(
             with node.reading() as reading:
                 reading.session.connection.execute("ANALYZE")
             assert 0 < rows_read(node, search.run_page, wanted, 32, None) < RUNS / 4
+            assert 0 < rows_read(node, search.run_page, search.RunFilter(sort="fastest"), 32, None) < RUNS / 4
 
 
 def test_sqlite_finds_a_cohort_without_reading_its_every_version(tmp_path):
