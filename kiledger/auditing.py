@@ -62,7 +62,9 @@ def audit_file(
     with report.reporting_failure() if report else nullcontext():
         earlier = earlier_proofs(against, log_key, file)
         with errors_within(file.name):
-            replay, _ = replay_export(file, log_key, earlier, workers=workers, observe=observe, progress=progress)
+            replay, _ = replay_export(
+                file, log_key, earlier, workers=workers, observe=observe, progress=progress, lean=not report
+            )
     summary = summarise(replay, log_key, outputs)
     if report:
         report.take(replay)
@@ -91,6 +93,7 @@ def replay_export(
     workers: int | None = None,
     observe: Callable[[Applied], None] = lambda applied: None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    lean: bool = False,
 ) -> tuple[LogReplay, Checkpoint]:
     """By default, the number of worker processes depends on the size of the log."""
     lines = export_lines(file)
@@ -101,7 +104,8 @@ def replay_export(
         observe(applied)
 
     workers = workers or workers_for(checkpoint.size)
-    return auditing.audit(lines, checkpoint, log_key, against=against, workers=workers, observe=step), checkpoint
+    replay = auditing.audit(lines, checkpoint, log_key, against=against, workers=workers, observe=step, lean=lean)
+    return replay, checkpoint
 
 
 def earlier_proofs(names: Sequence[str], log_key: VerifierKey, export: InputFile) -> list["EarlierProof"]:

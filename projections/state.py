@@ -1,10 +1,10 @@
 """What the rules may ask about the past.
 
-One class serves the server, `rebuild`, `audit` and `verify`. Offline it holds everything. In the server it
+One class serves the server, `rebuild`, `audit` and `verify`. In a replay it holds everything. In the server it
 holds only what one transaction touches, and loads that on demand.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
@@ -17,6 +17,15 @@ from projections import rows as r
 K = TypeVar("K")
 V = TypeVar("V")
 R = TypeVar("R", bound=r.KeyedRow)
+Found_co = TypeVar("Found_co", covariant=True)
+
+
+class Rows(Protocol[Found_co]):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, place: int, /) -> Found_co: ...
+
+    def __iter__(self) -> Iterator[Found_co]: ...
 
 
 class Lookup(dict[K, V], Generic[K, V]):
@@ -36,6 +45,10 @@ class Lookup(dict[K, V], Generic[K, V]):
         if self.load and (wanted := {key for key in keys if key not in self}):
             self.update(dict.fromkeys(wanted, self.default))
             self.update(self.load(wanted))
+
+    def in_order(self: "Lookup[K, Found_co | None]") -> Rows[Found_co]:
+        """Each key's newest value, in the order in which the keys came. Only a replay's state holds them all."""
+        return list(filter(None, self.values()))
 
 
 class EventRef(msgspec.Struct, frozen=True, gc=False):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from pygments.lexers import CudaLexer, PythonLexer
-from pygments.token import Comment, Keyword, Literal, Name, _TokenType
+from pygments.token import Comment, Keyword, Literal, Name, _TokenType, is_token_subtype
 
 from api.worker.artifacts import Artifacts
 from ledger.errors import NotFound, Unavailable
@@ -60,4 +60,4 @@ def _highlighted(code: bytes) -> list[tuple[str | None, str]]:
 
 
 def _style_of(kind: _TokenType) -> str | None:
-    return next((style for family, style in _STYLES.items() if kind in family), None)
+    return next((style for family, style in _STYLES.items() if is_token_subtype(kind, family)), None)

@@ -37,7 +37,7 @@ from projections.verify.certificate import VerifiedCertificate
 if TYPE_CHECKING:
     from kiledger.report.page import Report
     from projections.verify.dossier import VerifiedDossier
-    from projections.verify.summary import AuditSummary
+    from projections.verify.summary import AuditSummary, Coverage
 
 _LISTED = 50
 
@@ -248,6 +248,7 @@ def _show_audit(summary: "AuditSummary", against: Sequence[str], server: str | N
                 ("unanswered rerun requests", f"{unanswered:,} ({summary.expired_requests:,} expired)"),
                 ("consistent with", ", ".join(against) or None),
                 ("server", server and f"{server} gives the levels, ranks, histories and tree that the log does"),
+                *(_describe_coverage(summary.coverage) if summary.coverage else ()),
             ]
         )
         output.say()
@@ -255,6 +256,22 @@ def _show_audit(summary: "AuditSummary", against: Sequence[str], server: str | N
 
     extra: dict[str, Any] = {"mismatches": []} if server else {}
     output.result({"ok": True, **msgspec.to_builtins(summary), **extra, **_warn(summary)}, for_people)
+
+
+def _describe_coverage(covered: "Coverage") -> list[tuple[str, str | None]]:
+    others = covered.runs - covered.touched
+    chances = (
+        f"{covered.chance_of_missing_one:.1%} for a lie that only one such answer tells, and "
+        f"{covered.chance_of_missing_five_percent:.1%} if 5% of those runs are lied about; --exhaustive asks all"
+    )
+    return [
+        ("compared in lists", f"all {counted(covered.runs, 'run')} and {counted(covered.cohorts, 'cohort')}"),
+        (
+            "asked singly",
+            f"{counted(covered.touched, 'run')} with later events, and {covered.sampled:,} of {others:,} others",
+        ),
+        ("chance of a miss", chances if covered.sampled < others else None),
+    ]
 
 
 def _warn(summary: "AuditSummary") -> dict[str, list[str]]:

@@ -72,8 +72,10 @@ def audit_server(
             client.remember(copy.checkpoint, reader.log.nodes)
             published = [digest for digest, erased in every_artifact(reader).items() if not erased]
         with stage("Comparing with the server") as advance:
-            mismatches = list(Comparison(client, copy, exhaustive=exhaustive).mismatches(advance))
-    summary = msgspec.structs.replace(copy.summary, missing_artifacts=_not_held(client, published))
+            comparison = Comparison(client, copy, exhaustive=exhaustive)
+            mismatches = list(comparison.mismatches(advance))
+    missing = _not_held(client, published)
+    summary = msgspec.structs.replace(copy.summary, missing_artifacts=missing, coverage=comparison.coverage)
     if report:
         report.write(summary, mismatches)
     return summary, mismatches
@@ -103,6 +105,7 @@ class Comparison:
         self._client, self._copy = client, copy
         with copy.reading() as reader:
             questions = Questions(reader, None if exhaustive else SAMPLE)
+            self.coverage: Final = questions.coverage
             is_1_0 = not serves_seals(client)
             self.questions: Final = [each for each in questions if not (is_1_0 and each.is_newer_than_1_0)]
 

@@ -104,7 +104,7 @@ class Monitor:
         """`seen` is where an earlier monitor stopped. The log is replayed from 0, but reported only from there."""
         self.seen = seen
         self._client, self._watch = client, Watch(runs, keys)
-        self._replay: Final = LogReplay(client.log_key)
+        self._replay: Final = LogReplay.spilling(client.log_key)
         self._changes = ChangeFollower()
         # Notices whose events are not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []

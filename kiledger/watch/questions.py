@@ -1,7 +1,7 @@
 """What the live audit asks a server.
 
-It reads every list to its end, which shows every event, manifest, run, key, rerun and report. It also asks for the
-current state of each run and cohort. The other questions are a random sample, so a server cannot predict them.
+It reads every list to its end, which shows every event, manifest, run, cohort, key, rerun and report. It asks singly
+about each run that a later event has touched. The other questions are a random sample, so a server cannot predict them.
 """
 
 import random
@@ -22,6 +22,7 @@ from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.rules.policy import in_force
 from projections.store import tables as t
+from projections.verify.summary import Coverage
 
 LEDGER: Final = "/v1/ledger"
 SIZE: Final = "/v1/ledger/size"
@@ -93,6 +94,11 @@ class Questions:
     def __init__(self, reader: LedgerReader, sample: int | None) -> None:
         """If `sample` is None, every row is asked about."""
         self._reader, self._sample = reader, sample
+        self._touched = [run for (run,) in reader.select(_TOUCHED.distinct())]
+        self._sampled = [run for (run,) in self._draw(_UNTOUCHED)]
+        ((runs,),) = reader.select(sa.select(sa.func.count(_r.digest)))
+        ((cohorts,),) = reader.select(sa.select(sa.func.count(_c.id.distinct())))
+        self.coverage: Final = Coverage.of(runs, cohorts, touched=len(self._touched), sampled=len(self._sampled))
 
     def __iter__(self) -> Iterator[Question]:
         yield from map(Question, (LEDGER, RUNS, TOTALS, KEYS, RERUNS, REPORTS, EVENTS))
@@ -129,16 +135,14 @@ class Questions:
             yield Question(KEY, signer)
 
     def _runs(self) -> Iterator[Question]:
-        for (run,) in self._reader.select(sa.select(_r.digest)):
-            yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS))
-        # Notes appear in a run's history, which was checked above, so runs without later events are only sampled.
-        for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._draw(_UNTOUCHED)]:
-            yield Question(ATTESTATIONS, run)
+        for run in (*self._touched, *self._sampled):
+            yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS, ATTESTATIONS))
         for run, signer in self._draw(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
             yield Question(ATTESTATIONS, run, {"signer": signer})
 
     def _cohorts(self) -> Iterator[Question]:
-        for (cohort,) in self._reader.select(sa.select(_c.id).distinct()):
+        touched = sa.select(_r.cohort).where(_r.digest.in_(_TOUCHED), _r.cohort.is_not(None)).distinct()
+        for (cohort,) in dict.fromkeys([*self._reader.select(touched), *self._draw(sa.select(_c.id).distinct())]):
             yield Question(COHORT, cohort)
             yield Question(RECORDS, cohort)
         for (key,) in self._draw(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
@@ -187,7 +191,7 @@ class Questions:
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
-            for index, value in self._draw(sa.select(column.table.c.log_index, column).where(usable)):
+            for index, value in self._draw(sa.select(column.table.c.log_index, column).where(usable), share=4):
                 yield Question(RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _queues(self) -> Iterator[Question]:

@@ -61,7 +61,7 @@ def load(
     before_commit: Callable[[Session], object] = lambda session: None,
 ) -> LogReplay:
     """Audit the entries and store them, in one transaction: a log with any fault leaves nothing behind."""
-    replay = LogReplay(log_key)
+    replay = LogReplay.spilling(log_key)
     with database.write(long=True) as session:
         if Log(session).exists():
             raise Conflict("ALREADY_INITIALISED", f"database {database.name}", "already holds a ledger")

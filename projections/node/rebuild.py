@@ -24,7 +24,7 @@ from projections.index_rows import INDEX_ROWS
 from projections.queries.indexer import index_event
 from projections.rows import Row
 from projections.rules.policy import StateHasher, in_force
-from projections.rules.ranking import replayed_results, results_root
+from projections.rules.ranking import replayed_root
 from projections.store.projector import insert_rows, stored_state
 from projections.store.tables import TABLES, seal_signatures, seals
 from projections.verify.audit import check_entries, workers_for
@@ -65,7 +65,7 @@ class RebuildReport(msgspec.Struct, rename="camel"):
 
     def take_totals(self, replay: LogReplay) -> None:
         self.size, self.root, self.state_digest = replay.frontier.size, replay.frontier.root(), replay.state_digest()
-        self.results_root = results_root(replayed_results(replay.state))
+        self.results_root = replayed_root(replay.state)
 
     def note(self, shape: type[Row], record: Record, problem: str) -> None:
         self.differing += 1
@@ -79,7 +79,7 @@ class RebuildReport(msgspec.Struct, rename="camel"):
 
 def check(database: Database, log_key: VerifierKey, progress: Progress = lambda done, total: None) -> RebuildReport:
     """Name each row that differs from the log. Reads one snapshot, takes no lock and writes nothing."""
-    report, stored_state, replay = RebuildReport(), StateHasher(), LogReplay(log_key)
+    report, stored_state, replay = RebuildReport(), StateHasher(), LogReplay.spilling(log_key)
     present = _present_tables(database)
     with database.snapshot() as session, ExitStack() as streams:
         stored = {shape: streams.enter_context(closing(session.stream(_STORED[shape]))) for shape in present}
@@ -102,7 +102,7 @@ def rebuild(database: Database, log_key: VerifierKey, progress: Progress = lambd
         return report
     damaged = {shape for shape in TABLES if shape.TABLE in report.tables}
     missing = damaged - set(_present_tables(database))
-    replay = LogReplay(log_key)
+    replay = LogReplay.spilling(log_key)
     with database.write(long=True) as session:
         head = Log(session).head(lock=True)
         for shape in missing:
@@ -123,7 +123,7 @@ def migrate(database: Database, progress: Progress = lambda done, total: None) -
     def reindex(session: Session) -> None:
         if (log := Log(session)).exists():
             head, log_key = log.head(lock=True), stored_state(session, str(log.stated_log_key())).log_key
-            _refill(session, INDEX_ROWS, head, LogReplay(VerifierKey.parse(log_key)), progress)
+            _refill(session, INDEX_ROWS, head, LogReplay.spilling(VerifierKey.parse(log_key)), progress)
 
     return revisions.migrate(database, reindex)
 

@@ -109,7 +109,7 @@ def restore(
     # A node that served this log saved its checkpoints. An export that does not extend them is too old.
     served = _served_checkpoints(home, export, verifier)
     if loaded:
-        replay = LogReplay(verifier)
+        replay = LogReplay.spilling(verifier)
         entries = check_entries(lines, verifier.name, workers=workers_for(checkpoint.size))
         for applied in audited(replay, (checked for _, checked in entries), checkpoint, served):
             progress(applied.checked.index + 1, checkpoint.size)

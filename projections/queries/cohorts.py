@@ -1,9 +1,9 @@
 """Ranks, derived when read. A rank depends only on the faster runs, so most reads walk a short prefix."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from math import inf
 from operator import itemgetter
 from typing import Any, Final, TypeVar
@@ -26,7 +26,7 @@ from projections.queries.reader import (
 )
 from projections.rows import CohortRow, RunRow
 from projections.rules import ranking
-from projections.rules.ranking import Result
+from projections.rules.ranking import Contender, Result
 from projections.store import tables as t
 
 T = TypeVar("T", bound=Sized)
@@ -64,25 +64,29 @@ _ELIGIBLE = Query(_entrants.where(_rankable, _may_rank))
 
 
 def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
-    """Ranks by digest, for at least those of the runs that are eligible. Small cohorts are read whole, in one query."""
+    """Ranks by digest, for at least those of the runs that are eligible."""
     eligible: dict[CohortRow, list[RunRow]] = defaultdict(list)
     for run, latest, its_cohort in results:
         if its_cohort and not ranking.ineligible(run, latest):
             eligible[its_cohort].append(run)
-    small = {
-        cohort.id: cohort for cohort in eligible if cohort.size <= _LARGE and not cohort.fallen and len(eligible) > 1
-    }
-    ranks: dict[str, int] = {}
-    rows = reader.session.rows(_WHOLE, cohorts=list(small), size=reader.size) if small else []
-    for cohort_id, members in groupby(rows, key=itemgetter(4)):
-        ranked = ranking.ranked((member[:4] for member in members), ranking.profile(small[cohort_id]))
-        ranks |= {contender[1]: rank for rank, contender in ranked}
+    small = _ranked_whole(reader, eligible) if len(eligible) > 1 else {}
+    ranks = {contender[1]: rank for ranked in small.values() for rank, contender in ranked}
     for cohort, runs in eligible.items():
         if cohort.id not in small:
             up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
             known = _cached_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
             ranks |= {run.digest: known[run.digest] for run in runs if run.digest in known}
     return ranks
+
+
+def _ranked_whole(reader: LedgerReader, cohorts: Iterable[CohortRow]) -> dict[str, Iterator[tuple[int, Contender]]]:
+    """The rankings, by id, of the cohorts that are small and in which no run has lost its rank. It takes one query."""
+    small = {cohort.id: cohort for cohort in cohorts if cohort.size <= _LARGE and not cohort.fallen}
+    rows = reader.session.rows(_WHOLE, cohorts=list(small), size=reader.size) if small else []
+    return {
+        cohort_id: ranking.ranked([member[:4] for member in members], ranking.profile(small[cohort_id]))
+        for cohort_id, members in groupby(rows, key=itemgetter(4))
+    }
 
 
 def find_cohort(reader: LedgerReader, name: str) -> CohortRow:
@@ -109,8 +113,19 @@ def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
 
 
 def leader_of(reader: LedgerReader, cohort: CohortRow | None) -> views.RankedRun | None:
-    """The first run of the ranking."""
-    return next(iter(_ranking_page(reader, cohort, 1, None).items), None) if cohort and cohort.size else None
+    return leaders_of(reader, [cohort]).get(cohort.id) if cohort else None
+
+
+def leaders_of(reader: LedgerReader, cohorts: Sequence[CohortRow]) -> dict[str, views.RankedRun]:
+    """The first run of each ranking that has one, by the cohort's id."""
+    small, tied = _ranked_whole(reader, cohorts), {}
+    for cohort in cohorts:
+        ranked = small.get(cohort.id) or ranking.ranked(_walk(reader, cohort, (-inf, ""), 3), ranking.profile(cohort))
+        if first := [contender[1] for _, contender in takewhile(lambda each: each[0] == 1, ranked)]:
+            tied[cohort.id] = first
+    entrants = _entrants_of(reader, [digest for first in tied.values() for digest in first])
+    leaders = [ranking.in_display_order(entrants[digest] for digest in first)[0] for first in tied.values()]
+    return {name: views.RankedRun(rank=1, **run) for name, run in zip(tied, _listed(reader, leaders), strict=True)}
 
 
 def _ranking_page(reader: LedgerReader, cohort: CohortRow, limit: int, cursor: str | None) -> views.CohortPage:
@@ -174,7 +189,7 @@ def _ranks_up_to(reader: LedgerReader, cohort: CohortRow, value: float) -> dict[
     return {contender[1]: rank for rank, contender in ranking.ranked(rows, ranking.profile(cohort))}
 
 
-def _walk(reader: LedgerReader, cohort: CohortRow, start: tuple[float, str], step: int) -> Iterator[ranking.Contender]:
+def _walk(reader: LedgerReader, cohort: CohortRow, start: tuple[float, str], step: int) -> Iterator[Contender]:
     while True:
         query, (value, digest) = _FROM[cohort.fallen > 0], start
         rows = reader.session.rows(

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from ledger.errors import Refusal
 from ledger.store.sql import among_literals, has_prefix
 from projections import views
-from projections.queries.cohorts import find_cohort, leader_of
+from projections.queries.cohorts import find_cohort, leaders_of
 from projections.queries.indexer import storable
 from projections.queries.reader import LedgerReader, bad_cursor, damaged, digest_prefix, paged, start_of
 from projections.queries.runs import ranks_at, run_views_at
@@ -56,10 +56,7 @@ def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str
         if len(seen) > start + limit:
             break
     shown = list(seen)[start : start + limit]
-    reader.state.cohorts.prefetch(shown)
-    return views.Page(
-        [_with_leader(reader, each) for each in shown], str(start + limit) if len(seen) > start + limit else None
-    )
+    return views.Page(_with_leaders(reader, shown), str(start + limit) if len(seen) > start + limit else None)
 
 
 def matching_runs(
@@ -104,10 +101,18 @@ def totals(reader: LedgerReader) -> views.Totals:
     return views.Totals({level: levels[level] for level in LEVELS}, count_by(_l.source), count_by(_l.hardware))
 
 
-def _with_leader(reader: LedgerReader, cohort_id: str) -> views.LedCohort:
-    if (cohort := reader.state.cohorts[cohort_id]) is None:
-        raise damaged(f"cohort {cohort_id}")
-    return views.LedCohort(**msgspec.structs.asdict(views.cohort_view(cohort)), leader=leader_of(reader, cohort))
+def _with_leaders(reader: LedgerReader, ids: list[str]) -> list[views.LedCohort]:
+    reader.state.cohorts.prefetch(ids)
+    cohorts = []
+    for cohort_id in ids:
+        if (cohort := reader.state.cohorts[cohort_id]) is None:
+            raise damaged(f"cohort {cohort_id}")
+        cohorts.append(cohort)
+    leaders = leaders_of(reader, cohorts)
+    return [
+        views.LedCohort(**msgspec.structs.asdict(views.cohort_view(cohort)), leader=leaders.get(cohort.id))
+        for cohort in cohorts
+    ]
 
 
 def _sort_values(reader: LedgerReader, keys: Sequence[sa.Column[Any]], index: int) -> list[sa.ColumnElement[Any]]:

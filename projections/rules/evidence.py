@@ -14,14 +14,14 @@ AGAINST: Final = ("failed", "diverged")
 
 
 def starting_gaps(run: BenchmarkRun, *, has_workload: bool, has_source: bool | None) -> list[str]:
-    """Why a run starts as `reported`. `has_source` is None where the implementation itself is missing."""
+    """Why a run starts as `reported`."""
     raw = (run.timing and run.timing.raw_samples) or (run.evidence and (run.evidence.raw_samples or run.evidence.logs))
-    gaps = {
-        "NO_WORKLOAD": not has_workload,
-        "NO_IMPLEMENTATION": has_source is None,
-        "NO_SOURCE": has_source is False,
-        "NO_RAW_EVIDENCE": not raw,
-    }
+    return gaps_in_log(has_workload=has_workload, has_source=has_source) + ([] if raw else ["NO_RAW_EVIDENCE"])
+
+
+def gaps_in_log(*, has_workload: bool, has_source: bool | None) -> list[str]:
+    """The gaps that depend on other manifests. `has_source` is None where the implementation itself is missing."""
+    gaps = {"NO_WORKLOAD": not has_workload, "NO_IMPLEMENTATION": has_source is None, "NO_SOURCE": has_source is False}
     return [code for code, missing in gaps.items() if missing]
 
 

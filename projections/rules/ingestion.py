@@ -17,35 +17,38 @@ from ledger.manifests.software import ImplementationRevision
 from ledger.times import sortable_instant
 from projections.rows import CohortRow, CorrectionRow, HistoryRow, ManifestRow, Row, RunRow
 from projections.rules import evidence, verdicts
-from projections.rules.step import Step
+from projections.rules.step import Outline, Step
 from projections.state import State
 
 _decode_facts = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def ingest(step: Step, _: p.ManifestIngested) -> list[Row]:
-    (manifest,) = step.event.manifests
+def outline_of(manifest: Manifest, index: int) -> Outline:
+    facts, spec = canonical_json(_facts(manifest)).decode(), manifest.spec
+    # A replay keeps many rows in memory, and most of them share these strings.
+    row = ManifestRow(index, manifest.digest, intern(manifest.kind), manifest.metadata_digest, intern(facts))
+    if isinstance(spec, ServingRun):
+        observed = sortable_instant(spec.observed_at)
+        return Outline(row, RunRow(index, row.digest, spec.status, observed, "reported", "SERVING_RUN", "SERVING_RUN"))
+    return Outline(row, _benchmark_run(index, row.digest, spec) if isinstance(spec, BenchmarkRun) else None)
+
+
+def ingest(step: Step, _: p.ManifestIngested | None) -> list[Row]:
+    outline = step.outline or outline_of(step.event.manifests[0], step.index)
+    manifest, run = outline.manifest, outline.run
     if known := step.state.manifests[manifest.digest]:
         raise Conflict("ALREADY_INGESTED", "subject", f"this manifest was ingested at event {known.log_index}")
-    facts = canonical_json(_facts(manifest)).decode()
-    rows: list[Row] = [
-        ManifestRow(step.index, manifest.digest, intern(manifest.kind), manifest.metadata_digest, intern(facts))
-    ]
-    spec = manifest.spec
-    if manifest.kind in WORKLOAD_KINDS:
-        return rows + _name_waiting_cohorts(step, manifest)
-    if isinstance(spec, BenchmarkRun):
-        _require(step.state, spec.protocol_digest, "BenchmarkProtocol", "protocolDigest")
-        _require(step.state, spec.environment_digest, "ExecutionEnvironment", "environmentDigest")
-        run = _benchmark_run(step, manifest.digest, spec)
-        rows += _join_cohort(step, run, comparison.cohort_terms(spec))
-    elif isinstance(spec, ServingRun):
-        observed = sortable_instant(spec.observed_at)
-        run = RunRow(step.index, manifest.digest, spec.status, observed, "reported", "SERVING_RUN", "SERVING_RUN")
-    else:
-        return rows
+    if run is None:
+        return [manifest, *(_name_waiting_cohorts(step, manifest) if manifest.kind in WORKLOAD_KINDS else ())]
+    cohort: list[Row] = []
+    if run.workload and run.protocol and run.environment and run.metric:  # a ServingRun has none of these
+        _require(step.state, run.protocol, "BenchmarkProtocol", "protocolDigest")
+        _require(step.state, run.environment, "ExecutionEnvironment", "environmentDigest")
+        terms = comparison.CohortTerms(run.workload, run.protocol, run.environment, run.metric)
+        run = _with_gaps_in_log(step.state, run)
+        cohort = _join_cohort(step, run, terms)
     first = HistoryRow(step.index, run.digest, step.event.type, step.event.signer, run.starting_level)
-    return [*rows, run, first]
+    return [manifest, *cohort, run, first]
 
 
 def check_source(step: Step, _: p.SourceChecked) -> list[Row]:
@@ -82,18 +85,24 @@ def _require(state: State, digest: str, kind: str, member: str) -> None:
         raise Invalid("MISSING_DEPENDENCY", f"predicate.manifest.spec.{member}", why)
 
 
-def _benchmark_run(step: Step, digest: str, spec: BenchmarkRun) -> RunRow:
-    implementation = facts_of(step.state, spec.implementation_digest, "ImplementationRevision")
-    gaps = evidence.starting_gaps(
-        spec,
-        has_workload=facts_of(step.state, spec.workload_digest, *WORKLOAD_KINDS) is not None,
+def _with_gaps_in_log(state: State, run: RunRow) -> RunRow:
+    assert run.implementation and run.workload
+    implementation = facts_of(state, run.implementation, "ImplementationRevision")
+    gaps = evidence.gaps_in_log(
+        has_workload=facts_of(state, run.workload, *WORKLOAD_KINDS) is not None,
         has_source=None if implementation is None else implementation["hasSource"],
     )
+    if not gaps:
+        return run
+    return msgspec.structs.replace(run, starting_level="reported", gaps=intern(" ".join(gaps + run.gaps.split())))
+
+
+def _benchmark_run(index: int, digest: str, spec: BenchmarkRun) -> RunRow:
+    gaps = evidence.starting_gaps(spec, has_workload=True, has_source=True)
     primary, terms = comparison.primary_measurement(spec), comparison.cohort_terms(spec)
     low, high = (spec.timing and spec.timing.latency_ns.confidence95) or (None, None)
-    # A replay keeps every run in memory, and most of these strings are shared by many.
     return RunRow(
-        step.index,
+        index,
         digest,
         status=intern(spec.status),
         observed=sortable_instant(spec.observed_at),
@@ -139,13 +148,13 @@ def _join_cohort(step: Step, run: RunRow, terms: comparison.CohortTerms) -> list
     ]
 
 
-def _name_waiting_cohorts(step: Step, workload: Manifest) -> list[Row]:
+def _name_waiting_cohorts(step: Step, workload: ManifestRow) -> list[Row]:
     """Runs may arrive before their workload. Their cohorts get a comparison key when it does."""
     rows: list[Row] = []
     for cohort_id in sorted(step.state.awaiting[workload.digest]):
         cohort = step.state.cohorts[cohort_id]
         assert cohort is not None
         terms = comparison.CohortTerms(cohort.workload, cohort.protocol, cohort.environment, cohort.metric)
-        key = comparison.comparison_key(terms, comparison.workload_terms(workload))
+        key = comparison.comparison_key(terms, _decode_facts(workload.facts))
         rows.append(msgspec.structs.replace(cohort, log_index=step.index, comparison_key=key))
     return rows

@@ -17,7 +17,7 @@ from ledger.events import predicates as p
 from ledger.events.statement import Event
 from projections import rows as r
 from projections.rules import artifacts, community, governance, ingestion, keyring, reruns, standing
-from projections.rules.step import Policy, Step
+from projections.rules.step import Outline, Policy, Step
 from projections.state import State
 
 CLOCK_SKEW: Final = timedelta(minutes=10)
@@ -85,7 +85,9 @@ def in_force(state: State) -> Policy:
     return POLICIES[name]
 
 
-def decide(state: State, event: Event, index: int, recorded_at: datetime) -> list[r.Row]:
+def decide(
+    state: State, event: Event, index: int, recorded_at: datetime, outline: Outline | None = None
+) -> list[r.Row]:
     """The rows that the event adds, or a `Refusal`. Changes nothing: `State.record` does."""
     if (index == 0) != (event.type == p.LedgerCreated.TYPE):
         raise Conflict("GENESIS_ONLY", "predicateType", "ledger.created is the first event, and only the first")
@@ -102,7 +104,7 @@ def decide(state: State, event: Event, index: int, recorded_at: datetime) -> lis
         why = "is over 10 minutes ahead of the ledger's time; check the signer's clock"
         raise Invalid("ISSUED_IN_FUTURE", "predicate.issuedAt", why)
     _, rule = policy.events[event.type]
-    return rule(Step(state, event, index, recorded_at), event.predicate)
+    return rule(Step(state, event, index, recorded_at, outline), event.predicate)
 
 
 def require_safe_to_append(step: Step) -> None:

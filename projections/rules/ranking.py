@@ -3,16 +3,19 @@
 A run's result line states its level, standing and rank. The results root is the Merkle root of all the lines.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
-from typing import Literal, NamedTuple, TypeVar
+from typing import Final, Literal, NamedTuple, TypeVar
 
 from ledger.canonical import canonical_json, plain_number
 from ledger.tlog import merkle
 from projections.rows import CohortRow, HistoryRow, RunRow
 from projections.rules.evidence import LEVELS
 from projections.state import State
+
+_SHARES: Final = 256
 
 Profile = Literal["source_native", "strict_exact"]
 # (value, digest, low, high): the value, and the 95% interval if there is one. A cohort has one unit.
@@ -124,8 +127,27 @@ def all_ranks(results: Iterable[Result]) -> dict[str, int]:
 
 def replayed_results(state: State) -> list[Result]:
     """`state` must hold a whole log, as a replay's does."""
-    return [
-        (run, latest, state.cohorts[run.cohort] if run.cohort else None)
-        for run in state.runs.values()
-        if run and (latest := state.latest[run.digest])
-    ]
+    return [_result_of(state, run) for run in state.runs.in_order()]
+
+
+def replayed_root(state: State) -> bytes:
+    """The results root of a replay. Its rows may not fit in memory, so it ranks a few cohorts at a time."""
+    runs, shares = state.runs.in_order(), defaultdict[int, "array[int]"](lambda: array("I"))
+    for place, run in enumerate(runs):
+        shares[hash(run.cohort) % _SHARES].append(place)
+    ranks = array("I", [0]) * len(runs)
+    for places in shares.values():
+        found = all_ranks(_result_of(state, runs[place]) for place in places)
+        for place in places:
+            ranks[place] = found.get(runs[place].digest, 0)
+    lines = (
+        result_line(_result_of(state, run), {run.digest: rank} if rank else {})
+        for run, rank in zip(runs, ranks, strict=True)
+    )
+    return merkle.root_of(map(merkle.leaf_hash, lines))
+
+
+def _result_of(state: State, run: RunRow) -> Result:
+    latest = state.latest[run.digest]
+    assert latest is not None
+    return run, latest, state.cohorts[run.cohort] if run.cohort else None

@@ -9,8 +9,16 @@ import msgspec
 from ledger.errors import Invalid, NotFound
 from ledger.events.predicates import KeyRevoked
 from ledger.events.statement import Event
-from projections.rows import HistoryRow, Row, RunRow
+from projections.rows import HistoryRow, ManifestRow, Row, RunRow
 from projections.state import EventRef, State
+
+
+class Outline(msgspec.Struct, frozen=True, gc=False):
+    """All that the rules need of an ingested manifest. It depends on no other event, so any core can work it out."""
+
+    manifest: ManifestRow
+    # As it would be if the log held its workload and its source.
+    run: RunRow | None = None
 
 
 class Step(msgspec.Struct, gc=False):
@@ -18,6 +26,7 @@ class Step(msgspec.Struct, gc=False):
     event: Event
     index: int
     recorded_at: datetime
+    outline: Outline | None = None
 
     def latest(self) -> HistoryRow:
         """How the run that the event is about stands now."""

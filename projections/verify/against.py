@@ -23,7 +23,7 @@ from ledger.tlog.export import decode_entry
 from ledger.tlog.leaf import decode_leaf
 from ledger.tlog.receipt import Receipt, parse_proof, require_included, verify_receipt
 from projections.rows import HistoryRow, KeyRow
-from projections.rules.ranking import replayed_results, results_root
+from projections.rules.ranking import replayed_root
 from projections.verify.certificate import Certificate, verify_certificate
 from projections.verify.dossier import dossier_indexes
 from projections.verify.dossier_format import Cover, Dossier, open_cover, require_complete
@@ -232,8 +232,8 @@ class SealCheck:
     def observe(self, applied: Applied) -> None:
         replay, seal = self._replay, self._seal
         if applied.checked.index + 1 == seal.size:
-            results, root = replayed_results(replay.state), replay.frontier.root()
-            self._replayed = Seal(seal.origin, seal.size, root, replay.recorded_at, len(results), results_root(results))
+            runs, root = len(replay.state.runs.in_order()), replay.frontier.root()
+            self._replayed = Seal(seal.origin, seal.size, root, replay.recorded_at, runs, replayed_root(replay.state))
 
     def conclude(self, _: Checkpoint) -> None:
         try:

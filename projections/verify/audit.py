@@ -3,13 +3,15 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from keys.note import VerifierKey
 from ledger.errors import LedgerError
+from ledger.events.predicates import ManifestIngested
 from ledger.limits import MIB
 from ledger.tlog.checkpoint import Checkpoint
 from ledger.tlog.export import Entry, decode_entry
+from projections.rules.ingestion import outline_of
 from projections.verify.replay import Applied, Checked, LogReplay, check_entry
 
 if TYPE_CHECKING:  # only an audit with --against loads that module
@@ -33,11 +35,15 @@ def audit(
     against: Sequence["EarlierProof"] = (),
     workers: int = 1,
     observe: Callable[[Applied], None] = lambda applied: None,
+    lean: bool = False,
 ) -> LogReplay:
-    """Replay a whole log, or raise `Tampering` for the first event at fault."""
-    replay = LogReplay(log_key)
-    checked = (each for _, each in check_entries(entries, log_key.name, workers=workers))
-    for applied in audited(replay, checked, checkpoint, against):
+    """Replay a whole log, or raise `Tampering` for the first event at fault.
+
+    A `lean` replay spills to disk, and `observe` may get only the outline of an ingested manifest.
+    """
+    replay = LogReplay.spilling(log_key) if lean else LogReplay(log_key)
+    pairs = check_entries(entries, log_key.name, workers=workers, outlines=lean and not against)
+    for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
         observe(applied)
     return replay
 
@@ -62,24 +68,23 @@ def workers_for(size: int) -> int:
 
 
 def check_entries(
-    entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1
+    entries: Iterable[Unchecked], origin: str, *, start: int = 0, workers: int = 1, outlines: bool = False
 ) -> Iterator[tuple[Unchecked, Checked]]:
-    """Check entries on several cores, in bounded memory. They are yielded in order, up to the first fault."""
-    for chunk, (checked, fault) in _checked_chunks(_chunks(entries, start), origin, workers):
+    """Check entries on several cores, in bounded memory. They are yielded in order, up to the first fault.
+
+    With `outlines`, an ingestion comes back without its manifest, which costs more to send than to parse.
+    """
+    check, chunks = partial(_check_chunk, origin=origin, outlines=outlines), _chunks(entries, start)
+    if workers < 2:
+        outcomes: Iterator[Any] = ((job, check(*job)) for job in chunks)
+    else:
+        from ledger.processes import map_in_order
+
+        outcomes = map_in_order(check, chunks, workers)
+    for (_, chunk), (checked, fault) in outcomes:
         yield from zip(chunk, checked, strict=False)
         if fault:
             raise fault
-
-
-def _checked_chunks(
-    chunks: Iterator[tuple[int, list[Unchecked]]], origin: str, workers: int
-) -> Iterator[tuple[list[Unchecked], tuple[list[Checked], LedgerError | None]]]:
-    check = partial(_check_chunk, origin=origin)
-    if workers < 2:
-        return ((chunk, check(start, chunk)) for start, chunk in chunks)
-    from ledger.processes import map_in_order
-
-    return ((chunk, outcome) for (_, chunk), outcome in map_in_order(check, chunks, workers))
 
 
 def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, list[Unchecked]]]:
@@ -94,13 +99,21 @@ def _chunks(entries: Iterable[Unchecked], start: int) -> Iterator[tuple[int, lis
     yield start, chunk
 
 
-def _check_chunk(start: int, chunk: list[Unchecked], origin: str) -> tuple[list[Checked], LedgerError | None]:
-    checked = []
+def _check_chunk(
+    start: int, chunk: list[Unchecked], origin: str, outlines: bool
+) -> tuple[list[Checked], LedgerError | None]:
+    found = []
     try:
         for position, entry in enumerate(chunk, start):
-            decoded = decode_entry(entry, position) if isinstance(entry, bytes) else entry
-            checked.append(check_entry(decoded, origin, position))
-            checked[-1].event.payload = None  # the caller has it already
+            checked = check_entry(
+                decode_entry(entry, position) if isinstance(entry, bytes) else entry, origin, position
+            )
+            event = checked.event
+            event.payload = None  # the caller has it already
+            if outlines and event.type == ManifestIngested.TYPE:
+                checked.outline = outline_of(event.manifests[0], position)
+                event.predicate, event.manifests = None, ()
+            found.append(checked)
     except LedgerError as fault:
-        return checked, fault
-    return checked, None
+        return found, fault
+    return found, None

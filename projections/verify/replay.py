@@ -1,8 +1,6 @@
 """Replays an untrusted log with the same rules that admitted its events."""
 
-import secrets
-import struct
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -13,7 +11,7 @@ import msgspec
 from keys.errors import FormatError
 from keys.note import VerifierKey
 from ledger.errors import NeedsUpgrade, Refusal, Tampering, at_event
-from ledger.events.predicates import PREDICATES, LedgerCreated
+from ledger.events.predicates import LedgerCreated
 from ledger.events.statement import Event, open_entry
 from ledger.tlog import merkle
 from ledger.tlog.checkpoint import Checkpoint
@@ -23,12 +21,9 @@ from projections.rows import Row
 from projections.rules import policy
 from projections.rules.keyring import UNSUPPORTED_POLICY
 from projections.rules.policy import StateHasher
+from projections.rules.step import Outline
 from projections.state import EventRef, State
-
-_RECORD: Final = struct.Struct("<32sQB32s32s")  # id, index, type, subject, signer
-_TYPES: Final = list(PREDICATES)
-_TYPE_CODES: Final = {name: code for code, name in enumerate(_TYPES)}
-_BUCKETS: Final = 1 << 16
+from projections.verify.spilling import Spilling, spilling_state
 
 
 class Checked(msgspec.Struct, gc=False):
@@ -38,6 +33,8 @@ class Checked(msgspec.Struct, gc=False):
     recorded_at: str
     leaf_hash: bytes
     event: Event
+    # Set if an ingestion's event was stripped of its manifest.
+    outline: Outline | None = None
 
 
 def check_entry(entry: Entry, origin: str, position: int) -> Checked:
@@ -69,7 +66,7 @@ class Replay:
             # The pinned key may be a later one. `require_log_key` checks the log against it.
             self.state.first_log_key = _first_log_key(event.predicate)
         try:
-            rows = policy.decide(self.state, event, index, datetime.fromisoformat(checked.recorded_at))
+            rows = policy.decide(self.state, event, index, datetime.fromisoformat(checked.recorded_at), checked.outline)
         except Refusal as refusal:
             if refusal.code == UNSUPPORTED_POLICY:
                 raise NeedsUpgrade("UPGRADE_REQUIRED", at_event(index), refusal.why) from None
@@ -132,6 +129,11 @@ class LogReplay(Replay):
         self.types: Final = Counter[str]()
         self._hasher = StateHasher()
 
+    @classmethod
+    def spilling(cls, log_key: VerifierKey) -> "LogReplay":
+        """For a log of any length. Its state keeps older rows on disk, so its tables cannot be walked as dicts."""
+        return cls(log_key, spilling_state(str(log_key)))
+
     def advance(self, checked: Checked) -> Applied:
         rows = self.apply(checked)
         self._hasher.add(rows)
@@ -162,30 +164,8 @@ class LogReplay(Replay):
         return self._hasher.digest(self.frontier.size, policy.in_force(self.state))
 
 
-class PackedEventIndex:
-    """Each event's leaf fields by id, in about 110 bytes. A dict of objects would need four times that."""
+class PackedEventIndex(Spilling[EventRef]):
+    """Each event's leaf fields by id."""
 
     def __init__(self) -> None:
-        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._salt = secrets.token_hex(8)  # so that nobody can choose ids that all fall into one bucket
-
-    def __getitem__(self, event_id: str) -> EventRef | None:
-        bucket, wanted = self._bucket(event_id), _raw(event_id)
-        offset = bucket.find(wanted)
-        while offset > 0 and offset % _RECORD.size:  # the same bytes as some event's subject or signer
-            offset = bucket.find(wanted, offset + 1)
-        if offset < 0:
-            return None
-        _, index, code, subject, signer = _RECORD.unpack_from(bucket, offset)
-        return EventRef(index, _TYPES[code], "sha256:" + subject.hex(), "sha256:" + signer.hex())
-
-    def __setitem__(self, event_id: str, ref: EventRef) -> None:
-        record = _RECORD.pack(_raw(event_id), ref.index, _TYPE_CODES[ref.type], _raw(ref.subject), _raw(ref.signer))
-        self._bucket(event_id).extend(record)
-
-    def _bucket(self, event_id: str) -> bytearray:
-        return self._buckets[hash(self._salt + event_id) % _BUCKETS]
-
-
-def _raw(digest: str) -> bytes:
-    return bytes.fromhex(digest[len("sha256:") :])
+        super().__init__(EventRef)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from math import ceil, comb
 
 import msgspec
 
@@ -9,9 +10,27 @@ from keys.note import VerifierKey
 from ledger.events.predicates import RerunCompleted
 from projections.doubts import DoubtfulResult, HandedIn, SameOutput, doubtful_results, output_digest, shared_outputs
 from projections.rules.evidence import LEVELS
-from projections.rules.ranking import replayed_results, results_root
+from projections.rules.ranking import replayed_root
 from projections.rules.reruns import rerun_state
 from projections.verify.replay import Applied, LogReplay
+
+
+class Coverage(msgspec.Struct, rename="camel", frozen=True):
+    """The audit of a server reads all the runs and cohorts in lists, and asks singly about some of the runs."""
+
+    runs: int
+    cohorts: int
+    touched: int
+    sampled: int
+    # Of missing a lie that is told only when an untouched run is asked about singly: for one run, and for 5% of them.
+    chance_of_missing_one: float
+    chance_of_missing_five_percent: float
+
+    @classmethod
+    def of(cls, runs: int, cohorts: int, *, touched: int, sampled: int) -> "Coverage":
+        others = runs - touched
+        missed = (comb(others - lies, sampled) / comb(others, sampled) for lies in (min(1, others), ceil(others / 20)))
+        return cls(runs, cohorts, touched, sampled, *(missed if others else (0.0, 0.0)))
 
 
 class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
@@ -32,6 +51,7 @@ class AuditSummary(msgspec.Struct, rename="camel", frozen=True):
     doubtful_results: list[DoubtfulResult] = []
     # In the audit of a server: the artifacts that are published, and whose bytes it does not hold.
     missing_artifacts: list[str] | None = None
+    coverage: Coverage | None = None
 
 
 class OutputDigests:
@@ -54,8 +74,7 @@ class OutputDigests:
 
 def summarise(replay: LogReplay, log_key: VerifierKey, outputs: OutputDigests | None = None) -> AuditSummary:
     moment = datetime.fromisoformat(replay.recorded_at)
-    runs = [latest for latest in replay.state.latest.values() if latest]
-    levels = Counter(latest.level for latest in runs)
+    runs = Counter((latest.level, latest.contested) for latest in replay.state.latest.in_order())
     states = Counter(rerun_state(row, moment) for reruns in replay.state.reruns.values() for row in reruns)
     return AuditSummary(
         origin=log_key.name,
@@ -64,12 +83,12 @@ def summarise(replay: LogReplay, log_key: VerifierKey, outputs: OutputDigests | 
         state_digest=replay.state_digest(),
         recorded_at=replay.recorded_at,
         events=dict(sorted(replay.types.items())),
-        levels={level: levels[level] for level in LEVELS},
-        contested=sum(latest.contested for latest in runs),
+        levels={level: runs[level, False] + runs[level, True] for level in LEVELS},
+        contested=sum(runs[level, True] for level in LEVELS),
         erased=replay.erased,
         unanswered_requests=states["open"] + states["expired"],
         expired_requests=states["expired"],
-        results_root=results_root(replayed_results(replay.state)),
+        results_root=replayed_root(replay.state),
         same_outputs=outputs.shared(replay) if outputs else None,
         doubtful_results=[each for run in replay.state.reruns for each in doubtful_results(replay.state, run)],
     )

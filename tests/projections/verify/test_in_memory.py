@@ -21,6 +21,7 @@ from ledger.tlog.export import read_header
 from ledger.tlog.receipt import Receipt, format_proofs
 from projections.rules.ranking import replayed_results, result_lines, results_root
 from projections.state import EventRef
+from projections.verify import spilling
 from projections.verify.against import read_earlier, stated_log_keys
 from projections.verify.audit import audit, check_entries
 from projections.verify.certificate import CERTIFICATE_FORMAT, Certificate, verify_certificate
@@ -302,12 +303,17 @@ def test_a_live_log_gets_one_chance_to_show_each_redaction(log):
     assert fault_of(replay.await_redactions, catch_up) == "ERASED_WITHOUT_REDACTION at event 7"
 
 
-def test_the_event_index_does_not_mistake_a_subject_or_signer_for_an_id(monkeypatch):
-    monkeypatch.setattr("projections.verify.replay._BUCKETS", 1)
-    index, (first, second, absent) = PackedEventIndex(), map(m.fake_digest, "abc")
-    one, two = EventRef(0, "run.retracted", second, second), EventRef(1, "key.granted", absent, first)
-    index[first], index[second] = one, two
-    assert (index[first], index[second], index[absent]) == (one, two, None)
+@pytest.mark.parametrize("same_hash", [False, True])
+def test_spilled_rows_are_found_replaced_and_kept_in_order(monkeypatch, same_hash):
+    monkeypatch.setattr(spilling, "_HELD", 2)
+    if same_hash:  # the mark is then also the bytes of the first place, one field further on
+        monkeypatch.setattr(spilling, "hash", lambda text: 0, raising=False)
+    table, plain = PackedEventIndex(), {}
+    for index, key in enumerate("abcadebbfa"):
+        table[key] = plain[key] = EventRef(index, "type\n", key, "é")
+        assert [table[each] for each in "abcdefg"] == [plain.get(each) for each in "abcdefg"]
+        assert len(table) <= 2
+    assert list(table.in_order()) == list(plain.values())
 
 
 @pytest.mark.parametrize(
