@@ -70,7 +70,7 @@ def serving_views(reader: LedgerReader, runs: Sequence[str]) -> dict[str, views.
 
 def find_cohort(reader: LedgerReader, name: str) -> tuple[str, str]:
     """The key that a prefix names, and the `peers` that its runs share."""
-    prefix, peers = digest_prefix(name), cohort_keys(reader)
+    prefix, peers = digest_prefix(name), _peers_by_key(reader)
     key = only([key for key in peers if key.startswith(prefix)], "cohort", name)
     return key, peers[key]
 
@@ -119,7 +119,7 @@ def cohort_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
     )
 
 
-def cohort_keys(reader: LedgerReader) -> Mapping[str, str]:
+def _peers_by_key(reader: LedgerReader) -> Mapping[str, str]:
     """Each key, with its runs' `peers`. It hashes every cohort, so it is remembered until a run or a part is added."""
 
     def derive() -> dict[str, str]:
