@@ -13,6 +13,8 @@ from litestar.utils import normalize_path
 from api import http_caching, metrics
 from api.logs import log
 from api.shortcuts import answer_directly, shortcut_for
+from api.worker.outbox import STALL_BYTES
+from api.worker.visits import Visit, current_visit
 
 _METHODS: Final = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _GIVEN_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
@@ -40,9 +42,11 @@ class Edge:
         )
         if method == "HEAD":
             scope["method"] = "GET"
+        current_visit.set(Visit(scope, receive))
+        large_body = b""
 
         async def answer(message: Any) -> None:
-            nonlocal status
+            nonlocal status, large_body
             if message["type"] == "http.response.start":
                 if message["status"] == 405 or method == "OPTIONS":
                     message["headers"] = [
@@ -58,6 +62,9 @@ class Edge:
                 if message.get("more_body"):
                     return
                 message["body"] = b""
+            elif len(message["body"]) > STALL_BYTES and not message.get("more_body"):
+                large_body = message["body"]  # sent once the application has let go of what it made the body from
+                return
             await send(message)
 
         try:
@@ -70,6 +77,8 @@ class Edge:
                 await answer_directly(shortcut, self._service, scope, receive, reply)
             else:
                 await self.app(scope, receive, reply)
+            if large_body:
+                await self._service.outbox.deliver(large_body, scope, send)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("path_template") or "unknown"
             metrics.observe_request(method, route, status, seconds)

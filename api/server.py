@@ -7,7 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final
@@ -21,10 +21,14 @@ from granian.log import LogLevels
 from api.logs import STDLIB_LOGGING, configure_logging
 from api.settings import Settings
 from ledger.errors import Unreadable
+from ledger.limits import KIB
 from ledger.processes import exit_with_parent
 
 DRAIN_S: Final = 20
 _CONNECTIONS: Final = 8192  # for each worker
+# What Granian may buffer for one connection, and how long that connection may take none of it.
+_BUFFER_BYTES: Final = 128 * KIB
+_UNREAD_S: Final = 20
 
 
 def claim_port(host: str, port: int) -> tuple[str, int]:
@@ -44,7 +48,7 @@ def serve(settings: Settings, *, address: str, port: int, workers: int) -> None:
     _allow_many_connections()
     with TemporaryDirectory(prefix="kiledger-metrics-") if workers > 1 else nullcontext() as shared:
         settings = msgspec.structs.replace(settings, metrics_folder=Path(shared) if shared else None)
-        run_granian(partial(_load_worker, settings), address=address, port=port, workers=workers)
+        run_granian(partial(_load_worker, settings, port), address=address, port=port, workers=workers)
 
 
 def _allow_many_connections() -> None:
@@ -65,7 +69,7 @@ def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers
         loop=Loops.uvloop,
         runtime_mode=RuntimeModes.st,
         http=HTTPModes.http1,
-        http1_settings=HTTP1Settings(header_read_timeout=10_000),
+        http1_settings=HTTP1Settings(header_read_timeout=10_000, max_buffer_size=_BUFFER_BYTES),
         backpressure=_CONNECTIONS,
         websockets=False,
         respawn_failed_workers=True,
@@ -76,7 +80,7 @@ def run_granian(load_app: Callable[[], Any], *, address: str, port: int, workers
     server.serve(target_loader=load_app, wrap_loader=False)
 
 
-def _load_worker(settings: Settings) -> Any:
+def _load_worker(settings: Settings, port: int) -> Any:
     from api.app import create_app
 
     exit_with_parent()
@@ -91,4 +95,26 @@ def _load_worker(settings: Settings) -> Any:
     # The garbage collector then skips objects made at start-up, and walks each batch's parsed JSON less often.
     gc.freeze()
     gc.set_threshold(50_000)
-    return app
+
+    async def worker(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "http":  # only now is it certain that Granian has opened its socket
+            _limit_unread_time(port)
+        await app(scope, receive, send)
+
+    return worker
+
+
+@cache
+def _limit_unread_time(port: int) -> None:
+    """Have Linux close connections that read nothing, since Granian cannot. New ones inherit this from the listener."""
+    if sys.platform != "linux":
+        return
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):  # not a TCP socket, or closed by now
+            # Borrowed and not duplicated, since closing a copy of SQLite's file would release its locks.
+            borrowed = socket.socket(fileno=int(descriptor.name))
+            try:
+                if borrowed.family in (socket.AF_INET, socket.AF_INET6) and borrowed.getsockname()[1] == port:
+                    borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_S * 1000)
+            finally:
+                borrowed.detach()

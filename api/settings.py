@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True):
     body_timeout_s: float = 120
     # These two limits apply to each worker. Beyond them, clients are told to try again.
     queued_events: int = 4000
+    # For each of these: single events, other request bodies, and large answers that wait to be read.
     buffered_bytes: int = 64 * 1024 * 1024
     log_requests: bool = True
     # Where the workers of one server share their metrics.
@@ -31,3 +32,5 @@ class Settings(msgspec.Struct, frozen=True):
     # The node stores signatures on seals from these auditors only.
     auditors: tuple[VerifierKey, ...] = ()
     witnesses: WitnessPolicy | None = None
+    # How long one read may take, once it has its turn.
+    read_budget_s: float = 5

@@ -9,6 +9,7 @@ import click
 
 from benchmarks import proofs, throughput
 from benchmarks.bulk import bulk
+from benchmarks.crowding import crowding
 from benchmarks.growth import growth
 from benchmarks.measuring import Bench, report
 from testbed.postgres import Cluster
@@ -23,6 +24,8 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "digest": throughput.digest,
     "growth-sqlite": partial(growth, database="sqlite"),
     "growth-postgresql": partial(growth, database="postgresql"),
+    "crowding-sqlite": partial(crowding, database="sqlite"),
+    "crowding-postgresql": partial(crowding, database="postgresql"),
 }
 
 

@@ -1,4 +1,7 @@
-"""Kills and freezes nodes and their database under load, then checks every receipt: python -m benchmarks.soak"""
+"""Kills and freezes nodes and their database under load, then checks every receipt: python -m benchmarks.soak
+
+The load is verifying writers on every node and, on one node, visitors who ask for costly reads or never read.
+"""
 
 import random
 import shutil
@@ -14,7 +17,9 @@ import click
 import httpx
 import psycopg
 
+from benchmarks import load
 from cli.main import unwind_on_termination
+from testbed.crowds import LARGE_PATH, Crowd
 from testbed.faults import Writers, require_intact
 from testbed.forked import ForkedServer
 from testbed.ledgers import Workshop
@@ -30,6 +35,8 @@ _PAUSE_S: Final = 0.01
 # What a node promises: a frozen one loses the head lock, and one with a hung database answers 503, within these times.
 _LOCK_LOST_S: Final = 45
 _REFUSED_S: Final = 20
+# What a load balancer might allow `/readyz`.
+_READY_S: Final = 3
 # A row's xmax is the transaction that has locked or changed it.
 _LOCK_HOLDER: Final = "SELECT client_port FROM pg_stat_activity WHERE backend_xid = (SELECT xmax FROM head)"
 
@@ -90,6 +97,14 @@ class Faults:
         self._cluster.thaw()
         self._note_progress()
         self.counts[f"database freezes of over {_REFUSED_S} s"] += 1
+
+    def require_ready(self) -> None:
+        """A busy node has acknowledged events since its last fault, so it and the database are up."""
+        for node in self._busy():
+            asked_at = time.monotonic()
+            load.drive(node.port, [load.get("/readyz")], connections=1, status=200)
+            self._require_within(_READY_S, asked_at, "/readyz with the database up")
+            self.counts["checks of /readyz between faults, all true"] += 1
 
     def await_all_busy(self) -> None:
         """Before a fault of the database, too, since a node that starts without one exits."""
@@ -171,6 +186,11 @@ def _plan(faults: Faults, kills: int, long_freezes: int) -> list[Callable[[], No
     ]
 
 
+def _costly_paths(runs: int) -> list[str]:
+    """Each goes through every synthetic run."""
+    return [f"/v1/cohorts?cursor={runs}&rank=1&sort=value", "/?q=synthetic+kernel+1+2", "/v1/runs?q=a+b+c+1+2+3"]
+
+
 def _start_node(folder: Path, cluster: Cluster, ledger: Workshop) -> Server:
     port = free_port()
     data = folder / f"node-{port}"
@@ -189,28 +209,48 @@ def _start_node(folder: Path, cluster: Cluster, ledger: Workshop) -> Server:
     show_default=True,
     help="How often to freeze a node until it loses the head lock, and the database until nodes answer 503.",
 )
+@click.option("--runs", type=click.IntRange(1, 100_000), default=20_000, show_default=True, help="To search through.")
 @click.option("--seed", default=1, show_default=True)
-def soak(kills: int, long_freezes: int, seed: int) -> None:
+def soak(kills: int, long_freezes: int, runs: int, seed: int) -> None:
     """Four nodes share one PostgreSQL, and eight verifying clients write to them through faults in a random order."""
     started = time.monotonic()
     with ExitStack() as stack:
         folder, cluster = Path(stack.enter_context(TemporaryDirectory())), stack.enter_context(Cluster())
         ledger = Workshop(folder / "first", cluster.url)
-        (run,) = ledger.add_runs(1)
+        run, *_ = ledger.add_runs(runs)
         nodes = [stack.enter_context(_start_node(folder, cluster, ledger)) for _ in range(_NODES)]
         urls = [node.url for node in nodes] * _WRITERS_PER_NODE
-        with Writers(urls, ledger.log_key, run, patience_s=_PATIENCE_S, pause_s=_PAUSE_S) as writers:
+        crowds = {
+            "costly reads": Crowd(nodes[0].port, _costly_paths(runs), size=16, stay_s=20),
+            "costly reads by visitors who leave after 1 s": Crowd(
+                nodes[0].port, _costly_paths(runs), size=16, stay_s=1
+            ),
+            "large pages left unread for up to 30 s": Crowd(
+                nodes[0].port, [LARGE_PATH], size=32, stay_s=30, reading=False
+            ),
+        }
+        with (
+            Writers(urls, ledger.log_key, run, patience_s=_PATIENCE_S, pause_s=_PAUSE_S) as writers,
+            ExitStack() as visiting,
+        ):
+            for crowd in crowds.values():
+                visiting.enter_context(crowd)
             faults = Faults(cluster, nodes, writers, seed)
             plan = _plan(faults, kills, long_freezes)
             random.Random(seed).shuffle(plan)
             for number, fault in enumerate(plan, 1):
                 fault()
+                faults.require_ready()
                 if number % 50 == 0:
                     click.echo(f"{number:,} of {len(plan):,} faults in {time.monotonic() - started:.0f} s", err=True)
             faults.await_all_busy()
+            faults.require_ready()
         size = require_intact(ledger.home, writers.receipts)
     for name, count in sorted(faults.counts.items()):
         click.echo(f"{count:>6,}  {name}")
+    for name, crowd in crowds.items():
+        endings = ", ".join(f"{ending}: {count:,}" for ending, count in sorted(crowd.endings.items()))
+        click.echo(f"{crowd.endings.total():>6,}  {name} ({endings})")
     for name, seconds in faults.slowest_s.items():
         click.echo(f"Longest wait for {name}: {seconds:.1f} s")
     took_s = time.monotonic() - started

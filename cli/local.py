@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from math import inf
 
 import httpx
 from anyio.from_thread import start_blocking_portal
@@ -18,7 +19,14 @@ class LocalTransport(httpx.BaseTransport):
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
         app = create_app(
-            Settings(home, read_only=not home.has_log_key(), rates=None, log_requests=False, seal_every_s=None)
+            Settings(
+                home,
+                read_only=not home.has_log_key(),
+                rates=None,
+                log_requests=False,
+                seal_every_s=None,
+                read_budget_s=inf,
+            )
         )
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())

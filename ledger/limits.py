@@ -25,6 +25,13 @@ YAML_VALUES: Final = 500_000
 LINE_BYTES: Final = 4 * MIB
 CATALOGUE_BYTES: Final = 1024 * MIB
 DOSSIER_BYTES: Final = 512 * MIB
+# A dossier is mostly base64, with 40 bytes or more for each JSON value. Parsed, a value can take 100 bytes.
+DOSSIER_BYTES_PER_VALUE: Final = 20
+# A receipt may be saved together with its event.
+RECEIPT_BYTES: Final = 4 * MIB
+CERTIFICATE_BYTES: Final = 256 * KIB
+# A checkpoint, a seal or a tlog-proof, with all its signatures.
+NOTE_BYTES: Final = 1 * MIB
 # Real catalogues shrink about 16 times and exports about 5 times.
 COMPRESSION_RATIO: Final = 200
 # An export is read in constant memory, and strangers can fill a log with text that compresses very well.

@@ -59,7 +59,7 @@ class Workshop:
         self.home: Final = DataFolder(folder, database_url)
         self.log_key: Final = initialise(self.home, ORIGIN)
         self._admin, self._serial = read_key(self.home.admin_key_file), itertools.count()
-        self.append(map(self._ingestion, (_PROTOCOL, _ENVIRONMENT)))
+        self.ingest((_PROTOCOL, _ENVIRONMENT))
 
     def append(self, envelopes: Iterable[Envelope]) -> None:
         events = (Submission(open_event(each.payload, signature=each.signature, origin=ORIGIN)) for each in envelopes)
@@ -68,6 +68,9 @@ class Workshop:
                 for outcome in node.sequencer.append(batch):
                     if isinstance(outcome, Refusal):
                         raise outcome
+
+    def ingest(self, manifests: Iterable[Manifest]) -> None:
+        self.append(map(self._ingestion, manifests))
 
     def add_runs(self, count: int, *, per_cohort: int = 4, name: str = "kernel") -> list[str]:
         chance, first, digests = random.Random(count), next(self._serial), []

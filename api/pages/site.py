@@ -69,10 +69,12 @@ async def show(
     at: int | None = None,
     *,
     cursor_size: int | None = None,
+    searches: bool = False,
 ) -> Html:
     """Read and render off the event loop. Everything on the page is as of one log size.
 
     A cursor may fix that size, but only `at` marks the page as showing the past. `gather` may set the HTTP `status`.
+    With `searches`, it may go through every run, and so waits its turn among the searches.
     """
     service = service_of(request)
     node, url, query = service.node, public_url(request), dict(request.query_params.items())
@@ -96,7 +98,7 @@ async def show(
         html = render(template, {"site": site, **context})
         return Response(html, status_code=context.get("status", 200), media_type="text/html", headers=PAGE_HEADERS)
 
-    return await service.read(read, cursor_size or at)
+    return await (service.readers.search if searches else service.read)(read, cursor_size or at)
 
 
 def public_url(request: AnyRequest) -> str:

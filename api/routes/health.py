@@ -38,7 +38,7 @@ async def get_readiness(request: AnyRequest) -> Health:
             quotas.probe(reader.session, int(time.time()))
         return describe_lead(reader.head.recorded_at, now())
 
-    lead = await service.read(check)
+    lead = await service.readers.check_health(check)
     return Health("ready", [lead] if lead else [])
 
 
@@ -48,7 +48,7 @@ async def get_metrics(request: AnyRequest) -> Response[bytes]:
     service, folder = service_of(request), service_of(request).settings.metrics_folder
     try:
         async with in_time(_HEAD_WITHIN_S):
-            await service.read(_measure)
+            await service.readers.check_health(_measure)
         metrics.database_up.set(1)
     except LedgerError:
         metrics.database_up.set(0)

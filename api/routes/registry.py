@@ -25,7 +25,7 @@ from projections.wire import LogSize, ManifestQuery
 
 @get("/v1/ledger", operation_id="getLedger", summary="The ledger's origin, key and size")
 async def get_ledger(request: AnyRequest) -> views.LedgerView:
-    return await service_of(request).read(lookups.ledger)
+    return await service_of(request).readers.look_up(lookups.ledger)
 
 
 @get("/v1/ledger/size", operation_id="getSizeAt", summary="The log's size at a moment")
@@ -42,7 +42,7 @@ async def get_size_at(
 
 @get("/v1/totals", operation_id="getTotals", summary="Runs by level, source and hardware")
 async def get_totals(request: AnyRequest, at: At = None) -> views.Totals:
-    return await service_of(request).read(search.totals, at)
+    return await service_of(request).readers.search(search.totals, at)
 
 
 @get("/v1/manifests/{digest:str}", operation_id="getManifest", summary="A manifest, normalised")

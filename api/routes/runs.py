@@ -50,7 +50,7 @@ async def list_runs(
     at: At = None,
 ) -> Page[views.RunView]:
     """Runs come in the order of their ingestion, unless `sort` is given."""
-    return await service_of(request).read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
+    return await service_of(request).readers.search(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/cohorts", operation_id="listCohorts", summary="Find cohorts, with their leaders", dependencies=_FILTERED)
@@ -62,7 +62,9 @@ async def list_cohorts(
     at: At = None,
 ) -> Page[views.LedCohort]:
     """Lists the cohorts that hold a matching run, in the order of the first such run."""
-    return await service_of(request).read(lambda reader: search.cohort_list(reader, wanted, limit, cursor), at)
+    return await service_of(request).readers.search(
+        lambda reader: search.cohort_list(reader, wanted, limit, cursor), at
+    )
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")

@@ -20,14 +20,14 @@ _BINARY: Final = "application/octet-stream"
 @get("/checkpoint", operation_id="getCheckpoint", media_type="text/plain", summary="The newest signed checkpoint")
 async def get_checkpoint(request: AnyRequest) -> Response[str]:
     service = service_of(request)
-    head = await service.read(lambda reader: service.node.guard.head_for_reader(reader.log))
+    head = await service.readers.look_up(lambda reader: service.node.guard.head_for_reader(reader.log))
     return Response(head.checkpoint, media_type="text/plain")
 
 
 @get("/v1/witnessed", operation_id="getWitnessed", media_type="text/plain", summary="The newest witnessed checkpoint")
 async def get_witnessed(request: AnyRequest) -> Response[str]:
     """The newest checkpoint that a quorum of this node's witnesses cosigned, with their cosignatures."""
-    head = await service_of(request).read(lambda reader: head_covering(reader.session, 1, reader.log_key))
+    head = await service_of(request).readers.look_up(lambda reader: head_covering(reader.session, 1, reader.log_key))
     return Response(head.checkpoint, media_type="text/plain")
 
 

@@ -18,13 +18,12 @@ from litestar.response.base import ASGIResponse
 from api.http_caching import entity_tag
 from api.settings import Settings
 from api.worker.bodies import client_address
+from api.worker.outbox import STALL_BYTES, STALL_S
 from api.worker.threads import Threads, in_time, overloaded
+from api.worker.visits import while_visitor_waits
 from ledger.errors import Unavailable
 from ledger.limits import MIB
 
-# A reader that takes longer than this over one piece has stalled.
-_PIECE_BYTES: Final = MIB // 4
-_STALL_S: Final = 10
 _IN_MEMORY_BYTES: Final = MIB
 
 
@@ -69,12 +68,13 @@ class Downloads:
         filling = self._threads.run(fill)
         filling.add_done_callback(lambda _: begun.set())
         try:
-            async with in_time():  # only the first piece has a deadline, because a long log takes long to write
-                await begun.wait()
-            await filling
+            async with while_visitor_waits():
+                async with in_time():  # only the first piece has a deadline, because a long log takes long to write
+                    await begun.wait()
+                await filling
         except BaseException as error:
             filling.cancel()
-            spool.close()
+            spool.close()  # the thread then fails at its next piece
             if isinstance(error, OSError):
                 raise _no_space() from error
             if isinstance(error, Unavailable) and not has_thread.is_set():
@@ -120,8 +120,8 @@ class _Spool(ASGIResponse):
         with closing(self), suppress(TimeoutError):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self.file.seek(0)
-            while piece := self.file.read(_PIECE_BYTES):
-                async with asyncio.timeout(_STALL_S):
+            while piece := self.file.read(STALL_BYTES):
+                async with asyncio.timeout(STALL_S):
                     await send({"type": "http.response.body", "body": piece, "more_body": self.file.tell() < self.size})
 
     def close(self) -> None:

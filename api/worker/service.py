@@ -13,6 +13,7 @@ from api.settings import Settings
 from api.worker.appends import Appends
 from api.worker.bodies import Allowance
 from api.worker.downloads import DOSSIERS, EXPORTS, Downloads
+from api.worker.outbox import Outbox
 from api.worker.readers import Readers
 from api.worker.threads import SILENCE_LIMIT_S, Threads
 from ledger.errors import LedgerError
@@ -38,8 +39,9 @@ class Service:
         self.single_bodies: Final = Allowance(settings, bytes_per_address=8 * ENVELOPE_BYTES)
         self.bulk_bodies: Final = Allowance(settings)
         self.appends: Final = Appends(self.node, settings)
-        self.readers: Final = Readers(self.node)
+        self.readers: Final = Readers(self.node, settings)
         self.read: Final = self.readers.read
+        self.outbox: Final = Outbox(settings)
         self.exports: Final = Downloads(EXPORTS, settings)
         self.dossiers: Final = Downloads(DOSSIERS, settings)
 

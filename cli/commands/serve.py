@@ -43,6 +43,14 @@ DEFAULT_ORIGIN: Final = "localhost/kiledger"
     "--rate-limits", type=click.Choice(["on", "off"], case_sensitive=False), default="on", envvar="KILEDGER_RATE_LIMITS"
 )
 @setting(
+    "--read-budget",
+    type=click.FloatRange(0.001, 10),
+    default=5,
+    metavar="SECONDS",
+    envvar="KILEDGER_READ_BUDGET",
+    help="The longest that one read may take, up to 10.  [default: 5]",
+)
+@setting(
     "--seal-every",
     type=SECONDS_OR_NONE,
     default=60,
@@ -71,6 +79,7 @@ def serve(
     read_only: bool,
     proxies: tuple[str, ...],
     rate_limits: str,
+    read_budget: float,
     seal_every: float,
     auditors: tuple[str, ...],
     witnesses: str | None,
@@ -106,6 +115,13 @@ def serve(
     log.info("serving", origin=node.origin, url=url, workers=workers, read_only=read_only)
     rates = RateLimits() if rate_limits == "on" else None
     settings = Settings(
-        home, read_only, rates, trusted, seal_every_s=seal_every, auditors=tuple(auditor_keys), witnesses=policy
+        home,
+        read_only,
+        rates,
+        trusted,
+        read_budget_s=read_budget,
+        seal_every_s=seal_every,
+        auditors=tuple(auditor_keys),
+        witnesses=policy,
     )
     server.serve(settings, address=address, port=port, workers=workers)

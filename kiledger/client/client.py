@@ -31,11 +31,10 @@ from ledger.events import predicates as p
 from ledger.events.predicates import POLICY, ManifestCorrected
 from ledger.events.statement import Event, open_entry, open_event, read_predicate, sign_event
 from ledger.files.source import InputFile, export_lines
-from ledger.limits import DOSSIER_BYTES, PAGE_ITEMS
+from ledger.limits import CERTIFICATE_BYTES, DOSSIER_BYTES, PAGE_ITEMS
 from ledger.manifests.fields import Metadata
 from ledger.manifests.manifest import Manifest, parse_manifest
 from ledger.shapes import convert
-from ledger.strict_json import parse_json
 from ledger.times import format_time, now
 from ledger.tlog import merkle, tiles
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint, require_extends, rollback
@@ -47,6 +46,7 @@ from projections.changes import Change, ChangePage, RankingChange
 from projections.verify.certificate import VerifiedCertificate, parse_certificate, verify_certificate
 from projections.verify.dossier import ReplayedDossier, replay_dossier
 from projections.verify.dossier_format import parse_dossier
+from projections.verify.files import parse_proof_json
 from projections.verify.seal import open_seal, signed_by
 from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
 
@@ -338,7 +338,7 @@ class LedgerClient:
         data = self._checked.request("GET", f"/v1/runs/{digest}/dossier", most_bytes=DOSSIER_BYTES, **query).content
         keep(data)
         with self.noticing_a_new_key():
-            replayed = replay_dossier(parse_dossier(parse_json(data, "dossier")), self.log_key)
+            replayed = replay_dossier(parse_dossier(parse_proof_json(data, "dossier")), self.log_key)
         cover = replayed.cover
         if not names_digest(digest, cover.run):
             raise Tampering("BAD_COVER", "cover", f"is for the run {cover.run}, not the one asked for")
@@ -370,9 +370,11 @@ class LedgerClient:
         """A run's level and rank under the seal of that size, or else the newest that enough auditors signed."""
         keys = load_auditors(auditors, quorum)
         size = size or (self._newest_audited(keys, quorum or len(keys)) if keys else None)
-        data = self._checked.request("GET", f"/v1/runs/{run}/certificate", size=size).content
+        data = self._checked.request(
+            "GET", f"/v1/runs/{run}/certificate", most_bytes=CERTIFICATE_BYTES, size=size
+        ).content
         keep(data)
-        certificate = parse_certificate(parse_json(data, "certificate"))
+        certificate = parse_certificate(parse_proof_json(data, "certificate"))
         with self.noticing_a_new_key():
             verified = verify_certificate(certificate, self.log_key, keys, quorum)
         if not names_digest(run, verified.run) or size not in (None, verified.size):

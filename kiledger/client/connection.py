@@ -17,6 +17,7 @@ import msgspec
 import tenacity
 
 from keys.note import VerifierKey
+from kiledger.client.dripping import arriving_within, watch_connections
 from kiledger.saving import Sink
 from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
 from ledger.limits import KIB, LINE_BYTES, MIB, PAGE_ITEMS, describe_bytes
@@ -42,7 +43,7 @@ _BACK_OFF: Final = tenacity.wait_random_exponential(0.1, max=2, min=0.05)
 # The only compression that is accepted. It expands about 1,000 times at most, so a slice gives at most 4 MiB.
 ENCODING: Final = "gzip"
 _SLICE_BYTES: Final = 4 * KIB
-# A body may take this long, and a second more for each SLOWEST_BYTES_PER_S bytes that have come.
+# The headers may take this long. So may a body, and a second more for each SLOWEST_BYTES_PER_S bytes that have come.
 GRACE_S: Final = 120
 SLOWEST_BYTES_PER_S: Final = 4 * KIB
 # Retrying does not help with these errors.
@@ -98,7 +99,7 @@ class Connection:
             try:
                 page = self.get(path, Page[shape], **query, limit=limit, cursor=cursor)  # type: ignore[valid-type]
             except Unavailable as failure:
-                if failure.code != "REPLY_TOO_LARGE" or limit == 1:
+                if failure.code not in ("REPLY_TOO_LARGE", "READ_TOO_SLOW") or limit == 1:
                     raise
                 limit = max(1, int(limit or PAGE_ITEMS) // 8)  # an honest page of large events can be too big
                 continue
@@ -162,7 +163,9 @@ class Connection:
 
     def _open(self, request: httpx.Request, uncached: bool) -> httpx.Response:
         """A successful response whose body is yet to be read."""
-        with self._network_errors():
+        request.extensions["trace"] = watch_connections
+        limit_s = min(GRACE_S, request.extensions["timeout"]["read"])
+        with self._network_errors(), arriving_within(limit_s, _place(request)):
             response = self._http.send(request, stream=True)
         self._answered = True
         if response.is_success and not (uncached and response.headers.get("Age", "0") != "0"):
@@ -272,7 +275,7 @@ class _BoundedStream(httpx.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         left_s, asked = float(GRACE_S), time.monotonic()
-        for chunk in _at_most(self._stream, self._most_bytes, self._where):
+        for chunk in _at_most(self._chunks(), self._most_bytes, self._where):
             left_s += len(chunk) / SLOWEST_BYTES_PER_S - (time.monotonic() - asked)
             if left_s < 0:
                 why = f"arrives at less than {describe_bytes(SLOWEST_BYTES_PER_S)} a second"
@@ -282,6 +285,16 @@ class _BoundedStream(httpx.SyncByteStream):
             else:
                 yield chunk
             asked = time.monotonic()  # the reader's own time does not count
+
+    def _chunks(self) -> Iterator[bytes]:
+        """A chunk's own header, or the trailers, can be dripped without giving a byte of the body."""
+        chunks = iter(self._stream)
+        while True:
+            with arriving_within(GRACE_S, self._where):
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
 
     def close(self) -> None:
         self._stream.close()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ledger.errors import Tampering, Unavailable
 from ledger.store import postgres, sqlite
+from ledger.store.budget import Budget
 from ledger.store.schema import metadata
 from ledger.store.sql import Session
 from ledger.store.urls import describe_url, parse_url
@@ -43,12 +44,13 @@ class Database:
         self._driver: Any = self.engine.dialect.loaded_dbapi
 
     @contextmanager
-    def read(self) -> Iterator[Session]:
+    def read(self, budget: Budget | None = None) -> Iterator[Session]:
         """No transaction. Rows are only ever added, so reads bounded by one log size agree without one."""
         with self._translating_errors(), self.engine.connect() as connection:
-            session = Session(connection)
+            session = Session(connection, budget)
             try:
-                yield session
+                with self._enforcing(budget, session) if budget else nullcontext():
+                    yield session
             except self._driver.Error:  # from the driver's cursor, so SQLAlchemy has not seen it
                 lost = getattr(session.connection, "closed", False)
                 connection.invalidate()
@@ -114,6 +116,20 @@ class Database:
         if self.postgres:
             return postgres.connect(parameters, lock_wait_s=LOCK_WAIT_S, silence_limit_s=self._silence_limit_s)
         return sqlite.connect(arguments[0], lock_wait_s=LOCK_WAIT_S)
+
+    @contextmanager
+    def _enforcing(self, budget: Budget, session: Session) -> Iterator[None]:
+        backend = postgres if self.postgres else sqlite
+        backend.enforce(session.connection, budget)
+        try:
+            yield
+        except (self._driver.Error, sa.exc.DBAPIError) as error:
+            if budget.is_spent() and backend.was_stopped(getattr(error, "orig", error)):
+                raise budget.exceeded() from None
+            raise
+        finally:
+            with suppress(self._driver.Error):  # SQLAlchemy has closed the connection if it was lost
+                backend.enforce(session.connection, None)
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from ledger.errors import Unreadable
+from ledger.store.budget import Budget
 
 BEGIN_SNAPSHOT: Final = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # Read committed: a snapshot taken before the head lock would be stale once the lock is held.
@@ -21,6 +22,7 @@ EVICT_FROZEN_WRITERS: Final = sa.text(
     "AND wait_event_type = 'Client' AND xact_start < clock_timestamp() - interval '25 seconds'"
 )
 
+_QUERY_CANCELED: Final = "57014"
 _DEFAULTS: Final[dict[str, Any]] = {
     "connect_timeout": 3,
     "keepalives_idle": 5,
@@ -53,5 +55,17 @@ def connect(parameters: dict[str, Any], *, lock_wait_s: float, silence_limit_s: 
         connection.close()
         why = f"has the encoding {encoding}, but needs UTF8; create one with `createdb -E UTF8 -T template0`"
         raise Unreadable("NOT_UTF8", f"database {name}", why)
-    connection.execute("; ".join([f"SET lock_timeout = '{lock_wait_s}s'", *_SETTINGS]))
+    limits = [f"SET lock_timeout = '{lock_wait_s}s'"]
+    if silence_limit_s:
+        # By then we have hung up, or died, and PostgreSQL would not notice until it had an answer to send.
+        limits.append(f"SET statement_timeout = '{silence_limit_s + 1}s'")
+    connection.execute("; ".join([*limits, *_SETTINGS]))
     return connection
+
+
+def enforce(connection: Any, budget: Budget | None) -> None:
+    connection.budget = budget
+
+
+def was_stopped(error: Exception) -> bool:
+    return getattr(error, "sqlstate", None) == _QUERY_CANCELED

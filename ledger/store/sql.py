@@ -18,6 +18,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from ledger.store.budget import Budget
+
 # A row as the driver gives it: a tuple of the columns selected.
 Record = Any
 
@@ -100,15 +102,16 @@ class Query:
 class Session:
     """One connection, for one thread."""
 
-    def __init__(self, core: sa.Connection) -> None:
+    def __init__(self, core: sa.Connection, budget: Budget | None = None) -> None:
         self.postgres: Final = core.dialect.name == "postgresql"
         driver_connection: Any = core.connection.dbapi_connection
         self.connection: Final = driver_connection
         if "cursor" not in core.info:
             core.info["cursor"] = self.connection.cursor(binary=True) if self.postgres else self.connection.cursor()
-        self._core, self._cursor = core, core.info["cursor"]
+        self._core, self._cursor, self._budget = core, core.info["cursor"], budget
 
     def select(self, statement: sa.Executable, **parameters: Any) -> list[Record]:
+        self._require_time()
         return list(map(tuple, self._core.execute(statement, parameters)))
 
     def execute(self, statement: sa.Executable) -> None:
@@ -126,6 +129,7 @@ class Session:
             yield from map(tuple, result)
 
     def rows(self, query: Query, **parameters: Any) -> list[Record]:
+        self._require_time()
         rows: list[Record] = self._cursor.execute(*self._bind(query, parameters)).fetchall()
         return rows
 
@@ -181,6 +185,11 @@ class Session:
             yield
         finally:
             self.connection.execute(f"PRAGMA cache_size = {usual}")
+
+    def _require_time(self) -> None:
+        """The database stops only a long statement, and a read may be a loop of short ones."""
+        if self._budget and self._budget.is_spent():
+            raise self._budget.exceeded()
 
     def _bind(self, query: Query, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         text, constants = query.compiled(self.postgres)

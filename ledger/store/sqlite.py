@@ -4,10 +4,13 @@ import sqlite3
 from typing import Any, Final
 
 from ledger.errors import Unreadable
+from ledger.store.budget import Budget
 
 BEGIN_SNAPSHOT: Final = "BEGIN"
 BEGIN_WRITE: Final = "BEGIN IMMEDIATE"
 OLDEST_VERSION: Final = (3, 38)
+# About a millisecond of work. Each check takes the GIL.
+_STEPS_BETWEEN_CHECKS: Final = 20_000
 
 _SETTINGS: Final = (
     "journal_mode = WAL",
@@ -34,3 +37,11 @@ def connect(file: str, *, lock_wait_s: float) -> Any:
     for setting in _SETTINGS:
         connection.execute(f"PRAGMA {setting}")
     return connection
+
+
+def enforce(connection: Any, budget: Budget | None) -> None:
+    connection.set_progress_handler(budget.is_spent if budget else None, _STEPS_BETWEEN_CHECKS)
+
+
+def was_stopped(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", None) == "SQLITE_INTERRUPT"

@@ -12,6 +12,7 @@ from keys.note import VerifierKey
 from ledger.errors import Tampering, Unavailable
 from ledger.files.atomic import require_room
 from ledger.limits import KIB
+from ledger.store.budget import Budget
 from ledger.store.guard import ForkGuard, LogKeys, Permit
 from ledger.store.guard import refused_as_read_only as refused_as_read_only
 from ledger.store.log import Log
@@ -88,8 +89,11 @@ class Node:
         return self.log_keys.private()
 
     @contextmanager
-    def reading(self, at: int | None = None, *, snapshot: bool = False) -> Iterator[LedgerReader]:
-        with self.database.snapshot() if snapshot else self.database.read() as session:
+    def reading(
+        self, at: int | None = None, *, snapshot: bool = False, budget: Budget | None = None
+    ) -> Iterator[LedgerReader]:
+        """A snapshot has no budget, since it is for reading the whole log."""
+        with self.database.snapshot() if snapshot else self.database.read(budget) as session:
             yield LedgerReader(session, self._log_key_text, self._rank_cache, at)
 
     @contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Final
 
 import sqlalchemy as sa
@@ -27,10 +28,16 @@ _views = sa.select(t.runs, t.history, t.cohorts, *CARD).select_from(
         t.cohorts, t.newest_row(t.cohorts, "id", _r.cohort)
     )
 )
+_results = sa.select(t.runs, t.history, t.cohorts).select_from(
+    t.runs.join(t.history, t.newest_row(t.history, "run", _r.digest)).outerjoin(
+        t.cohorts, t.newest_row(t.cohorts, "id", _r.cohort)
+    )
+)
 _VIEW = Query(_views.where(_r.digest == sa.bindparam("digest")))
 _VIEWS_BY_DIGEST = Query(_views.where(among(_r.digest, "digests")))
 _VIEWS = Query(_views.where(among(_r.log_index, "indexes")).order_by(_r.log_index))
-_HISTORY_FROM, _COHORT_FROM = len(t.runs.c), len(t.runs.c) + len(t.history.c)
+_RESULTS = Query(_results.where(among(_r.log_index, "indexes")))
+_HISTORY_FROM, _COHORT_FROM, _CARD_FROM = accumulate(len(table.c) for table in (t.runs, t.history, t.cohorts))
 _MAX_SIBLINGS: Final = 20
 _own = t.runs.alias("own")
 _same_kernel = sa.and_(_r.implementation == _own.c.implementation, _r.workload == _own.c.workload)
@@ -77,18 +84,18 @@ def run_views_at(reader: LedgerReader, indexes: Sequence[int]) -> list[views.Run
 
 
 def ranks_at(reader: LedgerReader, indexes: Sequence[int]) -> dict[int, int | None]:
-    results = list(map(_result, reader.session.rows(_VIEWS, indexes=list(indexes), size=reader.size)))
+    results = list(map(_result, reader.session.rows(_RESULTS, indexes=list(indexes), size=reader.size)))
     ranks = ranks_of(reader, results)
     return {run.log_index: ranks.get(run.digest) for run, _, _ in results}
 
 
 def _result(record: Record) -> Result:
-    cohort = None if record[_COHORT_FROM] is None else CohortRow(*record[_COHORT_FROM:-2])
+    cohort = None if record[_COHORT_FROM] is None else CohortRow(*record[_COHORT_FROM:_CARD_FROM])
     return RunRow(*record[:_HISTORY_FROM]), HistoryRow(*record[_HISTORY_FROM:_COHORT_FROM]), cohort
 
 
 def _assemble(reader: LedgerReader, records: Sequence[Record]) -> list[views.RunView]:
-    found = [(*_result(record), read_card(*record[-2:])) for record in records]
+    found = [(*_result(record), read_card(*record[_CARD_FROM:])) for record in records]
     ranks = ranks_of(reader, (each[:3] for each in found))
     if rerun := [run.digest for run, latest, _, _ in found if latest.reruns]:
         reader.state.reruns.prefetch(rerun)

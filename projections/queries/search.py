@@ -51,7 +51,9 @@ def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | 
 def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.LedCohort]:
     """The cohorts with a matching run, ordered by their first such run. The cursor counts the cohorts to skip."""
     start, seen = start_of(cursor), dict[str, None]()
-    for _, cohort in matching_runs(reader, wanted, 4 * limit):
+    if start >= reader.size:  # there are fewer cohorts than events
+        return views.Page([])
+    for _, cohort in matching_runs(reader, wanted, min(start + 4 * limit, _MOST_SCANNED)):
         seen |= {cohort: None} if cohort else {}
         if len(seen) > start + limit:
             break
@@ -156,7 +158,7 @@ def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
     if not words:
         return [sa.false()] if text else []
     if len(words) == 1 and (cohort := _cohort_named(reader, words[0])):
-        return [sa.or_(_l.cohort == cohort, _has_word(words[0]))]
+        return [sa.or_(_l.cohort == cohort, _has_word(words))]
     # A word is also tried joined to the one before it, so that `rms norm` finds `rmsnorm`.
     spellings = [
         [words[0]],
@@ -165,12 +167,14 @@ def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
     longest_first = sorted(spellings, key=lambda each: len(each[0]), reverse=True)
     by_word = ([index for word in each for index in _with_word(reader, word)] for each in longest_first)
     narrowed = next(([among_literals(_l.log_index, matches)] for matches in by_word if len(matches) < _RARE), [])
-    return [*narrowed, *(sa.or_(*map(_has_word, each)) for each in spellings)]
+    return [*narrowed, *map(_has_word, longest_first)]
 
 
-def _has_word(word: str) -> sa.ColumnElement[bool]:
-    is_in_force = sa.and_(_b.metadata_terms.like(f"% {word}%"), t.is_newest(t.labels, "digest"))
-    fits = sa.or_(_b.lasting_terms.like(f"% {word}%"), is_in_force)
+def _has_word(spellings: Sequence[str]) -> sa.ColumnElement[bool]:
+    def is_in(terms: sa.Column[str]) -> sa.ColumnElement[bool]:
+        return sa.or_(*(terms.like(f"% {word}%") for word in spellings))
+
+    fits = sa.or_(is_in(_b.lasting_terms), sa.and_(is_in(_b.metadata_terms), t.is_newest(t.labels, "digest")))
     return sa.or_(*(sa.exists().where(_b.digest == column, _b.log_index < t.SIZE, fits) for column in _LABELLED))
 
 

@@ -23,6 +23,7 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "bulk",
         "digest",
         "growth-postgresql",
+        "crowding-sqlite",
         "--scale",
         "0.001",
         "--rounds",
@@ -41,19 +42,23 @@ def test_every_benchmark_at_a_tiny_size(postgres_binaries):
         "× show",
         "× without",
         "× one",
+        "× calm",
         "MiB",
     ):
         assert against in table
 
 
 def test_a_short_soak(postgres_binaries):
-    report = run("benchmarks.soak", "--kills", "2", "--long-freezes", "0")
+    report = run("benchmarks.soak", "--kills", "2", "--long-freezes", "0", "--runs", "8")
     for line in (
         "2  node kills",
         "1  database crashes",
         "1  database freezes",
         "SIGCONT",
         "then SIGKILL",
+        "checks of /readyz",
+        "costly reads",
+        "left unread",
         "receipts hold",
     ):
         assert line in report

@@ -74,4 +74,4 @@ async def home_page(
             "credits": credits_of(reader, shown | recent["cards"]),
         }
 
-    return await show(request, "home.html", gather, at)
+    return await show(request, "home.html", gather, at, searches=not opening)
