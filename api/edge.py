@@ -43,10 +43,10 @@ class Edge:
         if method == "HEAD":
             scope["method"] = "GET"
         current_visit.set(Visit(scope, receive))
-        large_body = b""
+        large_bodies: list[bytes] = []
 
         async def answer(message: Any) -> None:
-            nonlocal status, large_body
+            nonlocal status
             if message["type"] == "http.response.start":
                 if message["status"] == 405 or method == "OPTIONS":
                     message["headers"] = [
@@ -63,7 +63,7 @@ class Edge:
                     return
                 message["body"] = b""
             elif len(message["body"]) > STALL_BYTES and not message.get("more_body"):
-                large_body = message["body"]  # sent once the application has let go of what it made the body from
+                large_bodies.append(message["body"])  # sent once the application has let go of its objects
                 return
             await send(message)
 
@@ -77,8 +77,8 @@ class Edge:
                 await answer_directly(shortcut, self._service, scope, receive, reply)
             else:
                 await self.app(scope, receive, reply)
-            if large_body:
-                await self._service.outbox.deliver(large_body, scope, send)
+            if large_bodies:
+                await self._service.outbox.deliver(large_bodies.pop(), scope, send)
         finally:
             seconds, route = time.perf_counter() - started, scope.get("path_template") or "unknown"
             metrics.observe_request(method, route, status, seconds)

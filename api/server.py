@@ -26,7 +26,7 @@ from ledger.processes import exit_with_parent
 
 DRAIN_S: Final = 20
 _CONNECTIONS: Final = 8192  # for each worker
-# What Granian may buffer for one connection, and how long that connection may take none of it.
+# What Granian and the kernel may each buffer for one connection, and how long that connection may take none of it.
 _BUFFER_BYTES: Final = 128 * KIB
 _UNREAD_S: Final = 20
 
@@ -116,5 +116,7 @@ def _limit_unread_time(port: int) -> None:
             try:
                 if borrowed.family in (socket.AF_INET, socket.AF_INET6) and borrowed.getsockname()[1] == port:
                     borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_S * 1000)
+                    # Or the kernel would itself take megabytes for each connection, unseen by the outbox.
+                    borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _BUFFER_BYTES)
             finally:
                 borrowed.detach()

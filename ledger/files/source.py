@@ -28,7 +28,7 @@ else:
     from backports import zstd as zstd
 
 STDIN: Final = "-"
-_START_CHARACTERS: Final = 64 * limits.KIB
+_PIECE_CHARACTERS: Final = 64 * limits.KIB
 _OPENERS: Final[dict[bytes, Callable[[Any], Any]]] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
@@ -57,11 +57,14 @@ class InputFile:
             return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
     def read(self, limit: int = limits.DOCUMENT_BYTES) -> bytes:
+        """Reads in pieces, since one read would reserve memory for the whole limit."""
+        data = io.BytesIO()
         with self._decoded(limits.COMPRESSION_RATIO) as text:
-            data = _as_utf8(text.read(limit + 1))
-        if len(data) > limit:
-            raise self._too_large(limit)
-        return data
+            while piece := text.read(_PIECE_CHARACTERS):
+                data.write(_as_utf8(piece))
+                if data.tell() > limit:
+                    raise self._too_large(limit)
+        return data.getvalue()
 
     def text(self, limit: int = limits.DOCUMENT_BYTES) -> str:
         data = self.read(limit)
@@ -77,7 +80,7 @@ class InputFile:
     def start(self) -> bytes:
         """The first characters that are not white space, to tell formats apart."""
         with self._decoded(limits.COMPRESSION_RATIO) as text:
-            pieces = islice(iter(partial(text.read, _START_CHARACTERS), ""), limits.DOCUMENT_BYTES // _START_CHARACTERS)
+            pieces = islice(iter(partial(text.read, _PIECE_CHARACTERS), ""), limits.DOCUMENT_BYTES // _PIECE_CHARACTERS)
             return next(filter(None, (_as_utf8(piece).lstrip() for piece in pieces)), b"")
 
     def lines(self, limit: int | None, ratio: int = limits.COMPRESSION_RATIO) -> Iterator[tuple[int, bytes]]:
