@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import ExitStack
+from math import inf
 
 import httpx
 from anyio.from_thread import start_blocking_portal
@@ -20,7 +21,9 @@ class LocalTransport(httpx.BaseTransport):
 
     def __init__(self, home: DataFolder) -> None:
         configure_logging(logging.ERROR)  # the command reports outages itself
-        settings = Settings(home, read_only=not _can_sign(home), rates=None, log_requests=False, seal_every_s=None)
+        settings = Settings(
+            home, read_only=not _can_sign(home), rates=None, log_requests=False, seal_every_s=None, read_budget_s=inf
+        )
         # A mirror's folder has its own artifacts, wherever the ledger's are.
         app = create_app(
             replace(settings, artifacts=None if settings.read_only else os.environ.get("KILEDGER_ARTIFACTS"))
