@@ -83,7 +83,8 @@ async def get_run_artifacts(request: AnyRequest, digest: Name, at: At = None) ->
 async def get_rerun_plan(request: AnyRequest, runner: Filter = None) -> Page[PlannedRerun]:
     """With `runner`, it leaves out the runs for which that runner's confirmation would change nothing."""
     service = service_of(request)
-    return Page(await plan_with_held(service, await service.read(lambda reader: planned_reruns(reader, runner))))
+    planned = await service.readers.search(lambda reader: planned_reruns(reader, runner))
+    return Page(await plan_with_held(service, planned))
 
 
 async def plan_with_held(service: Service, planned: list[PlannedRerun]) -> list[PlannedRerun]:

@@ -62,7 +62,9 @@ def run_page(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | 
 def cohort_list(reader: LedgerReader, wanted: RunFilter, limit: int, cursor: str | None) -> views.Page[views.LedCohort]:
     """The cohorts with a matching run, ordered by their first such run. The cursor counts the cohorts to skip."""
     start, seen = start_of(cursor), dict[str, None]()
-    for _, cohort in matching_runs(reader, wanted, 4 * limit):
+    if start >= reader.size:  # there are fewer cohorts than events
+        return views.Page([])
+    for _, cohort in matching_runs(reader, wanted, min(start + 4 * limit, _MOST_SCANNED)):
         seen |= {cohort: None} if cohort else {}
         if len(seen) > start + limit:
             break

@@ -74,7 +74,8 @@ async def compare_page(request: AnyRequest, a: Filter = None, b: Filter = None, 
             "credits": credits_of(reader, {first.digest: first, second.digest: second}),
         }
 
-    return await show(request, "compare.html", gather, at)
+    has_words = any(name and not pasted_id(name) for name in (a, b))
+    return await show(request, "compare.html", gather, at, searches=has_words)
 
 
 def _runs_named(reader: LedgerReader, name: str) -> list[RunView]:

@@ -55,7 +55,7 @@ async def reruns_page(
 
 async def _plan(service: Service, runner: str | None) -> list[views.PlannedRerun]:
     try:
-        planned = await service.read(lambda reader: planned_reruns(reader, runner))
+        planned = await service.readers.search(lambda reader: planned_reruns(reader, runner))
     except Invalid:  # the key is no runner's
         return []
     try:
