@@ -27,9 +27,14 @@ _NS_PER_SPELLING: Final = {
     for prefix in prefixes
     for second in ("s", "sec", "secs", "second", "seconds")
 }
-_TYPED: Final = re.compile(r"\+?(?P<digits>[0-9.,]+)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)")
+_TYPED: Final = re.compile(
+    r"\+?(?P<digits>[0-9.,]+(?:\s[0-9][0-9.,]*)*)(?P<exponent>e[-+]?[0-9]{1,3})?\s*(?P<unit>\w+)"
+)
 _DECIMAL: Final = re.compile(r"[0-9]+\.?|[0-9]*[.,][0-9]+")
-_THOUSANDS: Final = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+# Groups of three digits with the same mark between them, and perhaps decimals after another mark.
+_THOUSANDS: Final = re.compile(
+    r"[1-9][0-9]{0,2}(?P<mark>[,.\s])[0-9]{3}(?:(?P=mark)[0-9]{3})*(?:(?!(?P=mark))[.,][0-9]+)?"
+)
 
 
 def parse_duration_ns(text: str, where: str) -> int:
@@ -79,17 +84,16 @@ def parse_typed_duration_ns(text: str, where: str) -> int:
 
 
 def _with_decimal_point(digits: str, where: str) -> str:
-    """A comma is read as a decimal comma or as a thousands separator, provided that only one of them fits."""
-    as_decimal, as_thousands = digits.replace(",", "."), digits.replace(",", "")
-    match bool(_DECIMAL.fullmatch(digits)), bool(_THOUSANDS.fullmatch(digits)):
-        case True, False:
-            return as_decimal
-        case False, True:
-            return as_thousands
-        case True, True:
-            why = f"the comma in {digits} could mark decimals or thousands; write {as_decimal} or {as_thousands}"
-        case _:
-            why = f"{digits} is not a number; write it with one decimal point at most, and no comma"
+    """`1,234.5`, `1.234,5` and `1 234,5` are the same. A lone point marks decimals; a lone comma may mark either."""
+    as_decimal = digits.replace(",", ".") if _DECIMAL.fullmatch(digits) else None
+    grouped = _THOUSANDS.fullmatch(digits)
+    as_thousands = digits.replace(grouped["mark"], "").replace(",", ".") if grouped else None
+    if as_decimal and as_thousands and "," in digits:
+        why = f"the comma in {digits} could mark decimals or thousands; write {as_decimal} or {as_thousands}"
+    elif number := as_decimal or as_thousands:
+        return number
+    else:
+        why = f"{digits} is not a number; write it with one decimal point at most, and no comma or space"
     raise Invalid("INVALID_DURATION", where, why)
 
 

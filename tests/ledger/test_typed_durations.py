@@ -14,6 +14,8 @@ SPELLINGS = {
     198_000: [".198 ms", "198 usec", "1.98e-4 s", "0,198 ms", "1,98E−4 S", " 198\xa0µs ", "198.μs", "198 Microseconds"],
     197_654: ["197.6543 us", "197,6543 us", "197653.5 ns"],
     1_198_500: ["1,198.5 us", "1,198,500 ns", "1198,500 us", "1.1985 msecs"],
+    198_200: ["198 200 ns", "198\u202f200\xa0ns", "198.200 us"],
+    1_234_500: ["1.234,5 us", "1 234,5 us", "1 234.500 us", "1.234.500 ns", "1 234 500ns", "1.234,500 us"],
     3: ["2.5ns"],
 }
 
@@ -28,10 +30,10 @@ def test_a_spelling_with_one_meaning_is_read(text, expected):
     [
         ("1,198 us", "the comma in 1,198 could mark decimals or thousands; write 1.198 or 1198"),
         ("197,707 ns", "the comma"),
-        ("1.198,5 us", "no comma"),
+        *((text, "not a number") for text in ("198 20 ns", "1980 200 ns", "1 234,567.8 us", "1.23,5 us", "1.234.5 us")),
         ("1,19,8 us", "no comma"),
         (". ms", "not a number"),
-        *((text, "a unit") for text in ("198", "1e3", "-198 us", "1 198 us", "198 ± 2 us", "3 m", "nan s", "")),
+        *((text, "a unit") for text in ("198", "1e3", "-198 us", "198 200", "198 ± 2 us", "3 m", "nan s", "")),
         ("0.4 ns", "less than a nanosecond"),
         ("1e999 s", "more than 2^53"),
         ("1" * 5000 + " s", "too many digits"),

@@ -89,3 +89,13 @@ def tamper(page, pattern, change):
         route.fulfill(response=response, json=document)
 
     page.route(pattern, answer)
+
+
+def fill_note(page, body="Same here.", **fields):
+    page.get_by_text("Add a reproduction or note").click()
+    for name, text in {"body": body, **fields}.items():
+        page.locator(f"#attest [name={name}]").fill(text)
+
+
+def sign(page, form="#attest"):
+    page.locator(form).get_by_role("button", name="Sign and publish").click()

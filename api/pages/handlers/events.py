@@ -25,7 +25,7 @@ from projections.queries import histories, lookups, seals
 from projections.queries.reader import LedgerReader, cards_of, only
 from projections.views import EventView, RerunView
 
-# Shown elsewhere on the page, or too large for a list of facts. `shown.js` has the same list.
+# Shown elsewhere on the page, or too large for a list of facts.
 _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
 
 

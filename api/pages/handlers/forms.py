@@ -1,9 +1,9 @@
-"""Checks a form before it is signed. The routes change nothing, and use POST only to keep a draft out of URLs."""
+"""The pages for those who write notes. The routes change nothing, and use POST only to keep a draft out of URLs."""
 
 from typing import Final
 from urllib.parse import parse_qsl
 
-from litestar import post
+from litestar import get, post
 
 from api.pages import forms
 from api.pages.citation import credits_of
@@ -17,6 +17,11 @@ from projections.queries import runs
 from projections.queries.reader import LedgerReader
 
 _FORM_BYTES: Final = 256 * KIB
+
+
+@get("/my-notes")
+async def my_notes_page(request: AnyRequest) -> Html:
+    return await show(request, "my_notes.html", lambda _reader, _site: {})
 
 
 @post("/runs/{digest:str}/check", status_code=200, opt={PAGE_OPTION: False})

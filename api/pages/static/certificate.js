@@ -1,66 +1,55 @@
-// Proving the level, rank and standing that a run's page shows, by the run's certificate.
+// Proving a run's level and rank by its certificates: under the newest seal, and under the newest that auditors signed.
 
-import { counted } from "./display.js";
-import { TYPES } from "./event_types.js";
+import { changeBetween } from "./account.js";
 import { ask } from "./ledger.js";
 import { ensure, openCertificate, parseVerifierKey } from "./proofs.js";
-import { textAt } from "./shown.js";
-import { historyOf } from "./timeline.js";
+import { describeSealed, grouped } from "./wording.js";
 
-/** `page` has the run, its log `index`, the `size` that it was drawn at, and `at` if it is a permalink. */
-export async function checkCertificate(page, evidence, logKey, trusted) {
-  const seal = await chooseSeal(page, trusted);
-  if (!seal) {
-    const why = trusted.length ? "No seal that covers this run is signed by all the auditors that you gave" : "No seal covers this run";
-    return { findings: [], unsealed: true, unproved: trusted.length > 0, caveat: `${why} ${page.at ? "at this size" : "yet"}, so its level and rank are not proved.` };
-  }
-  const auditors = trusted.length ? trusted : (await Promise.all(seal.auditors.map(parseVerifierKey))).filter(Boolean);
-  const sealed = await openCertificate(await ask(`/v1/runs/${page.run}/certificate?size=${seal.size}`), page.run, logKey, auditors);
-  ensure(sealed.size === seal.size, "The certificate is under another seal than was asked for.");
-  ensure(sealed.signers.length === auditors.length, "The seal lacks an auditor's signature. A key counts once, and the log's own never.");
-  const findings = [`At log size ${sealed.size.toLocaleString("en")} (${sealed.recordedAt}) it was ${describe(sealed)}.`, whoseWord(sealed.signers, trusted)];
-  return { findings, ...(await compareWithPage(sealed, page, evidence)) };
-}
-
-/** The newest seal that covers the run and has the auditors' signatures. With no auditors given, any signed one will do. */
-async function chooseSeal({ index, at }, trusted) {
+/** `at` is a permalink's log size, or null. The newest comes first. */
+export async function listSeals(at) {
   const { items } = await ask(at ? `/v1/seals?limit=1000&cursor=${at}` : "/v1/seals?latest=true");
-  const covering = items.filter(({ size }) => index < size && size <= (at ?? Infinity));
-  if (trusted.length) return covering.find(({ auditors }) => trusted.every(({ text }) => auditors.includes(text)));
-  return covering.find(({ auditors }) => auditors.length) ?? covering[0];
+  return items.filter(({ size }) => size <= (at ?? Infinity)).toSorted((a, b) => b.size - a.size);
 }
 
-function whoseWord(signers, trusted) {
-  if (!signers.length) return "No auditor has signed that seal, so level and rank are the log's own word.";
-  const whose = trusted.length ? "that you gave" : "that this server names, which you have to compare yourself";
-  return `That is signed by the log and by ${counted(signers.length, "auditor")} ${whose}: ${signers.map(({ text }) => text).join(", ")}`;
+/**
+ * The run's `sealed` results, newest first, each with why it is `outdated` if it is.
+ * `doubt` says why the level and rank lack the proof that the reader asked for.
+ */
+export async function provedSeals(account, seals, logKey, trusted) {
+  const covering = seals.filter(({ size }) => size > account.ingestion.index);
+  const audited = covering.find(({ auditors }) => auditors.length && trusted.every(({ text }) => auditors.includes(text)));
+  const chosen = [...new Set([covering[0], audited])].filter(Boolean);
+  const sealed = await Promise.all(chosen.map((seal) => provedLine(account.run, seal, logKey, trusted)));
+  const [newest, older] = sealed;
+  if (newest) newest.outdated = await changeSince(newest, account);
+  if (older) older.outdated = describeSealed(older) === describeSealed(newest) ? newest.outdated : "the newer seal says otherwise";
+  return { sealed, doubt: doubtOf(sealed, trusted.length > 0, audited) };
 }
 
-function describe({ level, contested, retracted, supersededBy, rank, cohortSize }) {
-  const place = rank ? `rank ${rank}${cohortSize ? ` of ${cohortSize}` : ""}` : "not ranked";
-  return [level, contested && "contested", retracted && "retracted", supersededBy && "superseded", place].filter(Boolean).join(", ");
+/** The server's word, which proves nothing. It can only withhold a tick, or explain why a page differs from a seal. */
+export async function servedRank(run, size) {
+  return (await ask(`/v1/runs/${run}?at=${size}`)).rank;
 }
 
-/** A difference is a failure, unless an event between the seal and the page explains it. Then it is a caveat. */
-async function compareWithPage(sealed, page, evidence) {
-  const shown = {
-    level: textAt(".ladder [aria-current] strong"),
-    contested: textAt("#contested"),
-    retracted: textAt("#retracted"),
-    supersededBy: textAt("#superseded"),
-    rank: Number(textAt("#rank").replaceAll(",", "")) || null,
-  };
-  const [from, to] = [sealed.size, page.size].toSorted((a, b) => a - b);
-  const isBetween = ({ index }) => from <= index && index < to;
-  const own = historyOf(page.run, evidence).findLast((leaf) => isBetween(leaf) && TYPES.CHANGES_RESULT.includes(leaf.type));
-  const notProved = `so what this page shows (${describe(shown)}) is not proved`;
-  const since = from === page.size ? "this page was drawn" : "that seal";
-  if (describe(shown) === describe({ ...sealed, cohortSize: null })) {
-    return { caveat: own && `Event ${own.index} (${own.type}) bears on this run and came after ${since}. The page still agrees with the seal.` };
-  }
-  if (own) return { unproved: true, caveat: `This run has changed since ${since}, with event ${own.index} (${own.type}), ${notProved}.` };
-  const onlyRank = shown.rank && sealed.rank && describe({ ...shown, rank: null }) === describe({ ...sealed, rank: null });
-  const rival = onlyRank && from < to && (await ask(`/v1/changes?cohort=${sealed.cohort}&since=${from}&limit=1`)).items.find(isBetween);
-  ensure(rival, `This page shows the run as ${describe(shown)}, but its certificate proves ${describe(sealed)}.`);
-  return { unproved: true, caveat: `The server says that the ranking has changed since ${since}, with event ${rival.index}, ${notProved}.` };
+async function provedLine(run, seal, logKey, trusted) {
+  const named = (await Promise.all(seal.auditors.map(parseVerifierKey))).filter(Boolean);
+  const line = await openCertificate(await ask(`/v1/runs/${run}/certificate?size=${seal.size}`), run, logKey, named);
+  ensure(line.size === seal.size, "The certificate is under another seal than was asked for.");
+  ensure(line.signers.length === seal.auditors.length, "The seal lacks an auditor's signature. A key counts once, and the log's own never.");
+  return { ...line, signers: line.signers.map(({ text }) => ({ text, isGiven: trusted.some((key) => key.text === text) })) };
+}
+
+async function changeSince(line, account) {
+  const change = changeBetween(account, line.size, account.size);
+  if (change) return `event ${change.index} (${change.type}) came after it`;
+  // A rival run can change the rank, and no proof about this run would show that.
+  const rank = line.size < account.size ? await servedRank(account.run, account.size) : line.rank;
+  return rank === line.rank ? null : `the server says that the run is now ${rank ? `at rank ${grouped(rank)}` : "not ranked"}`;
+}
+
+function doubtOf(sealed, wantsAuditors, audited) {
+  if (wantsAuditors && !audited) return "No seal that covers this run is signed by all the auditors that you gave.";
+  if (sealed[0]?.outdated) return "The newest seal may be out of date, so the run's level and rank since then are not proved.";
+  if (wantsAuditors && sealed.at(-1).outdated) return "The auditors that you gave have signed only an outdated level or rank.";
+  return null;
 }

@@ -1,11 +1,12 @@
-// What is typed into a form outlives a reload, and a visit to another page, for as long as the tab is open.
+// What is typed into a form outlives a reload and a closed tab.
+// It is kept twice: the browser's copy is for the next tab, and this tab's copy is safe from what another tab types.
 
 const nameOf = (form) => `kiledger-draft ${form.dataset.draft} ${form.dataset.run}`;
 
 export const typedInto = (form) => Object.fromEntries(new FormData(form));
 
 export function keepDraft(form) {
-  const draft = JSON.parse(sessionStorage.getItem(nameOf(form)));
+  const draft = JSON.parse(sessionStorage.getItem(nameOf(form)) ?? localStorage.getItem(nameOf(form)));
   if (draft) fill(form, draft);
   form.addEventListener("input", () => save(form));
 }
@@ -20,9 +21,16 @@ export function fill(form, typed) {
 
 export function discardDraft(form) {
   form.reset();
-  sessionStorage.removeItem(nameOf(form));
+  forget(nameOf(form));
 }
 
 function save(form) {
-  sessionStorage.setItem(nameOf(form), JSON.stringify(typedInto(form)));
+  const isBlank = [...form.querySelectorAll("textarea, input:not([type=hidden])")].every(({ value }) => !value.trim());
+  if (isBlank) return forget(nameOf(form));
+  for (const storage of [sessionStorage, localStorage]) storage.setItem(nameOf(form), JSON.stringify(typedInto(form)));
+}
+
+function forget(name) {
+  if (localStorage.getItem(name) === sessionStorage.getItem(name)) localStorage.removeItem(name);
+  sessionStorage.removeItem(name);
 }

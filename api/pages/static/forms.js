@@ -1,22 +1,38 @@
 // The note and report forms, and withdrawing one's own note.
 
 import { canonical } from "./bytes.js";
-import { element, exclusively, receiptLink, tell } from "./display.js";
+import { element, eventLink, exclusively, quietButton, receiptLink, tell } from "./display.js";
 import { discardDraft, fill, hasDraft, typedInto } from "./drafts.js";
-import { PREFIX, Problem, ask } from "./ledger.js";
+import { heldKeys, ownKey } from "./keystore.js";
+import { Problem, ask, askAll } from "./ledger.js";
 import { Mismatch } from "./proofs.js";
+import { inWords, labelOf } from "./refusals.js";
 import { Outbox, Unconfirmed } from "./signing.js";
 
 const FILED = "kiledger-filed";
 const MAY_STILL_ARRIVE =
   "The text that you sent before is not in the log. If you sent it within the last minute it could still arrive, and then both would stand.";
-const FORMS = { attest: { type: "attestation.filed", noun: "note" }, report: { type: "report.filed", noun: "report" } };
+const FORMS = {
+  attest: {
+    type: "attestation.filed",
+    noun: "note",
+    content: ["kind", "body", "author", "evidenceUrl", "observedNs", "environmentSummary", "artifactDigest"],
+    standing: async (run, signer) => (await askAll(`/v1/runs/${run}/attestations`, { signer })).filter(({ withdrawn }) => !withdrawn),
+  },
+  report: {
+    type: "report.filed",
+    noun: "report",
+    content: ["reason", "detail", "evidenceUrl"],
+    standing: async (run, signer) => (await askAll("/v1/reports", { run, state: "open" })).filter((report) => report.signer === signer),
+  },
+};
 
 export function offerSigning(form) {
   const { type, noun } = FORMS[form.dataset.sign];
   const [box, button] = [form.querySelector(".result"), form.querySelector("[value=sign]")];
   const outbox = new Outbox(type, form.dataset.run, form.dataset.size);
-  const attempt = (job) => exclusively(form, () => explainingFailure(box, job));
+  // Tabs take turns, so that two cannot both find that a note is new.
+  const attempt = (job) => exclusively(form, () => explainingFailure(box, () => navigator.locks.request(outbox.name, job), form));
 
   function finish({ typed, receipt }) {
     const isAll = !hasDraft(form) || canonical(typed) === canonical(typedInto(form));
@@ -31,16 +47,18 @@ export function offerSigning(form) {
     if (settled) return finish(settled);
     const checked = await check(form, box);
     if (!checked) return;
+    const { verb, observed, ...given } = Object.fromEntries(Object.entries(typed).filter(([, text]) => text));
+    const members = { ...given, ...(observed && { observedNs: checked.observedNs }) };
+    const same = await filedBefore(form.dataset, members);
+    if (same) return tell(box, "undecided", "Not published again.", [`You already filed this ${noun} as `, eventLink(same), ", and it still stands."]);
     const isEdited = outbox.pending && canonical(outbox.pending.typed) !== canonical(typed);
     const doubt = [checked.doubt, isEdited && MAY_STILL_ARRIVE].filter(Boolean).join(" ");
     if (doubt && doubt !== overruled) {
-      const anyway = element("button", { type: "button", className: "quiet" }, "Publish it as written");
-      anyway.addEventListener("click", () => attempt(() => publish(doubt)));
+      const anyway = quietButton("Publish it as written", () => attempt(() => publish(doubt)));
       return tell(box, "doubtful", "Not published yet.", doubt, element("p", {}, anyway));
     }
     tell(box, "working", "Signing…");
-    const { verb, observed, ...members } = Object.fromEntries(Object.entries(typed).filter(([, text]) => text));
-    finish(await outbox.publish({ ...members, ...(observed && { observedNs: checked.observedNs }) }, typed));
+    finish(await outbox.publish(await ownKey(), members, typed));
   }
 
   async function preview() {
@@ -50,6 +68,7 @@ export function offerSigning(form) {
   }
 
   async function resume() {
+    if (!outbox.pending) return; // Another tab settled it while this one waited for its turn.
     if (!hasDraft(form)) fill(form, outbox.pending.typed);
     const settled = await outbox.settle();
     if (settled) return finish(settled);
@@ -66,16 +85,16 @@ export function offerSigning(form) {
   if (outbox.pending) attempt(resume);
 }
 
-export function offerWithdrawal(note) {
-  const button = element("button", { type: "button", className: "quiet" }, "Withdraw my note");
+export function offerWithdrawal(note, { run, event, signer }) {
   const box = element("div", { className: "result", role: "status" });
-  const { run, event } = note.dataset;
   const outbox = new Outbox("attestation.withdrawn", run, "0", event);
   async function withdraw() {
     tell(box, "working", "Signing…");
-    reloadWith("Your note is withdrawn.", (await outbox.publish({ event })).receipt);
+    const key = (await heldKeys()).find(({ id }) => id === signer);
+    if (!key) throw new Problem("This browser no longer has the key that signed this note.");
+    reloadWith("Your note is withdrawn.", (await outbox.publish(key, { event })).receipt);
   }
-  button.addEventListener("click", () => {
+  const button = quietButton("Withdraw my note", () => {
     if (!confirm("Withdraw this note? It stays visible, marked as withdrawn. This cannot be undone.")) return;
     exclusively(note, () => explainingFailure(box, withdraw));
   });
@@ -88,10 +107,16 @@ export function showFiled(box) {
   if (!receipt) return;
   sessionStorage.removeItem(FILED);
   history.scrollRestoration = "auto";
-  const link = element("a", { href: `${PREFIX}/events/${receipt.event.replace("sha256:", "")}` }, `event ${receipt.index}`);
-  const detail = element("span", {}, "This browser checked the receipt for ", link, ". No level or rank has changed.");
+  const detail = element("span", {}, "This browser checked the receipt for ", eventLink(receipt), ". No level or rank has changed.");
   tell(box, "passed", `✓ ${done}`, detail, receiptLink(receipt, document.body.dataset.logKey));
   box.focus();
+}
+
+/** A standing note or open report that says the same, signed by any key of this browser. */
+async function filedBefore({ sign, run }, members) {
+  const { content, standing } = FORMS[sign];
+  const earlier = await Promise.all((await heldKeys()).map(({ id }) => standing(run, id)));
+  return earlier.flat().find((each) => content.every((name) => (each[name] ?? null) === (members[name] ?? null)));
 }
 
 /** The browser would accept a required field that holds only white space. */
@@ -113,20 +138,19 @@ async function check(form, box) {
   }
   const faulty = fields.filter((field) => field.name in checked.errors);
   if (!faulty.length) return checked;
-  const label = (field) => field.labels[0].firstChild.textContent.trim();
-  tell(box, "failed", "Not published.", faulty.map((field) => `${label(field)}: ${checked.errors[field.name]}`).join(" "));
+  tell(box, "failed", "Not published.", faulty.map((field) => `${labelOf(field)}: ${checked.errors[field.name]}`).join(" "));
   faulty[0].focus();
   faulty[0].parentElement.scrollIntoView({ block: "center" });
   return null;
 }
 
-async function explainingFailure(box, job) {
+async function explainingFailure(box, job, form) {
   try {
     await job();
   } catch (error) {
     if (error instanceof Mismatch) tell(box, "failed", "✗ Sent, but the receipt does not hold.", error.message);
-    else if (error instanceof Unconfirmed) tell(box, "failed", "Not confirmed.", `${error.message} Sending it again cannot file it twice.`);
-    else if (error instanceof Problem) tell(box, "failed", "Not published.", error.message);
+    else if (error instanceof Unconfirmed) tell(box, "failed", "Not confirmed.", `${inWords(error.cause, form)} Sending it again cannot file it twice.`);
+    else if (error instanceof Problem) tell(box, "failed", "Not published.", inWords(error, form));
     else tell(box, "failed", "Not published.", "This browser could not keep a signing key. Use the command instead.");
   }
 }

@@ -6,10 +6,10 @@ export const PREFIX = new URL("../..", import.meta.url).pathname.slice(0, -1);
 
 /** The ledger refused, or could not be reached. That is no evidence against it. */
 export class Problem extends Error {
-  constructor(message, code, status) {
+  /** The second argument has the members of the ledger's problem document. */
+  constructor(message, { code, status, where, retryAfter } = {}) {
     super(message);
-    this.code = code;
-    this.status = status;
+    Object.assign(this, { code, status, where, retryAfter });
     // Only a refusal is sure to have changed nothing.
     this.refused = status >= 400 && status < 500;
   }
@@ -18,6 +18,10 @@ export class Problem extends Error {
 /** A `body` is posted: as a form if it is `URLSearchParams`, or else as JSON. */
 export async function ask(path, body) {
   return JSON.parse((await exchange(path, body)).text);
+}
+
+export async function askText(path) {
+  return (await exchange(path)).text;
 }
 
 /** Every item of a paged list. */
@@ -43,10 +47,10 @@ async function exchange(path, body) {
     response = await fetch(PREFIX + path, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS), ...(body && { method: "POST", ...content }) });
     text = await response.text();
   } catch {
-    throw new Problem("The ledger gave no answer. It is safe to try again.", "UNREACHABLE");
+    throw new Problem("The ledger gave no answer. It is safe to try again.", { code: "UNREACHABLE" });
   }
   if (response.ok) return { text, headers: response.headers };
   const explained = response.headers.get("Content-Type")?.startsWith("application/problem+json");
-  const { detail, code } = explained ? JSON.parse(text) : { detail: `The server answered ${response.status}.` };
-  throw new Problem(detail, code, response.status);
+  const problem = explained ? JSON.parse(text) : { detail: `The server answered ${response.status}.` };
+  throw new Problem(problem.detail, { ...problem, status: response.status });
 }

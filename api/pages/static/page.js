@@ -2,6 +2,7 @@
 
 import { hasEd25519 } from "./bytes.js";
 import { keepDraft } from "./drafts.js";
+import { heldKeys } from "./keystore.js";
 
 const all = (selector) => document.querySelectorAll(selector);
 
@@ -28,20 +29,21 @@ async function enableVerifying() {
   }
 }
 
-async function enableSigning() {
-  const [forms, { existingKey }] = await Promise.all([import("./forms.js"), import("./keystore.js")]);
-  let key;
-  try {
-    key = await existingKey();
-    forms.showFiled(document.getElementById("filed"));
-  } catch {
-    return; // Storage is blocked, so a key could not be kept. The forms still give the command.
-  }
+async function enableSigning(keys) {
+  const forms = await import("./forms.js");
+  forms.showFiled(document.getElementById("filed"));
   for (const form of all("[data-sign]")) {
     forms.offerSigning(form);
     swapNotices(form);
   }
-  if (key) all(`[data-withdrawable-by="${key.id}"]`).forEach(forms.offerWithdrawal);
+  for (const note of all("[data-withdrawable-by]")) {
+    const { run, event, withdrawableBy: signer } = note.dataset;
+    if (keys.some(({ id }) => id === signer)) forms.offerWithdrawal(note, { run, event, signer });
+  }
+  for (const page of all("#my-notes")) {
+    swapNotices(page);
+    await (await import("./my_notes.js")).offerMyNotes();
+  }
 }
 
 if (navigator.clipboard) all("[data-copy]").forEach(offerCopying);
@@ -50,6 +52,9 @@ try {
 } catch {
   // Storage is blocked. The forms work without it.
 }
-if (all("[data-verify]").length && (await hasEd25519())) {
-  await Promise.all([enableVerifying(), enableSigning()]);
+if (await hasEd25519()) {
+  // If storage is blocked, a key could not be kept. The forms then still give the command.
+  const keys = await heldKeys().catch(() => null);
+  if (keys?.length) document.getElementById("my-notes-link").hidden = false;
+  await Promise.all([all("[data-verify]").length && enableVerifying(), keys && all("#filed").length && enableSigning(keys)]);
 }

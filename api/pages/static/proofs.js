@@ -6,7 +6,7 @@ import { TYPES } from "./event_types.js";
 export const PAYLOAD_TYPE = "application/vnd.in-toto+json";
 export const STATEMENT_TYPE = "https://in-toto.io/Statement/v1";
 export const PREDICATE_PREFIX = "https://kernelindex.dev/ledger/v1/";
-const COVER_TYPE = "application/vnd.kiledger.cover.v2+json";
+const COVER_TYPES = ["application/vnd.kiledger.cover+json", "application/vnd.kiledger.cover.v2+json"];
 
 export class Mismatch extends Error {}
 
@@ -120,16 +120,17 @@ export async function openReceipt(receipt, id, logKey) {
   return { leaf, checkpoint };
 }
 
-/** The log's signed list of the events that belong in a run's dossier. */
-export async function openCover(envelope, run, at, checkpoint, logKey) {
+/** The log's signed list of the events that belong in a run's dossier at present. `scope` is "all" or "evidence". */
+export async function openCover(envelope, run, scope, checkpoint, logKey) {
   const payload = fromBase64(envelope.payload);
   const signature = fromBase64(envelope.signatures[0].sig);
-  const signed = await signatureHolds(logKey.publicKey, signature, preAuthEncoding(COVER_TYPE, payload));
-  ensure(signed && envelope.payloadType === COVER_TYPE, "The signature on the dossier's cover is wrong.");
+  const signed = await signatureHolds(logKey.publicKey, signature, preAuthEncoding(envelope.payloadType, payload));
+  ensure(signed && COVER_TYPES.includes(envelope.payloadType), "The signature on the dossier's cover is wrong.");
   const cover = JSON.parse(textOf(payload));
   const fits = cover.run === run && cover.size === checkpoint.size && equal(fromBase64(cover.root), checkpoint.root);
   ensure(fits, "The dossier's cover is for another run or another tree.");
-  ensure(cover.at === (at ?? cover.size), "The dossier is of another log size than was asked for, which could hide a retraction.");
+  ensure((cover.at ?? cover.size) === cover.size, "The dossier is of an earlier log size, which could hide a retraction.");
+  ensure((cover.scope ?? "all") === scope, "The dossier has another scope than was asked for, which could hide a note.");
   return cover;
 }
 

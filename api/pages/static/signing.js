@@ -1,13 +1,12 @@
 // Making a community event, sending it once, and checking the receipt.
 
 import { canonical, digestOf, toBase64, toHex, utf8 } from "./bytes.js";
-import { ownKey } from "./keystore.js";
 import { Problem, ask, askAll, ledgerTime } from "./ledger.js";
 import {
   Mismatch, PAYLOAD_TYPE, PREDICATE_PREFIX, STATEMENT_TYPE, openPayload, openReceipt, parseVerifierKey, preAuthEncoding,
 } from "./proofs.js";
 
-/** An event was sent, and may or may not be in the log. */
+/** An event was sent, and may or may not be in the log. Its `cause` is the Problem. */
 export class Unconfirmed extends Error {}
 
 /** Sends one type of event about one run. If an answer is lost, it looks for that event before it signs another. */
@@ -31,24 +30,24 @@ export class Outbox {
       if (!signed.some(({ event }) => event === pending.id)) return null;
       return await this.#confirm(pending, (await ask(`/v1/events/${pending.id}`)).receipt);
     } catch (error) {
-      throw error instanceof Problem ? new Unconfirmed(error.message) : error;
+      throw error instanceof Problem ? new Unconfirmed(error.message, { cause: error }) : error;
     }
   }
 
   /** Gives what is now in the log, with its receipt. That is an earlier attempt, if one got there after all. */
-  async publish(members, typed) {
+  async publish(key, members, typed) {
     const settled = await this.settle();
     if (settled) return settled;
     const earlier = this.pending;
     const isRetry = earlier && canonical(earlier.members) === canonical(members);
-    const pending = isRetry ? earlier : { ...(await sign(this.type, this.run, members)), members, typed, size: this.size };
+    const pending = isRetry ? earlier : { ...(await sign(key, this.type, this.run, members)), members, typed, size: this.size };
     for (const storage of [sessionStorage, localStorage]) storage.setItem(this.name, JSON.stringify(pending));
     try {
       return await this.#confirm(pending, await ask("/v1/events", pending.envelope));
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
       // A busy ledger's refusal says nothing of the first attempt, which may still be on its way.
-      if (!error.refused || (isRetry && error.status === 429)) throw new Unconfirmed(error.message);
+      if (!error.refused || (isRetry && error.status === 429)) throw new Unconfirmed(error.message, { cause: error });
       this.#forget(pending);
       throw error;
     }
@@ -73,8 +72,7 @@ export class Outbox {
   }
 }
 
-async function sign(type, run, members) {
-  const key = await ownKey();
+async function sign(key, type, run, members) {
   const predicate = {
     origin: document.body.dataset.logKey.split("+")[0],
     publicKey: toBase64(key.publicKey),

@@ -1,6 +1,7 @@
 """The Verify button in real Chromium."""
 
 import base64
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -20,21 +21,37 @@ from tests.support.servers import Server
 pytestmark = needs_chromium
 
 
+TICK = "✓ The proofs hold for this panel"
+
+
 @pytest.fixture(scope="module")
 def eventful(ledger):
-    """A run with a note, an erased note and a rerun, and numbers and text that are hard to canonicalise."""
+    """A sealed run with notes in each state, a report and a rerun, and text that is hard to canonicalise."""
     metrics = {"tiny": 1.5e-7, "small": 0.000015, "whole": 100.0, "huge": 1e21}
-    run = ledger.run(sourceNative={"source": "s", "benchmark": "é😀\u2028\u202e\t", "metrics": metrics})
+    native = {"source": "s", "benchmark": "é😀\u2028\u202e\t", "metrics": metrics}
+    run = ledger.run(sourceNative=native, workloadDigest=m.fake_digest("eventful"))
     ledger.redact(run, ledger.attest(run).event)
     labels = {"isolation": "<b>", "referee": "none", "outside_ns": "41235"}
-    ledger.rerun(run, ledger.runner(), metadata={"labels": labels, "description": f"Timed\r\n\x1b\u202e{MARKUP}"})
-    ledger.attest(run, body="As\tsaid\u202e", author="Me", observed_ns=1234, environment_summary="A board")
+    metadata = {"labels": labels, "description": f"Timed\r\n\x1b\u202e{MARKUP}"}
+    ledger.rerun(run, ledger.runner(), 1020, metadata=metadata)
+    author, spammer = PrivateKey.generate(), PrivateKey.generate()
+    ledger.attest(run, author, body="As\tsaid\u202e", author="Me", observed_ns=1234, environment_summary="A board")
+    ledger.send(p.AttestationWithdrawn(event=ledger.attest(run, author, body="Too hasty").event), run, author)
+    ledger.send(p.ReportResolved(event=ledger.report(run).event, outcome="dismissed"), run)
+    ledger.attest(run, spammer, body="Buy now"), ledger.upgrade()
+    ledger.send(p.KeyVouched(name="Fictional Lab"), author.id), ledger.send(p.KeyRevoked(reason="abuse"), spammer.id)
+    sealing.seal(ledger.node)
     return run
 
 
 def verify(page):
     page.get_by_role("button", name="Verify").click()
     return page.locator("#verify .result")
+
+
+def panel_of(page):
+    """The panel's text, without the moment at which the log signed the cover."""
+    return re.sub(r"dated [^,]+,", "", verify(page).locator(".proved").inner_text())
 
 
 def flipped(encoded):
@@ -47,29 +64,44 @@ def open_altered(page, path, true, false):
         response = route.fetch()
         route.fulfill(response=response, body=response.text().replace(true, false))
 
-    page.route(f"**{path}", answer)
+    assert true in page.request.get(path).text()
+    page.route(f"**{path}", answer, times=1)
     page.goto(path)
 
 
-def test_verify_checks_a_run_and_an_event(page, ledger, eventful):
+def test_verify_draws_a_run_and_an_event_from_their_proofs(page, ledger, eventful):
     page.goto(f"/runs/{eventful}")
-    result = verify(page)
+    panel = panel_of(page)
+    expect(page.locator("#verify .result")).to_contain_text(TICK)
     for finding in (
-        "The proofs hold",
         eventful,
+        "1.000 µs (median latency)",
+        "NVIDIA B200",
+        "verified, rank 1 of 1",
+        "north on n1",
+        "within ±5%",
+        "1.020 µs (median latency) +2.00%",
+        "isolation: not stated, referee: none, bound: 41.2",
+        MARKUP,
+        "As\tsaid\ufffd",
+        "vouched for as “Fictional Lab”",
+        "Withdrawn: event",
+        "dismissed",
+        "Erased: personal data",
         "1 erased event",
-        "the result 1.000 µs",
-        "1.234 µs, “As",
-        "(isolation: not stated, referee: none)",
+        "is banned for abuse",
+        "does not cover\nThe page around this panel",
+        "Each rerun's verdict",
         str(ledger.log_key),
     ):
-        expect(result).to_contain_text(finding)
-    for index, finding in (
-        (1, "is the one that the signer's key signed"),
-        (ledger.history(eventful)[1].index, "text and signature cannot be checked"),
-    ):
+        assert finding in panel
+    assert "Buy now" not in panel and "confirmed" not in panel
+    expect(page.locator("#injected")).to_have_count(0)
+    erased, request, result = (ledger.history(eventful)[place].index for place in (1, 3, 4))
+    for index, finding in ((erased, "says are erased"), (request, "tolerance\n0.05"), (result, "result\n1.020 µs")):
         page.goto(f"/log/{index}")
-        expect(verify(page)).to_contain_text(finding)
+        assert finding in panel_of(page)
+        expect(page.locator("#verify .result")).to_contain_text(TICK)
         expect(page.get_by_role("link", name="Save the receipt")).to_be_visible()
 
 
@@ -111,94 +143,105 @@ def test_verify_fails_on_a_tampered_dossier(page, ledger):
     ledger.attest(run), ledger.retract(run)
     page.goto(f"/runs/{run}")
     for complaint, change in TAMPERINGS.items():
-        tamper(page, "**/dossier?*", change)
+        tamper(page, "**/dossier", change)
         result = verify(page)
         expect(result).to_contain_text(complaint)
         expect(result).to_contain_text("Verification failed")
-        page.unroute("**/dossier?*")
+        page.unroute("**/dossier")
     expect(verify(page)).to_contain_text("The proofs hold")
 
 
-# What the page truly says, what it is changed to, and what Verify must then say.
+# What the page truly says, what it is changed to, and the alarm if Verify notices.
 ALTERATIONS = [
+    (">confirmed<", ">diverged<", None),
+    (">withdrawn<", "><", None),
+    ("Fictional Lab", "NVIDIA", None),
+    ("±5%", "±1%", None),
+    ("+2.00%", "+0.00%", None),
+    ("north on n1", "NVIDIA on n1", None),
+    ("dismissed", "resolved", None),
+    ("Why it is verified", "Why it is replicated", None),
+    ('<article class="note', '<article hidden class="note', None),
     ("median&#34;: 1000", "median&#34;: 999", "does not hash to the run's digest"),
-    ("sm_100", "sm_90", "environment on this page is not the one"),
-    ("A fictional run", "A famous run", "other metadata"),
     ('data-event="sha256:', 'data-event="sha256:0', "gave no proof"),
-    ("<strong>1.000 µs", "<strong>0.999 µs", "shows “0.999 µs” as the result, but what was signed is “1.000 µs”"),
-    ("<bdi>1.000 µs", "<bdi>1.000 ms", "as latency · median"),
-    ("<h1><bdi>A", "<h1><bdi>The", "as the title"),
+    ("<strong>1.000 µs", "<strong>0.999 µs", "shows “0.999 µs” as the result, but what was proved is “1.000 µs”"),
+    ("A fictional run", "A famous run", "as the title"),
     ("As\tsaid", "Not said", "as the text of event"),
-    ("1.234 µs", "1.000 µs", "as the measurement of event"),
-    ("<bdi>Me<", "<bdi>You<", "as the author of event"),
-    ('"measure">median', '"measure">p99', "as the statistic"),
-    ("<bdi>NVIDIA B200", "<bdi>NVIDIA T4", "as the hardware"),
-    ('">1.000 µs</span>', '">0.900 µs</span>', "as the result of the rerun"),
-    ('"referee">none', '"referee">passed', "shows “passed” as the referee of the rerun"),
-    ('"bound">41', '"bound">1', "as the bound of the rerun"),
-    ('"description">Timed', '"description">Reviewed', "as the description of the rerun"),
-    ("<dl data-checks=", "<dl data-other=", "does not show what was checked"),
-    ('id="digest">sha256:', 'id="digest">sha256:0', "as the digest"),
-    ("personal data", "lies", "as the reason of event"),
+    ('id="rank">1', 'id="rank">2', "as the rank"),
+    ("<strong>verified", "<strong>replicated", "as the level"),
+    ("</h1>", '</h1><p id="contested">Contested.</p>', "says that the run is contested"),
 ]
 
 
-def test_verify_fails_on_a_tampered_page(browser, ledger, eventful):
+def test_no_change_to_the_page_reaches_the_panel_and_one_that_is_noticed_is_an_alarm(page, eventful):
     path = f"/runs/{eventful[7:]}"
-    with visit(browser, ledger.url, statuses=[422]) as page:
-        for true, false, complaint in ALTERATIONS:
-            open_altered(page, path, true, false)
-            expect(verify(page), false).to_contain_text(complaint)
-            page.unroute(f"**{path}")
+    page.goto(path)
+    honest, result = panel_of(page), page.locator("#verify .result")
+    for true, false, alarm in ALTERATIONS:
+        open_altered(page, path, true, false)
+        assert panel_of(page) == honest, false
+        expect(result, false).to_contain_text(alarm or "The tick does not cover the rest of the page")
+        assert ("✓" in result.inner_text(), "✗" in result.inner_text()) == (not alarm, bool(alarm))
 
 
-def test_verify_fails_on_a_past_dossier_and_on_a_note_erased_by_no_redaction(page, ledger):
+def test_verify_fails_on_a_dossier_that_could_hide_something(page, ledger):
     run = ledger.run()
-    size, _ = ledger.size, ledger.attest(run)
+    size, old = ledger.size, page.request.get(f"/v1/runs/{run}/dossier").json()
+    ledger.attest(run)
     page.goto(f"/runs/{run}")
-    page.route("**/dossier?*", lambda route: route.continue_(url=f"{route.request.url}&at={size}"))
-    expect(verify(page)).to_contain_text("could hide a retraction")
-    page.unroute("**/dossier?*")
-    tamper(page, "**/v1/events/*", lambda reply: reply.update(payload=None))
+    for query, complaint in ((f"&at={size}", "of an earlier log size"), ("", "could hide a note")):
+        other = f"{ledger.url}/v1/runs/{run}/dossier?scope=evidence{query}"
+        page.route("**/dossier", lambda route, _, other=other: route.continue_(url=other), times=1)
+        expect(verify(page)).to_contain_text(complaint)
+    page.route("**/dossier", lambda route: route.fulfill(json=old), times=1)
+    expect(verify(page)).to_contain_text("Verification failed. The proofs are of an older log")
+    tamper(page, "**/dossier", _change_last("payload", lambda _: None))
     expect(verify(page)).to_contain_text("no redaction names it")
 
 
-def test_verify_fails_on_a_shown_statement_whose_payload_is_withheld(page, ledger):
-    event = ledger.attest(ledger.run(), body="What was said").event
-    page.goto(f"/events/{event[7:]}")
-    expect(verify(page)).to_contain_text("is the one that the signer's key signed")
+def test_a_run_with_too_many_notes_is_proved_without_them(page, eventful):
+    page.goto(f"/runs/{eventful}")
+    tamper(page, "**/history?*", lambda history: history.update(next="1"))
+    panel = panel_of(page)
+    assert "Notes and reports, since this run has over 500 events" in panel and "Too hasty" not in panel
+    expect(page.locator("#verify .result")).to_contain_text(TICK)
+
+
+def test_an_events_panel_is_its_statement_whatever_its_page_shows(page, ledger):
+    author = PrivateKey.generate()
+    event = ledger.attest(ledger.run(), author, body="What was said", observed_ns=1234).event
+    path, result = f"/events/{event[7:]}", page.locator("#verify .result")
+    page.goto(path)
+    honest = panel_of(page)
+    assert "body\nWhat was said" in honest and "observedNs\n1234" in honest and author.id in honest
+    for true, false, alarm in (
+        ("<bdi>What was said", "<bdi>A forgery", "another text than was signed"),
+        ("&#34;: 1234", "&#34;: 123", "another statement than was signed"),
+        (f">{author.id}<", f">sha256:{'0' * 64}<", "as the signer"),
+    ):
+        open_altered(page, path, true, false)
+        assert panel_of(page) == honest
+        expect(result).to_contain_text(re.compile(f"✗ This page differs.*{alarm}"))
     tamper(page, "**/v1/events/*", lambda reply: reply.update(payload=None))
-    open_altered(page, f"/events/{event[7:]}", "What was said", "A forgery")
-    result = verify(page)
-    expect(result).to_contain_text("Verification failed")
-    expect(result).to_contain_text("gave no payload")
+    page.goto(path)
+    expect(verify(page)).to_contain_text(re.compile("✗ This page differs.*gave no payload"))
 
 
-def test_verify_names_the_events_that_the_page_does_not_list(page, ledger):
-    run, runner = ledger.run(), ledger.runner("unlisted", "u1")
-    ledger.rerun(run, runner)
-    retraction = ledger.retract(run)
-    page.goto(f"/runs/{run}")
-    page.locator(f'[data-event="{retraction.event}"]').evaluate("(item) => item.remove()")
-    expect(verify(page)).to_contain_text(f"does not list 1 event of this run: run.retracted (event {retraction.index})")
-    voiding = ledger.revoke(runner, 0)
-    ledger.revoke(ledger.runner("unrelated", "u2"), 0)
-    ledger.attest(run)
-    expect(verify(page)).to_contain_text(f"key.revoked (event {voiding.index}).")
-
-
-def test_verify_misses_nothing_on_a_paged_or_pinned_timeline(page, ledger):
+def test_the_panel_is_of_the_present_unless_the_address_is_a_permalink(page, ledger):
     run, runner = ledger.run(), ledger.runner("paged", "p1")
     ledger.rerun(run, runner)
     ledger.revoke(runner, ledger.size)
     middle = [ledger.attest(run) for _ in range(30)][10].index
-    ledger.revoke(runner, 1)
-    ledger.revoke(runner, 0)
-    for query in ("", f"?events={middle}", f"?at={middle}", f"?at={middle}&events={middle + 5}"):
-        page.goto(f"/runs/{run}{query}")
-        result = verify(page)
-        expect(result).to_contain_text("The proofs hold")
-        expect(result).not_to_contain_text("does not list")
+    page.goto(f"/runs/{run}?events={middle}")
+    voiding = ledger.revoke(runner, 1)
+    ledger.revoke(runner, 0), ledger.retract(run)
+    panel = panel_of(page)
+    assert f"distrusted: compromised\nevent {voiding.index}," in panel and "retracted\nmistake" in panel
+    expect(page.locator("#verify .result")).to_contain_text("The panel is newer than the page, by 2 events")
+    page.goto(f"/runs/{run}?at={middle}")
+    panel = panel_of(page)
+    assert f"at log size {middle}" in panel and "voided" not in panel and panel.count("Same here.") == 10
+    expect(page.locator("#verify .result")).to_contain_text(TICK)
 
 
 def test_verify_fails_where_the_log_itself_vouches_for_a_forged_event(page, ledger):
@@ -225,23 +268,9 @@ def test_a_read_only_node_proves_each_event_and_says_what_it_cannot(browser, led
         page.goto(f"/runs/{eventful}")
         result = verify(page)
         expect(result).to_contain_text("The proofs hold")
-        expect(result).to_contain_text("signs no cover")
+        for finding in ("signs no cover", "north on n1", "NVIDIA B200", "Fictional Lab", "Withdrawn: event"):
+            expect(result).to_contain_text(finding)
         expect(page.locator("[value=sign]")).to_have_count(0)
-
-
-def test_verify_holds_an_events_visible_facts_to_its_statement(page, ledger):
-    author = PrivateKey.generate()
-    event = ledger.attest(ledger.run(), author, body="What was said", observed_ns=1234).event
-    page.goto(f"/events/{event[7:]}")
-    for fact in ("body: What was said", "observedNs: 1234", author.id):
-        expect(verify(page)).to_contain_text(fact)
-    for true, false, what in (
-        ("<bdi>What was said", "<bdi>A forgery", "as body"),
-        ("<bdi>1234", "<bdi>123", "as observedNs"),
-        (f">{author.id[7:27]}<", f">{'0' * 20}<", "as the signer"),
-    ):
-        open_altered(page, f"/events/{event[7:]}", true, false)
-        expect(verify(page)).to_contain_text(what)
 
 
 def test_every_page_of_an_upgraded_ledger_with_awkward_values_verifies(browser, sqlite_desk):
@@ -255,8 +284,31 @@ def test_every_page_of_an_upgraded_ledger_with_awkward_values_verifies(browser, 
     with Server(desk.home.folder) as server, visit(browser, server.url) as page:
         for path in [*(f"/runs/{run}" for run in runs), *(f"/log/{index}" for index in one_of_each.values())]:
             page.goto(path)
-            expect(verify(page), path).to_contain_text("The proofs hold")
-            expect(page.locator("#verify .result")).not_to_contain_text("not proved")
+            assert not re.search("not proved|undefined|NaN|null", panel_of(page)), path
+            expect(page.locator("#verify .result"), path).to_contain_text(TICK)
+
+
+def test_the_panel_lists_repeats_and_voidings_under_policy_v3(browser, sqlite_desk):
+    desk = sqlite_desk
+    run, runner, _ = desk.run(), desk.runner(), desk.upgrade("v3")
+    desk.rerun(run, runner, [990, 1000, 1010, 1020, 1300])
+    sealing.seal(desk.node)
+    failure = desk.fail(run, runner)
+    desk.void(run, failure.request), desk.void(run, desk.request(run, runner, repeats=7))
+    with Server(desk.home.folder, None, "--seal-every", "100000") as server, visit(browser, server.url) as page:
+        sealing.seal(desk.node)
+        page.goto(f"/runs/{run}")
+        # The voiding brings no confirmation back.
+        assert "reported, rank 1 of 1" in panel_of(page)
+        expect(page.locator("#verify .result")).to_contain_text(TICK)
+        closed, failed, passed = page.locator(".proved .note").all_inner_texts()
+        assert "in 7 repeats" in closed and "no result" in closed and "voided\na faulty machine" in closed
+        assert "incorrect numerical" in failed and "voided\na faulty machine" in failed
+        assert "990 ns −1.00%, 1.000 µs +0.00%, 1.010 µs +1.00%, 1.020 µs +2.00%, 1.300 µs +30.00%" in passed
+        assert "voided" not in passed
+        for index in (failure.index, failure.result_index, desk.size - 1):
+            page.goto(f"/log/{index}")
+            expect(verify(page)).to_contain_text(TICK)
 
 
 def audited(ledger):
@@ -271,10 +323,10 @@ def test_verify_proves_level_and_rank_on_the_word_of_the_auditors_that_the_reade
     ledger.rerun(run, ledger.runner("sealed", "s1")), audited(ledger)
     page.goto(f"/runs/{run}")
     for given, finding in (
-        ("", f"1 auditor that this server names, which you have to compare yourself: {auditor}"),
-        (f"{auditor} {Signer().verifier}", "not for all that this page shows"),
+        ("", f"And by the auditor {auditor}, whom this server names"),
+        (f"{auditor} {Signer().verifier}", "Proved only in part. No seal that covers this run is signed by all"),
         ("x", "Not checked"),
-        (auditor, "it was verified, rank 2 of 2"),
+        (auditor, f"{auditor}, whose key you gave"),
     ):
         page.locator("[name=auditors]").fill(given)
         expect(verify(page)).to_contain_text(finding)
@@ -296,28 +348,37 @@ def test_verify_proves_level_and_rank_on_the_word_of_the_auditors_that_the_reade
     ledger.revoke(ledger.runner("unrelated", "u3"), 0)
     for true, false in (('id="rank">2', 'id="rank">1'), ("<strong>verified", "<strong>replicated")):
         open_altered(page, f"/runs/{run[7:]}", true, false)
-        expect(verify(page)).to_contain_text("but its certificate proves verified, rank 2 of 2")
+        expect(verify(page)).to_contain_text("✗ This page differs from the proofs")
 
 
-def test_verify_says_what_changed_since_the_seal_and_takes_a_permalink_at_its_size(page, ledger):
+def test_an_outdated_seal_gets_no_tick_and_the_newest_is_checked_too(page, ledger):
     cohort = {"workloadDigest": m.fake_digest("overtaken")}
     run = ledger.run(**cohort)
+    path = f"/runs/{run[7:]}"
     audited(ledger)
     size, _ = ledger.size, ledger.run(900, **cohort)
-    page.goto(f"/runs/{run}")
-    expect(verify(page)).to_contain_text(f"with event {size}, so what this page shows (reported, rank 2) is not proved")
+    page.goto(path)
+    result = verify(page)
+    expect(result).to_contain_text(re.compile("Proved only in part.*the server says that the run is now at rank 2"))
+    sealing.seal(ledger.node)
+    newest, older = (result.locator(".facts > div", has_text=f"newest {kind}") for kind in ("seal", "audited seal"))
+    expect(verify(page)).to_contain_text(TICK)
+    expect(newest).to_contain_text(re.compile("reported, rank 2 of 2.*Signed by the log alone"))
+    expect(older).to_contain_text(re.compile("rank 1 of 1 outdated.*And by the auditor"))
+    page.locator("[name=auditors]").fill(str(ledger.auditor.verifier))
+    expect(verify(page)).to_contain_text("Proved only in part. The auditors that you gave have signed only an outdated")
+    open_altered(page, path, 'id="rank">2', 'id="rank">1')
+    expect(verify(page)).to_contain_text("It shows “1” as the rank, but what was proved is “2”")
+
     retraction = ledger.retract(run)
     page.reload()
-    expect(verify(page)).to_contain_text(f"This run has changed since that seal, with event {retraction.index}")
-    expect(page.locator("#verify .result")).not_to_contain_text("✓")
+    expect(verify(page)).to_contain_text(f"Outdated, because event {retraction.index} (run.retracted) came after it")
+    expect(result).not_to_contain_text("✓")
     page.locator("#retracted").evaluate("(notice) => notice.remove()")
-    expect(verify(page)).to_contain_text("By the proved events this run is retracted")
+    expect(verify(page)).to_contain_text("It does not say that the run is retracted")
     audited(ledger)
-    page.goto(f"/runs/{run}?at={size}")
-    result = verify(page)
-    expect(result).to_contain_text(f"At log size {size} ")
-    expect(result).to_contain_text(f"as of log size {size}.")
-    expect(result).not_to_contain_text("not proved")
+    page.goto(f"{path}?at={size}")
+    expect(verify(page)).to_contain_text(re.compile(f"{TICK}.*rank 1 of 1At log size {size},"))
 
 
 def test_verify_fails_on_another_runs_page(page, ledger):

@@ -1,26 +1,21 @@
 """Writing notes and reports in real Chromium."""
 
 import json
+import re
 import shlex
 from datetime import timedelta
 
 import pytest
+from msgspec.json import encode
 from playwright.sync_api import expect
 
-from tests.support.browser import MARKUP, needs_chromium, tamper, visit
+from ledger.errors import Invalid, RateLimited
+from ledger.events import predicates as p
+from projections.wire import problem_of
+from tests.support.browser import MARKUP, fill_note, needs_chromium, sign, tamper, visit
 from tests.support.commands import kiledger
 
 pytestmark = needs_chromium
-
-
-def fill_note(page, body="Same here.", **fields):
-    page.get_by_text("Add a reproduction or note").click()
-    for name, text in {"body": body, **fields}.items():
-        page.locator(f"#attest [name={name}]").fill(text)
-
-
-def sign(page, form="#attest"):
-    page.locator(form).get_by_role("button", name="Sign and publish").click()
 
 
 def test_a_note_is_signed_shown_as_text_and_withdrawn_by_its_author_alone(page, browser, ledger, tmp_path):
@@ -69,8 +64,8 @@ def test_a_report_is_filed_by_keyboard_with_a_key_that_cannot_be_exported(page, 
         page.keyboard.press("Enter")
         expect(page.locator("#report .result")).to_contain_text("Not published yet")
     assert ledger.view(run).counts.events == 1, "Enter in a field publishes nothing"
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    for key in ("Tab", "Tab", "Enter"):  # past the link to the choice of keys
+        page.keyboard.press(key)
     expect(page.locator("#filed")).to_be_focused()
     key = page.evaluate(
         """async () => {
@@ -138,6 +133,85 @@ def test_what_is_typed_outlives_a_reload_a_report_a_withdrawal_and_going_back(pa
     page.go_back()
     expect(body).to_have_value("Half a thought")
     expect(page.locator("[name=detail]")).to_have_value("")
+
+
+def test_a_draft_outlives_its_tab_until_it_is_published_or_emptied(page, ledger):
+    def new_tab():
+        (tab := page.context.new_page()).goto(f"/runs/{run}")
+        expect(tab.locator("#attest [value=sign]")).not_to_have_attribute("hidden", "")
+        return tab
+
+    run = ledger.run()
+    fill_note(tab := new_tab(), "Half a thought")
+    tab.locator("#report summary").click()
+    for text in ("Never mind", ""):
+        tab.locator("[name=detail]").fill(text)
+    tab.close()
+    expect((tab := new_tab()).locator("#attest [name=body]")).to_have_value("Half a thought")
+    expect(tab.locator("[name=detail]")).to_be_hidden()
+    sign(tab)
+    expect(tab.locator("#filed")).to_contain_text("Your note is in the log")
+    expect(new_tab().locator("#attest [name=body]")).to_have_value("")
+
+
+def test_what_already_stands_is_not_filed_twice(page, ledger):
+    run, other = ledger.run(), page.context.new_page()
+    for tab in (page, other):
+        tab.goto(f"/runs/{run}")
+    for tab, observed in ((page, "1 001 ns"), (other, "1.001 us")):
+        fill_note(tab, observed=observed)
+    held = []
+    page.route("**/v1/events", lambda route: held.append(route), times=1)
+    with page.expect_request("**/v1/events"):
+        sign(page)
+    sign(other)
+    held[0].continue_()
+    expect(other.locator("#attest .result")).to_contain_text("You already filed this note as event")
+    assert ledger.view(run).counts.attestations == 1
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Withdraw my note").click()
+    expect(page.locator("#filed")).to_contain_text("Your note is withdrawn")
+    sign(other)
+    expect(other.locator("#filed")).to_contain_text("Your note is in the log")
+    for place, outcome in (("#filed", "Your report is in the log"), ("#report .result", "already filed this report")):
+        other.locator("#report summary").click()
+        other.locator("[name=detail]").fill("Odd")
+        sign(other, "#report")
+        expect(other.locator(place)).to_contain_text(outcome)
+    assert ledger.view(run).counts.open_reports == 1
+
+
+def test_a_refusal_is_in_the_words_of_the_form(browser, ledger):
+    run = ledger.run()
+    with visit(browser, ledger.url, statuses=[403, 409, 422, 429]) as page:
+        page.goto(f"/runs/{run}")
+        fill_note(page)
+        sign(page)
+        expect(page.locator("#filed")).to_contain_text("Your note is in the log")
+        (other := page.context.new_page()).goto(f"/runs/{run}")
+        for tab, place, outcome in (
+            (other, "#filed", "✓ Your note is withdrawn."),
+            (page, ".note .result", "Not published. This note is already withdrawn."),
+        ):
+            tab.on("dialog", lambda dialog: dialog.accept())
+            tab.get_by_role("button", name="Withdraw my note").click()
+            expect(tab.locator(place)).to_contain_text(outcome)
+        ledger.send(p.KeyRevoked(reason="abuse"), ledger.history(run)[-1].signer)
+        size, result = ledger.size, page.locator("#attest .result")
+        fill_note(page, "Another")
+        for refusal, wording in (
+            (RateLimited("RATE_LIMITED", "predicate.publicKey", "has…", 7000), "Your key has sent.*again in 2 hours"),
+            (Invalid("INVALID_FIELD", "predicate.evidenceUrl", "is too long"), "Link to evidence: Is too long"),
+        ):
+            problem = problem_of(refusal)
+            reply = {"status": problem.status, "body": encode(problem), "content_type": "application/problem+json"}
+            page.route("**/v1/events", lambda route, _, reply=reply: route.fulfill(**reply), times=1)
+            sign(page)
+            expect(result).to_contain_text(re.compile(f"^Not published. {wording}.$"))
+        sign(page)
+        expect(result).to_contain_text("Not published. Your key has been banned or revoked")
+    assert ledger.size == size
 
 
 @pytest.mark.parametrize("button", ["Sign and publish", "Show the command"])
