@@ -26,7 +26,7 @@ MARKUP = """</title></pre>"'><img src=x id=injected><script>alert(1)</script>{{7
 
 @contextmanager
 def chromium():
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=5_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_BACKGROUND_TRAFFIC)
         try:
@@ -89,3 +89,13 @@ def tamper(page, pattern, change):
         route.fulfill(response=response, json=document)
 
     page.route(pattern, answer)
+
+
+def fill_note(page, body="Same here.", **fields):
+    page.get_by_text("Add a reproduction or note").click()
+    for name, text in {"body": body, **fields}.items():
+        page.locator(f"#attest [name={name}]").fill(text)
+
+
+def sign(page, form="#attest"):
+    page.locator(form).get_by_role("button", name="Sign and publish").click()
