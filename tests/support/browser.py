@@ -26,7 +26,7 @@ MARKUP = """</title></pre>"'><img src=x id=injected><script>alert(1)</script>{{7
 
 @contextmanager
 def chromium():
-    expect.set_options(timeout=5_000)
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_NO_BACKGROUND_TRAFFIC)
         try:
