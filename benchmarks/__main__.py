@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "audit": throughput.audit_and_proofs,
     "catalogue": throughput.catalogue,
     "catalogue-audits": proofs.catalogue_audits,
+    "audit-memory": proofs.audit_memory,
     "seals": proofs.seals,
     "bulk": bulk,
     "digest": throughput.digest,

@@ -1,5 +1,6 @@
 """What checking costs a reader, and what sealing and witnesses cost a node."""
 
+from ledger.limits import MIB
 import random
 import statistics
 from collections.abc import Callable
@@ -40,6 +41,16 @@ def catalogue_audits(bench: Bench) -> None:
             show=bench.timer("show", run, "--data", mirrors[-1]),
         )
         bench.compare("Live audit", bench.timer("audit", *served), "ms", offline=offline)
+
+
+def audit_memory(bench: Bench) -> None:
+    """Runs, unlike notes, each leave rows that the replay must keep."""
+    ledger, export, runs = Workshop(*bench.place("sqlite")), bench.folder / "runs.jsonl.zst", 0
+    for more in (100_000, 900_000):
+        runs += len(ledger.add_runs(bench.scaled(more)))
+        bench.run(KILEDGER_SCRIPT, "export", "-o", export, *flags(ledger.home.folder, None))
+        seconds, memory = bench.run(KILEDGER_SCRIPT, "audit", export, "--log-key", ledger.log_key, watch_memory=True)
+        report(f"Offline audit of {runs:,} runs, once", f"{seconds:.0f} s", f"{memory // MIB} MiB")
 
 
 def seals(bench: Bench) -> None:

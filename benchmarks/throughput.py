@@ -103,7 +103,7 @@ def _ingest_and_read(bench: Bench, source: Path, database: str) -> None:
     def ingest_rate() -> float:
         homes.append(home := DataFolder(*bench.place(database)))
         initialise(home, ORIGIN)
-        with Server(home.folder, home.database_url) as server, LedgerClient(server.url) as client:
+        with Server(home.folder, home.database_url, "--workers", "2") as server, LedgerClient(server.url) as client:
             seconds, _ = bench.run(KILEDGER_SCRIPT, "ingest", source, "--url", server.url, "--key", home.admin_key_file)
             return (client.ledger().size - 1) / seconds
 
@@ -113,7 +113,14 @@ def _ingest_and_read(bench: Bench, source: Path, database: str) -> None:
         Server(None, launcher=(sys.executable, str(Path(__file__).with_name("empty_app.py")))) as empty,
         LedgerClient(server.url) as client,
     ):
-        paths = [load.get(f"/v1/runs/{run.digest}") for run in client.runs()]
+        views = [f"/v1/runs/{run.digest}" for run in client.runs()]
+        paths = list(map(load.get, views))
+        bench.compare(
+            f"A page of cohorts, {database}",
+            lambda: load.median_us(server.port, ["/v1/cohorts"] * bench.scaled(40)),
+            "µs",
+            view=lambda: load.median_us(server.port, random.choices(views, k=bench.scaled(200))),
+        )
 
         def read_rate() -> float:
             loads.append(

@@ -37,6 +37,19 @@ def test_its_certificate_evidence_dossier_and_witnessed_checkpoint_verify(releas
     kiledger("audit", folder / "export.jsonl", *key, *against)
 
 
+@each_release("cited")
+def test_its_folder_of_citations_verifies(release):
+    kiledger("verify", release[0] / "cited", "--log-key", release[1]["logKey"])
+
+
+@each_release("backup")
+def test_its_backup_restores_and_a_result_follows_from_its_record(release, tmp_path):
+    folder, expected = release
+    kiledger("restore", folder / "backup", "--data", tmp_path, "--log-key", expected["logKey"])
+    newest = max(kiledger("rerun", "list", "--data", tmp_path, "--json").json["items"], key=lambda each: each["index"])
+    assert kiledger("rerun", "check", newest["request"], "--data", tmp_path, "--json").json["ok"]
+
+
 @each_release("tables")
 def test_its_tables_keep_their_columns_and_rows(release, tmp_path):
     folder, expected = release

@@ -24,16 +24,17 @@ from testbed.witness import Witness, policy_of
 from tests.frozen.keys import derived_key
 from tests.frozen.python_names import record_names
 from tests.frozen.replies import collect_replies, steady
+from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
-from tests.support.histories import fill, fill_v2
+from tests.support.histories import fill, fill_v2, fill_v3
 from tests.support.seals import Signer, certificate, saved
 
 
 def freeze_release(folder, scratch):
-    """A ledger under policy v1, with the release's replies and names, and one that is upgraded and rekeyed."""
-    freeze_ledger(folder, scratch / "v1", rekeyed=False)
-    freeze_ledger(folder.with_name(f"{folder.name}-rekeyed"), scratch / "v2", rekeyed=True)
+    """A ledger under policy v1, with the release's replies and names, and one that is rekeyed and under v3."""
+    freeze_ledger(folder, scratch / "v1", upgraded=False)
+    freeze_ledger(folder.with_name(f"{folder.name}-v3"), scratch / "v3", upgraded=True)
     collections = [collect_replies(folder, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2)]
     for name, promised in (("python", record_names(["kiledger"])), ("replies", steady(*collections))):
         (folder / f"{name}.json").write_text(json.dumps(promised, indent=1, ensure_ascii=False) + "\n")
@@ -53,21 +54,36 @@ def freeze_proofs(desk, run, folder):
         (folder / "witnesses.policy").write_text(re.sub(r" http\S+", "", policy_of([first, second], 2)))
 
 
-def freeze_ledger(folder, scratch, *, rekeyed):
+def submit_outputs(desk, run, runner, scratch):
+    """A result with its record and raw outputs, as a runner publishes them."""
+    (scratch / "environment.json").write_text(json.dumps(m.ENVIRONMENT.document))
+    flags = ["--environment", scratch / "environment.json", "--key", desk.key_file(runner), *desk.flags]
+    for value in range(998, 1003):
+        (scratch / f"{value}.json").write_text(json.dumps({"samplesNs": [value]}))
+        flags += ["--from", scratch / f"{value}.json"]
+    kiledger("rerun", "submit", run, desk.request(run, runner, repeats=5), *flags)
+
+
+def freeze_ledger(folder, scratch, *, upgraded):
     folder.mkdir(), scratch.mkdir()
     with (
         patch.object(PrivateKey, "generate", map(derived_key, itertools.count()).__next__),
         Desk(scratch / "data") as desk,
     ):
         # An unanswered request must have expired by the time that its replies are recorded.
-        desk.request = partial(desk.request, expires_in=timedelta(seconds=2))
+        desk.request = partial(desk.request, expires_in=timedelta(seconds=3))
         runs, best, receipt = fill(desk)
-        if rekeyed:
-            desk.rekey(fill_v2(desk, best)[0])
+        if upgraded:
+            approver, _ = fill_v2(desk, best)
+            desk.rekey(approver)
+            submit_outputs(desk, best, fill_v3(desk, best, approver), scratch)
             receipt = desk.attest(best)
         views = {run: desk.view(run) for run in runs}
         freeze_proofs(desk, best, folder)
-    time.sleep(2)
+    time.sleep(3)
+    if upgraded:
+        kiledger("cite", *runs[:3], "-o", folder / "cited", *desk.flags)
+        kiledger("backup", folder / "backup", *desk.flags)
     kiledger("export", "-o", folder / "export.jsonl", *desk.flags)
     kiledger("dossier", best, "-o", folder / "dossier.json", *desk.flags)
     (folder / "receipt.json").write_bytes(msgspec.json.encode(receipt))

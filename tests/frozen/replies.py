@@ -53,6 +53,9 @@ def collect_replies(release, scratch):
         (scratch / "envelope.json").write_text(json.dumps(envelope))
         run("submit", "submit", scratch / "envelope.json")
         _commands_of_v2(run, scratch, list(expected["runs"]))
+        environment["KILEDGER_LOG_KEY"] = replies["rekey"]["logKey"]
+        _commands_of_v3(run, scratch)
+        replies["GET artifacts"] = _json_of(http.get(f"/v1/runs/{_BEST}/artifacts"))
     return replies
 
 
@@ -112,6 +115,7 @@ def _paths(http, expected):
     yield from (f"/v1/cohorts/{cohort['id']}/history", "/v1/runs?rank=1&sort=-observed", "/v1/runs?contested=true")
     yield from ("/v1/seals", f"/v1/runs/{_BEST}/certificate", f"/v1/runs/{_BEST}/dossier?scope=evidence&at=18")
     yield from (f"/v1/events?type=rerun.completed&signer={_STOLEN}", "/v1/keys?banned=true", "/v1/witnessed")
+    yield f"/v1/changes?run={_BEST}&include=all"
 
 
 def _reading_commands(run, release, scratch):
@@ -184,3 +188,17 @@ def _commands_of_v2(run, scratch, runs):
     run("rerun request of many", "rerun", "request", *runs[1:3], "--runner", derived_key(_NORTH + 1).id)
     run("key quorum", "key", "quorum", 1)
     run("rekey", "rekey", "--data", scratch / "data", "--reason", "retired")
+
+
+def _commands_of_v3(run, scratch):
+    run("upgrade --to v3", "upgrade", "--to", "v3")
+    write_private_key(key := scratch / "south.key", derived_key(_NORTH + 1))
+    machine, outputs = ("--environment", EXAMPLES / "sol-7003.json"), ["--from", scratch / "samples.json"] * 5
+    run("rerun plan", "rerun", "plan", "--runner", key, *machine)
+    request = run("rerun request of repeats", "rerun", "request", _BEST, "--runner", key)["event"]
+    run("rerun submit of repeats", "rerun", "submit", request, *outputs, "--key", key, *machine)
+    run("rerun check", "rerun", "check", request)
+    run("rerun void", "rerun", "void", request, "--reason", "r")
+    (kernel := scratch / "kernel.py").write_text("kernel = None")
+    (digest,) = run("artifact add", "artifact", "add", kernel, "--license", "MIT")["published"]
+    run("artifact erase", "artifact", "erase", digest, "--reason", "r")

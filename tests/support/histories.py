@@ -59,3 +59,15 @@ def fill_v2(desk, run):
     second, third = desk.set_quorum(2)
     desk.approved(*granting("runner", PrivateKey.generate(), operator="east", host="e1"), second)
     return second, third
+
+
+def fill_v3(desk, run, approver):
+    """Upgrades a ledger with a quorum of 2, and adds repeats, a failure, a voiding and an erased artifact."""
+    desk.approved(p.LedgerUpgraded(policy="v3"), desk.admin.id, approver)
+    runner = PrivateKey.generate()
+    desk.approved(*granting("runner", runner, operator="far", host="f1"), approver)
+    desk.rerun(run, runner, [700, 900, 1000, 1200, 1300])
+    desk.approved(p.RerunVoided(request=desk.fail(run, runner).request, reason="a faulty machine"), run, approver)
+    desk.send(p.ArtifactPublished(license="MIT"), code := m.fake_digest("code"))
+    desk.send(p.ArtifactErased(reason="its author asked"), code)
+    return runner
