@@ -1,6 +1,5 @@
 """What checking costs a reader, and what sealing and witnesses cost a node."""
 
-from ledger.limits import MIB
 import random
 import statistics
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from benchmarks import load
 from benchmarks.baselines import verify_rate
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
 from kiledger.client.client import LedgerClient
+from ledger.limits import MIB
 from testbed.ledgers import Workshop
 from testbed.serving import Server
 from testbed.witness import Witness, policy_of

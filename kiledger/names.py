@@ -69,7 +69,7 @@ def run_digests(names: Sequence[str], client: "LedgerClient | None") -> list[str
     if client:  # a whole digest or a file has not been looked up yet
         runs = {digest for digest, held in client.held(digests).items() if held.kind in RUN_KINDS}
         if unknown := [digest for digest in digests if digest not in runs]:
-            raise NotFound("UNKNOWN_RUN", unknown[0], "is no run in this ledger")
+            raise NotFound("UNKNOWN_RUN", unknown[0], "is not a run in this ledger")
     return list(dict.fromkeys(digests))
 
 

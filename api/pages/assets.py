@@ -23,7 +23,7 @@ ASSETS: Final = {
 # The scripts learn from this module which types of event have each trait.
 _TYPES: Final = json.dumps({trait.name: types_with(trait) for trait in Trait})
 ASSETS["event_types.js"] = Asset(f"export const TYPES = {_TYPES};\n".encode(), _MEDIA_TYPES[".js"])
-# One version for all, in the path: modules then import each other by relative name and are never of mixed age.
+# All files share one version, in their path, so a script that imports another by name never gets an older one.
 VERSION: Final = hashlib.sha256(b"\0".join(asset.content for asset in ASSETS.values())).hexdigest()[:12]
 
 

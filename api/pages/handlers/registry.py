@@ -56,7 +56,7 @@ async def reruns_page(
 async def _plan(service: Service, runner: str | None) -> list[views.PlannedRerun]:
     try:
         planned = await service.readers.search(lambda reader: planned_reruns(reader, runner))
-    except Invalid:  # the key is no runner's
+    except Invalid:  # the key does not belong to a runner
         return []
     try:
         async with asyncio.timeout(STORE_PATIENCE_S):
