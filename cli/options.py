@@ -108,6 +108,9 @@ quorum_option = click.option(
     "--quorum", type=click.IntRange(1), metavar="N", help="How many of the auditors must have signed.  [default: all]"
 )
 witnesses_option = click.option("--witnesses", metavar="FILE", help="A C2SP tlog-policy file that names the witnesses.")
+include_option = click.option(
+    "--include", multiple=True, metavar="KIND", help="Add any of rank, correction, report and note, or all."
+)
 at_option = click.option(
     "--at", metavar="SIZE|DATE", help="Use the ledger as it was at a log size, a time, or the end of a UTC day."
 )

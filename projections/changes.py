@@ -1,10 +1,16 @@
 """Works out how an event changed a run. The server, the monitor and the live audit share this."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from math import inf
+from typing import TYPE_CHECKING, Final, Literal, get_args
 
-from ledger.events.predicates import CHANGING_TYPES, ManifestIngested
+from msgspec import UNSET, UnsetType
+
+from ledger.errors import Invalid
+from ledger.events import predicates as p
+from projections.ladder import Move
 from projections.rows import HistoryRow, Row
+from projections.rules.evidence import LEVELS
 from projections.state import Lookup
 from projections.views import LevelChange, RankedRun, View
 
@@ -12,7 +18,22 @@ from projections.views import LevelChange, RankedRun, View
 if TYPE_CHECKING:
     ChangeType = str
 else:
-    ChangeType = Literal[(ManifestIngested.TYPE, *CHANGING_TYPES)]
+    ChangeType = Literal[(p.ManifestIngested.TYPE, *p.CHANGING_TYPES)]
+
+# What an item of the feed is about. One event's items for one run come in this order.
+About = Literal["evidence", "rank", "correction", "report", "note"]
+ABOUTS: Final[tuple[About, ...]] = get_args(About)
+INCLUDABLE: Final = ABOUTS[1:]
+# The events that leave a run's result as it was. A redaction is about what the event that it erases is about.
+ABOUT_OF_TYPE: Final[dict[str, About]] = {
+    p.ManifestCorrected.TYPE: "correction",
+    p.ReportFiled.TYPE: "report",
+    p.ReportResolved.TYPE: "report",
+    p.AttestationFiled.TYPE: "note",
+    p.AttestationWithdrawn.TYPE: "note",
+}
+# The most runs that one feed follows.
+FOLLOWED_RUNS: Final = 100
 
 
 class RunState(View, frozen=True):
@@ -21,6 +42,12 @@ class RunState(View, frozen=True):
     retracted: bool = False
     superseded_by: str | None = None
     failed_rerun: bool = False
+    # Only in an item about a rank. None is unranked.
+    rank: int | UnsetType | None = UNSET
+
+
+# The members of a `RunState` that a row of a run's history holds.
+STORED_STATE: Final = tuple(name for name in RunState.__struct_fields__ if name != "rank")
 
 
 class RunChange(View, frozen=True):
@@ -35,6 +62,9 @@ class Change(RunChange, frozen=True):
     event: str
     type: str
     recorded_at: str
+    about: About = "evidence"
+    # With `include`: what happened, why, and who did it.
+    summary: str | UnsetType = UNSET
 
 
 class ChangePage(View, frozen=True):
@@ -42,6 +72,8 @@ class ChangePage(View, frozen=True):
     next: str | None
     # Once `next` is None, the `since` to ask with next time.
     size: int
+    # What `include` stood for, if it was given.
+    include: list[About] | UnsetType = UNSET
 
 
 class RankingChange(View, frozen=True):
@@ -54,6 +86,16 @@ class RankingChange(View, frozen=True):
     # The leader before the event, and after it.
     before: RankedRun | None
     after: RankedRun | None
+
+
+def included(names: Iterable[str], *, has_ranks: bool, where: str, needed: str) -> tuple[About, ...]:
+    """Read `include`. Ranks are known only where runs are named, by what is `needed`; elsewhere `all` omits them."""
+    asked = {name.strip() for each in names for name in each.split(",")} - {""}
+    if asked - {*INCLUDABLE, "all"}:
+        raise Invalid("INVALID_PARAMETER", where, f"must be any of {', '.join(INCLUDABLE)}, or all")
+    if "rank" in asked and not has_ranks:
+        raise Invalid("INVALID_PARAMETER", where, f"has rank, which needs {needed}")
+    return tuple(each for each in INCLUDABLE if asked & {each, "all"} and (has_ranks or each != "rank"))
 
 
 def run_state(row: HistoryRow) -> RunState:
@@ -70,6 +112,8 @@ def describe_change(change: RunChange) -> dict[str, str]:
     before, after = change.before, change.after
     if before is None:
         return {"ingested": f"ingested as {after.level}"}
+    if before.rank is not UNSET and after.rank is not UNSET:
+        return {"rank": describe_move((before.rank, after.rank))}
     said = {}
     if before.level != after.level:
         said["level"] = f"level {before.level} → {after.level}"
@@ -86,6 +130,41 @@ def describe_change(change: RunChange) -> dict[str, str]:
     elif (before.retracted, before.superseded_by) != (after.retracted, after.superseded_by):
         said["standing"] = "reinstated"
     return said
+
+
+def describe_move(move: Move) -> str:
+    before, after = move
+    if before is None or after is None:
+        return f"no longer ranked, after rank {before}" if before else f"ranked again, at rank {after}"
+    return f"{'fell' if after > before else 'rose'} from rank {before} to {after}"
+
+
+def setbacks(changes: Iterable[Change]) -> dict[str, list[str]]:
+    """How each run stands worse after these changes than before them. What was undone again does not count."""
+    spans: dict[tuple[str, About], tuple[RunState, RunState]] = {}
+    for each in changes:
+        first, _ = spans.get((each.run, each.about), (each.before or each.after, None))
+        spans[each.run, each.about] = first, each.after
+    found: dict[str, list[str]] = {}
+    for (run, about), (first, last) in spans.items():
+        said = describe_change(RunChange(run, first, last))
+        if worse := [said[topic] for topic, is_worse in _is_worse(about, first, last).items() if is_worse]:
+            found.setdefault(run, []).extend(worse)
+    return found
+
+
+def _is_worse(about: About, first: RunState, last: RunState) -> dict[str, bool]:
+    """By the topics of `describe_change`."""
+    if about == "rank" and first.rank is not UNSET and last.rank is not UNSET:
+        return {"rank": (last.rank or inf) > (first.rank or inf)}
+    if about != "evidence":
+        return {}
+    return {
+        "level": LEVELS.index(last.level) < LEVELS.index(first.level),
+        "contested": last.contested > first.contested,
+        "rank": last.failed_rerun > first.failed_rerun,
+        "standing": last.retracted > first.retracted or bool(last.superseded_by) > bool(first.superseded_by),
+    }
 
 
 class ChangeFollower:

@@ -5,14 +5,17 @@ from typing import Annotated, Final
 from litestar import Response, get
 from litestar.params import QueryParameter
 
+from api.pages.formats import bare, count
 from api.pages.rendering import ASSET_HEADERS, render
+from api.pages.topics import topic_of
 from api.problems import AnyRequest
 from api.public_url import public_url
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
-from projections.changes import ChangePage, ChangeType, RankingChange, describe_change
-from projections.queries import feed
+from projections.changes import FOLLOWED_RUNS, INCLUDABLE, ChangePage, ChangeType, RankingChange
+from projections.queries import feed, search
+from projections.queries.feed_words import headline
 from projections.queries.reader import LedgerReader, cards_of
 from projections.views import Page
 
@@ -21,45 +24,82 @@ _ATOM_ENTRIES: Final = 100
 
 Since = Annotated[int, QueryParameter(ge=0, le=SAFE_INTEGER, description="Leave out the events below this log size")]
 Type = Annotated[ChangeType | None, QueryParameter(name="type", description="The type of the event")]
+Runs = Annotated[
+    list[str] | None, QueryParameter(name="run", description=f"Only this run. Repeat it for up to {FOLLOWED_RUNS}")
+]
+Include = Annotated[
+    list[str] | None,
+    QueryParameter(description=f"Also list any of {', '.join(INCLUDABLE)}, or all. Ranks need `run` or `cohort`"),
+]
 
 
 @get("/v1/changes", operation_id="listChanges", summary="Changes in runs' levels, disputes and standing")
 async def list_changes(
     request: AnyRequest,
     since: Since = 0,
-    run: Filter = None,
+    runs: Runs = None,
     cohort: Filter = None,
     kind: Type = None,
+    include: Include = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
     at: At = None,
 ) -> ChangePage:
     """Oldest first. Follow `next` until it is null; that page's `size` is the `since` to ask with next time."""
-    wanted = feed.ChangeFilter(run, cohort, kind)
-    return await service_of(request).read(lambda reader: feed.change_page(reader, wanted, since, limit, cursor), at)
+
+    def read(reader: LedgerReader) -> ChangePage:
+        wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
+        return feed.change_page(reader, wanted, since, limit, cursor)
+
+    return await service_of(request).read(read, at)
 
 
 @get("/changes.atom", operation_id="getChangesFeed", media_type=_ATOM, summary="The newest changes, as Atom")
 async def get_atom(
-    request: AnyRequest, run: Filter = None, cohort: Filter = None, kind: Type = None, at: At = None
+    request: AnyRequest,
+    runs: Runs = None,
+    cohort: Filter = None,
+    kind: Type = None,
+    include: Include = None,
+    at: At = None,
 ) -> Response[str]:
     """Ingestions are left out, unless `type` asks for them."""
-    url, wanted = public_url(request), feed.ChangeFilter(run, cohort, kind)
-    filters = {"run": run, "cohort": cohort, "type": kind, "at": at}
+    url = public_url(request)
+    filters = {"run": runs or (), "cohort": [cohort], "type": [kind], "include": include or (), "at": [at]}
 
     def read(reader: LedgerReader) -> str:
+        wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
         changes = feed.newest_changes(reader, wanted, _ATOM_ENTRIES)
         context = {
             "url": url,
             "origin": reader.log_key.name,
-            "filters": {name: value for name, value in filters.items() if value},
+            "title": _feed_title(reader, wanted),
+            "filters": [(name, value) for name, values in filters.items() for value in values if value],
             "updated": changes[0].recorded_at if changes else reader.log.recorded_at(0),
-            "entries": [(change, ", ".join(describe_change(change).values())) for change in changes],
+            "entries": [(change, headline(change)) for change in changes],
             "cards": cards_of(reader, {change.run for change in changes}),
         }
         return render("changes.atom", context)
 
     return Response(await service_of(request).read(read, at), media_type=_ATOM, headers=ASSET_HEADERS)
+
+
+def _feed_title(reader: LedgerReader, wanted: feed.ChangeFilter) -> str:
+    """Titles and topics recur among runs and cohorts, so each comes with the start of its id."""
+    scopes = []
+    if wanted.runs:
+        first, *others = (run.digest for run in wanted.runs)
+        identity = cards_of(reader, [first])[first].identity
+        more = f" and {count(len(others), 'other run')}" if others else ""
+        scopes.append(f"{identity.title or identity.name} (run {bare(first)[:12]}){more}")
+    if wanted.cohort:
+        identity = search.run_page(reader, search.RunFilter(cohort=wanted.cohort), 1, None).items[0].identity
+        topic = topic_of(identity)
+        scopes.append(f"{topic.name if topic else 'Runs'} on {identity.hardware} (group {bare(wanted.cohort)[:12]})")
+    *kinds, last = ["evidence", *(f"{each}s" for each in wanted.include)]
+    what = f"{', '.join(kinds)} and {last}" if kinds else "changes"
+    what += f" by {wanted.type}" if wanted.type else ""
+    return f"{', among '.join(scopes) or 'All runs'}: {what} in {reader.log_key.name}"
 
 
 @get("/v1/cohorts/{id:str}/history", operation_id="getCohortHistory", summary="The events that changed a ranking")

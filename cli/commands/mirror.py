@@ -16,6 +16,7 @@ from cli.options import (
     FOLDER,
     SECONDS,
     Target,
+    include_option,
     ledger_options,
     log_key_option,
     parse_log_key,
@@ -35,6 +36,7 @@ from ledger.files.atomic import write_atomically
 from ledger.times import describe_lead, describe_span, now
 from ledger.tlog.checkpoint import open_under_any
 from ledger.witnesses.policy import Witnessed
+from projections.changes import included
 
 if TYPE_CHECKING:  # a mirror needs a database, which `monitor` loads only for --mirror
     from kiledger.watch.mirror import MirrorMonitor, MirrorPass
@@ -122,6 +124,7 @@ def _show_pass(done: "MirrorPass", folder: Path, *, once: bool, has_witnesses: b
 @_interval_option
 @click.option("--run", "--watch-run", "runs", multiple=True, metavar="RUN", help="Report only this run's events.")
 @click.option("--watch-key", "keys", multiple=True, metavar="KEY", help="Report events by this key or about it.")
+@include_option
 @click.option(
     "--evidence", type=FOLDER, default="kiledger-evidence", show_default=True, metavar="DIR", help="Save forks here."
 )
@@ -135,6 +138,7 @@ def monitor(
     interval: float,
     runs: tuple[str, ...],
     keys: tuple[str, ...],
+    include: tuple[str, ...],
     evidence: Path,
     mirror: Path | None,
     witnesses: str | None,
@@ -142,15 +146,16 @@ def monitor(
     """Follow a log, checking every event, and print changes to runs and keys.
 
     It goes on from where it last stopped. If the log forks or rolls back, it saves both signed checkpoints and exits 1.
-    With --json it prints one object per line.
+    With --json it prints one object per line. Ranks need --run.
     """
+    kinds = included(include, has_ranks=bool(runs), where="--include", needed="--run")
     client = target.connect(check=False)
     watched_runs = sorted(run_digest(name, client) for name in runs)
     watched_keys = sorted(key_id_of(name, client) for name in keys)
     # A replica may lag, so each address has its own bookmark. The client still checks that all show one history.
     address = target.home.database().name if target.home else client.http.url
     log_keys = [*client.previous_keys, client.log_key]
-    watched = " ".join([address, *watched_runs, *watched_keys])
+    watched = " ".join([address, *watched_runs, *watched_keys, *kinds])
     bookmark = client.file_named_by_key(lambda key: state_folder() / "monitors" / file_name(f"{key} {watched}"))
     bookmark.parent.mkdir(parents=True, exist_ok=True)
     seen = None
@@ -161,9 +166,10 @@ def monitor(
     if mirror:
         from kiledger.watch import mirror as mirroring
 
-        follower = mirroring.MirrorMonitor(mirroring.Mirror(mirror, client), Watch(watched_runs, watched_keys), start)
+        watch = Watch(watched_runs, watched_keys, kinds)
+        follower = mirroring.MirrorMonitor(mirroring.Mirror(mirror, client), watch, start)
     else:
-        follower = Monitor(client, seen=start, runs=watched_runs, keys=watched_keys)
+        follower = Monitor(client, seen=start, runs=watched_runs, keys=watched_keys, include=kinds)
     said: dict[str, object] = {"seen": None if once else seen}
 
     def has_changed(topic: str, state: object) -> bool:

@@ -1,5 +1,6 @@
 """The commands that read a ledger: `runs`, `show`, `history`, `rank` and `changes`."""
 
+import sys
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, get_args
@@ -8,7 +9,7 @@ import click
 import msgspec
 
 from cli import output
-from cli.options import Target, at_option, ledger_options
+from cli.options import Target, at_option, include_option, ledger_options
 from cli.output import counted, minute, short
 from cli.wording import describe_event, describe_level, describe_standing, rerun_table
 from kiledger.client.client import LedgerClient
@@ -18,7 +19,7 @@ from ledger.errors import NotFound
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.comparison import Primary
 from projections import views
-from projections.changes import ChangeType, RankingChange, describe_change
+from projections.changes import FOLLOWED_RUNS, Change, ChangeType, RankingChange, describe_change, included, setbacks
 from projections.replications import referee_caveat
 from projections.search_words import pasted_id
 
@@ -245,26 +246,55 @@ def _move_row(move: _Move) -> tuple[object, ...]:
 @click.command()
 @click.option("--since", default="0", metavar="SIZE|DATE", help="A log size, a time, or the start of a day (UTC).")
 @click.option("--until", metavar="SIZE|DATE", help="A log size, a time, or the end of a day.  [default: now]")
-@click.option("--run", metavar="RUN", help="List only the changes to this run.")
+@click.option(
+    "--run", "runs", multiple=True, metavar="RUN", help=f"Only this run. Give it up to {FOLLOWED_RUNS} times."
+)
 @_cohort_option
 @click.option("--type", "kind", type=click.Choice(get_args(ChangeType)))
+@include_option
+@click.option("--check", is_flag=True, help="Exit 1 if a run is now disputed, beaten or otherwise worse off.")
 @ledger_options
 def changes(
-    target: Target, since: str, until: str | None, run: str | None, cohort: str | None, kind: str | None
+    target: Target,
+    since: str,
+    until: str | None,
+    runs: tuple[str, ...],
+    cohort: str | None,
+    kind: str | None,
+    include: tuple[str, ...],
+    check: bool,
 ) -> None:
-    """List changes of level, disputes, retractions and supersessions, oldest first, and the --since to use next."""
+    """List changes of level, disputes, retractions and supersessions, oldest first, and the --since to use next.
+
+    With --include, each line also says why it happened and who did it. Ranks need --run or --cohort.
+    """
+    runs = tuple(filter(None, runs))
+    if check and (kind or not (runs or cohort)):
+        raise click.UsageError("--check needs --run or --cohort, and takes no --type, which could hide a setback.")
+    if len(runs) > FOLLOWED_RUNS:
+        raise click.BadParameter(f"is given {len(runs)} times, and the most is {FOLLOWED_RUNS}", param_hint="--run")
+    asked = [*include, "rank"] if check else include
+    kinds = included(asked, has_ranks=bool(runs or cohort), where="--include", needed="--run or --cohort")
     client = target.connect()
     start, end = size_before(since, client, "--since"), log_size(until, client, "--until")
     if end is not None and start > end:
         raise click.BadParameter("is after --until", param_hint="--since")
-    page = client.changes(start, run=run and run_digest(run, client), cohort=cohort, type=kind, at=end)
-    rows = (
-        (each.index, minute(each.recorded_at), short(each.run), each.type, "; ".join(describe_change(each).values()))
-        for each in page.items
-    )
+    digests = [run_digest(name, client) for name in runs]
+    page = client.changes(start, run=digests, cohort=cohort, type=kind, at=end, include=kinds)
 
     def for_people() -> None:
-        output.table([">Index", "Recorded (UTC)", "Run", "Event", "Change"], rows, empty="No changes.")
+        output.table(
+            [">Index", "Recorded (UTC)", "Run", "Event", "Change"], map(_change_row, page.items), empty="No changes."
+        )
         output.note(f"To go on from here: --since {page.size}")
 
     output.result(page, for_people)
+    if check and (worse := setbacks(page.items)):
+        for run, how in worse.items():
+            output.note(f"setback: run {short(run)}: {'; '.join(how)}")
+        sys.exit(1)
+
+
+def _change_row(change: Change) -> tuple[object, ...]:
+    words = change.summary if isinstance(change.summary, str) else "; ".join(describe_change(change).values())
+    return change.index, minute(change.recorded_at), short(change.run), change.type, words

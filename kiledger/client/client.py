@@ -239,15 +239,31 @@ class LedgerClient:
         self,
         since: int = 0,
         *,
-        run: str | None = None,
+        run: str | Iterable[str] | None = None,
         cohort: str | None = None,
         type: str | None = None,
         at: int | None = None,
+        include: str | Iterable[str] = (),
     ) -> ChangePage:
-        """All changes from a log size on, as one page. Its `size` is the `since` to ask with next time."""
+        """All changes from a log size on, as one page. Its `size` is the `since` to ask with next time.
+
+        `run` may be up to 100 runs. `include` adds any of `rank`, `correction`, `report` and `note`, or `all`.
+        """
         size = self.ledger().size if at is None else at
-        items = self._checked.items("/v1/changes", Change, since=since, run=run, cohort=cohort, type=type, at=size)
+        # Without their prefix, 100 digests fit the longest URL that common proxies take.
+        runs = [each.removeprefix("sha256:") for each in ([run] if isinstance(run, str) else run or ())]
+        kinds = [include] if isinstance(include, str) else list(include)
+        if kinds or len(runs) > 1:
+            self._require_include(size)
+        query: dict[str, Any] = {"run": runs, "cohort": cohort, "type": type, "include": kinds, "at": size}
+        items = self._checked.items("/v1/changes", Change, one_per_event=not kinds, since=since, **query)
         return ChangePage(list(items), None, size)
+
+    def _require_include(self, size: int) -> None:
+        """An older server ignores `include` and all but one run, which would pass for good news."""
+        if self._checked.get("/v1/changes", ChangePage, since=size, at=size, include="note").include is msgspec.UNSET:
+            why = "is older than release 1.2, so it follows one run and has no `include`; ask a newer node or a mirror"
+            raise Unavailable("SERVER_TOO_OLD", self.http.url, why)
 
     def events(
         self, *, type: str | None = None, signer: str | None = None, subject: str | None = None, at: int | None = None

@@ -92,8 +92,10 @@ class Connection:
     def post(self, path: str, body: Any, shape: type[T]) -> T:
         return self.decode(self.request("POST", path, body=msgspec.json.encode(body)), shape)
 
-    def items(self, path: str, shape: type[T], *, cursor: str | None = None, **query: Any) -> Iterator[T]:
-        """Every item of a paged list."""
+    def items(
+        self, path: str, shape: type[T], *, cursor: str | None = None, one_per_event: bool = True, **query: Any
+    ) -> Iterator[T]:
+        """Every item of a paged list. Without `one_per_event`, the list may be longer than the log."""
         limit, followed, count, log_size = query.pop("limit", PAGE_ITEMS), {cursor}, 0, 0
         while len(followed) <= LIST_PAGES:
             try:
@@ -108,7 +110,7 @@ class Connection:
                 return
             # Each item, and each page even if it is empty, stands for at least one event.
             count += max(1, len(page.items))
-            if len(followed) >= SHORT_LIST_PAGES and count > log_size:
+            if one_per_event and len(followed) >= SHORT_LIST_PAGES and count > log_size:
                 log_size = self.get("/v1/ledger", LedgerView).size
                 if count > log_size:
                     break

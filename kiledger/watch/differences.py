@@ -24,7 +24,7 @@ from ledger.times import TOLERANCE, now
 from ledger.tlog import merkle, tiles
 from ledger.tlog.receipt import Receipt
 from projections import views
-from projections.changes import RunState
+from projections.changes import Change, RunState
 from projections.verify.dossier_format import ProvedEntry
 from projections.wire import ProvedEvent
 
@@ -47,10 +47,13 @@ ADDED_SINCE_1_0: Final = frozenset(
         *product([views.RerunView], ["checks", "description", "output_digest"]),
         *product([views.RerunView], ["repeats", "repeats_ns", "applied_tolerance", "explanation"]),
         (RunState, "failed_rerun"),
+        (Change, "about"),
     }
 )
 # Sentences for people, which another release may word otherwise.
-_WORDING: Final = frozenset({(views.Reason, "detail"), (views.Evidence, "next_step"), (views.RerunView, "explanation")})
+_WORDING: Final = frozenset(
+    {(views.Reason, "detail"), (views.Evidence, "next_step"), (views.RerunView, "explanation"), (Change, "summary")}
+)
 # A difference in one of these members has its own error code, in place of the route's.
 _CODES: Final[dict[tuple[type, str], str]] = {
     (views.Evidence, "level"): "LEVEL_DIFFERS",

@@ -57,8 +57,9 @@ def _run_page(reader: LedgerReader, asked: Question) -> object:
 
 
 def _change_page(reader: LedgerReader, asked: Question) -> object:
-    wanted, since = msgspec.convert(asked.filters, feed.ChangeFilter), int(asked.filters.get("since", 0))
-    return feed.change_page(reader, wanted, since, asked.limit, asked.cursor)
+    given = asked.filters.get
+    wanted = feed.change_filter(reader, [given("run", "")], given("cohort"), given("type"), [given("include", "")])
+    return feed.change_page(reader, wanted, int(given("since", 0)), asked.limit, asked.cursor)
 
 
 def _list(code: str, page: Callable[..., object], *, takes_at: bool = True) -> Route:

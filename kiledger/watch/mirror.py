@@ -34,6 +34,7 @@ from projections.node.node import Node
 from projections.node.rebuild import migrate
 from projections.queries.artifacts import every_artifact
 from projections.queries.lookups import run_changes
+from projections.queries.rank_moves import moves_by_event
 from projections.queries.reader import LedgerReader, RankCache
 from projections.verify.against import EarlierProof
 from projections.verify.replay import check_entry
@@ -234,10 +235,12 @@ class MirrorMonitor:
                 return []
             if self.seen:
                 require_extends(self.seen, checkpoint, reader.log.nodes)
-            for page in reader.log.pages(head.size, self.seen.size if self.seen else 0):
+            since = self.seen.size if self.seen else 0
+            moves = moves_by_event(reader, self._watch.runs, since) if "rank" in self._watch.include else {}
+            for page in reader.log.pages(head.size, since):
                 for entry in page:
-                    if self._watch.may_concern(leaf := decode_leaf(entry.leaf)):
-                        checked = check_entry(entry, node.origin, leaf.index)
-                        notices += self._watch.notices(checked, run_changes(reader, leaf.index), reader.state)
+                    if self._watch.may_concern(leaf := decode_leaf(entry.leaf)) or leaf.index in moves:
+                        checked, changes = check_entry(entry, node.origin, leaf.index), run_changes(reader, leaf.index)
+                        notices += self._watch.notices(checked, changes, reader.state, moves.get(leaf.index))
         self.seen = checkpoint
         return notices

@@ -1,6 +1,6 @@
 """Following a log and reporting what changed. The monitor replays every event, and trusts no derived answer."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Final
 
@@ -9,11 +9,21 @@ import msgspec
 from kiledger.client.client import LedgerClient, served_entries
 from ledger.errors import Tampering
 from ledger.events import predicates as p
+from ledger.events.statement import Event
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
 from ledger.tlog.leaf import Leaf
 from ledger.witnesses.policy import Witnessed, WitnessPolicy
-from projections.changes import ChangeFollower, RunChange, describe_change
+from projections.changes import (
+    ABOUT_OF_TYPE,
+    About,
+    ChangeFollower,
+    RunChange,
+    describe_change,
+    describe_move,
+    included,
+)
 from projections.explaining import describe_act
+from projections.ladder import Move, RankFollower
 from projections.rules.governance import approvers
 from projections.state import State
 from projections.verify.audit import check_entries, workers_for
@@ -22,7 +32,8 @@ from projections.verify.replay import Checked, LogReplay
 
 class Notice(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     """`kind` is `level`, `contested`, `rank`, `standing`, `grant`, `revocation`, `correction`, `act` for another use
-    of an admin's authority, or `event` for anything else that touches what is watched.
+    of an admin's authority, `report` or `note` if those are included, or `event` for anything else that touches what
+    is watched.
     """
 
     kind: str
@@ -42,13 +53,19 @@ class Watch(msgspec.Struct, frozen=True):
 
     runs: Collection[str] = ()
     keys: Collection[str] = ()
+    include: Collection[About] = ()
 
     def may_concern(self, leaf: Leaf) -> bool:
-        """If this is False, the event gives no notice and need not be read."""
+        """If this is False, and the event moved no watched run, it gives no notice and need not be read."""
         is_watched = leaf.signer in self.keys or leaf.subject in self.keys or leaf.subject in self.runs
-        return is_watched or leaf.type not in (p.ManifestIngested.TYPE, *p.COMMUNITY_TYPES)
+        if is_watched or leaf.type not in (p.ManifestIngested.TYPE, *p.COMMUNITY_TYPES):
+            return True
+        return leaf.type in p.COMMUNITY_TYPES and bool({"report", "note"} & set(self.include))
 
-    def notices(self, checked: Checked, changes: Iterable[RunChange], state: State) -> Iterator[Notice]:
+    def notices(
+        self, checked: Checked, changes: Iterable[RunChange], state: State, moves: Mapping[str, Move] | None = None
+    ) -> Iterator[Notice]:
+        """`moves` are those that the event made among the watched runs."""
         event, everything = checked.event, not self.runs and not self.keys
         of_key = event.signer in self.keys or event.subject in self.keys
 
@@ -67,6 +84,12 @@ class Watch(msgspec.Struct, frozen=True):
                 yield notice("revocation", event.subject, f"revoked as {revoked.reason}{since}")
             case p.ManifestCorrected(reason=reason) if everything or of_key or event.subject in self.runs:
                 yield notice("correction", event.subject, f"metadata corrected: {reason}")
+            case p.ManifestCorrected(reason=reason) if "correction" in self.include:
+                for run in self._measuring(event.subject, checked.index, state):
+                    yield notice("correction", run, f"metadata of its implementation corrected: {reason}")
+            case _ if (everything or of_key or event.subject in self.runs) and (about := self._about(event, state)):
+                # A stranger's text is not repeated, since it may yet be erased, or its key banned.
+                yield notice(about, event.subject, p.PREDICATES[event.type].HEADING.lower())
             case _ if (everything or of_key or event.subject in self.runs) and (act := describe_act(event)):
                 yield notice("act", event.subject, act)
             case _ if of_key or event.subject in self.runs:
@@ -77,6 +100,20 @@ class Watch(msgspec.Struct, frozen=True):
                 for kind, words in describe_change(change).items():
                     levels = (change.before.level, change.after.level) if kind == "level" else ()
                     yield notice(kind, change.run, words, *levels)
+        for run, move in sorted((moves or {}).items()):
+            cause = event.type if run == event.subject else f"{event.type} of {event.subject}"
+            yield notice("rank", run, f"{describe_move(move)} ({cause})", *(str(rank or "none") for rank in move))
+
+    def _about(self, event: Event, state: State) -> About | None:
+        """What the event is about, if that is included."""
+        erased = state.events[event.predicate.event] if isinstance(event.predicate, p.ContentRedacted) else None
+        about = ABOUT_OF_TYPE.get((erased or event).type)
+        return about if about in self.include else None
+
+    def _measuring(self, implementation: str, index: int, state: State) -> list[str]:
+        """The watched runs of this implementation that the log held before an event."""
+        runs = filter(None, (state.runs[digest] for digest in self.runs))
+        return [run.digest for run in runs if run.implementation == implementation and run.log_index < index]
 
 
 def witnessed_so_far(
@@ -100,10 +137,13 @@ class Monitor:
         seen: Checkpoint | None = None,
         runs: Collection[str] = (),
         keys: Collection[str] = (),
+        include: Collection[str] = (),
     ) -> None:
         """`seen` is where an earlier monitor stopped. The log is replayed from 0, but reported only from there."""
         self.seen = seen
-        self._client, self._watch = client, Watch(runs, keys)
+        kinds = included(include, has_ranks=bool(runs), where="include", needed="`runs`")
+        self._client, self._watch = client, Watch(runs, keys, kinds)
+        self._ranks = RankFollower(runs) if "rank" in kinds else None
         self._replay: Final = LogReplay(client.log_key)
         self._changes = ChangeFollower()
         # Notices whose events are not yet under a verified root. They survive an outage in the middle of a poll.
@@ -131,8 +171,9 @@ class Monitor:
         start, origin = replay.frontier.size, self._client.log_key.name
         entries = served_entries(self._client, start, checkpoint.size)
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
-            changes = self._changes.follow(replay.advance(checked).rows)
-            notices = list(self._watch.notices(checked, changes, replay.state))
+            rows = replay.advance(checked).rows
+            moves = self._ranks.follow(rows, replay.state) if self._ranks else None
+            notices = list(self._watch.notices(checked, self._changes.follow(rows), replay.state, moves))
             if seen is None or checked.index >= seen.size:
                 self._unproved += notices
             elif checked.index + 1 == seen.size:

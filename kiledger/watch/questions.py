@@ -17,7 +17,7 @@ from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
-from projections.changes import ChangeType, RunState
+from projections.changes import STORED_STATE, ChangeType
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.rules.policy import in_force
@@ -179,6 +179,11 @@ class Questions:
         for index, run, cohort in self._result_changes():
             yield Question(CHANGES, filters={"run": run, "since": str(index)})
             yield from (Question(CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
+        if includes(self._reader.state.policy, "v3"):  # an older server would ignore `include`
+            yield Question(CHANGES, filters={"include": "all"}, first=SAMPLE)
+            for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
+                filters = {"cohort": cohort, "include": "all", "since": str(index)}
+                yield Question(CHANGES, filters=filters, first=_SEARCH_ITEMS)
         kinds = (kind for kind in get_args(ChangeType) if kind in in_force(self._reader.state).events)
         yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in kinds)
         for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
@@ -229,7 +234,7 @@ class Questions:
 
     def _result_changes(self) -> Iterator[tuple[int, str, str | None]]:
         """Each event that changed a run's level, its standing or whether it is contested, with the run and cohort."""
-        state = [_h[name] for name in RunState.__struct_fields__]
+        state = [_h[name] for name in STORED_STATE]
         before = (sa.func.lag(column).over(partition_by=_h.run, order_by=_h.log_index) for column in state)
         changed = sa.or_(*(new.is_distinct_from(old) for new, old in zip(state, before, strict=True)))
         rows = sa.select(_h.log_index, _h.run, _h.type, changed.label("changed")).where(_h.run.in_(_TOUCHED)).subquery()

@@ -36,7 +36,6 @@ _LARGE: Final = 32
 
 _r, _h, _c = t.runs.c, t.history.c, t.cohorts.c
 _with_latest = t.runs.join(t.history, t.newest_row(t.history, "run", _r.digest))
-_may_rank = sa.and_(sa.not_(_h.retracted), _h.superseded_by.is_(None), sa.not_(_h.failed_rerun))
 _rankable = sa.and_(_r.cohort == sa.bindparam("cohort"), _r.unrankable == "", _r.log_index < t.SIZE)
 
 
@@ -44,7 +43,7 @@ def _contenders(*conditions: sa.ColumnElement[bool], limit: bool = False) -> dic
     """Two queries: `True` leaves out runs that have lost their rank. Most cohorts have none, and `False` is faster."""
     query = sa.select(_r.value, _r.digest, _r.low, _r.high).where(_rankable, *conditions).order_by(_r.value, _r.digest)
     query = query.limit(t.LIMIT) if limit else query
-    return {False: Query(query), True: Query(query.select_from(_with_latest).where(_may_rank))}
+    return {False: Query(query), True: Query(query.select_from(_with_latest).where(t.MAY_RANK))}
 
 
 _UP_TO = _contenders(_r.value <= sa.bindparam("value"))
@@ -60,7 +59,7 @@ _WHOLE = Query(
 )
 _entrants = sa.select(_r.digest, _r.value, _r.observed, _h.level).select_from(_with_latest)
 _ENTRANTS = Query(_entrants.where(among(_r.digest, "digests")))
-_ELIGIBLE = Query(_entrants.where(_rankable, _may_rank))
+_ELIGIBLE = Query(_entrants.where(_rankable, t.MAY_RANK))
 
 
 def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
@@ -80,7 +79,7 @@ def ranks_of(reader: LedgerReader, results: Iterable[Result]) -> dict[str, int]:
     for cohort, runs in eligible.items():
         if cohort.id not in small:
             up_to = inf if cohort.size > _LARGE else max(run.value or 0.0 for run in runs)
-            known = _cached_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
+            known = cached_if_large(reader, cohort, "ranks", partial(_ranks_up_to, reader, cohort, up_to))
             ranks |= {run.digest: known[run.digest] for run in runs if run.digest in known}
     return ranks
 
@@ -151,15 +150,15 @@ def record_page(reader: LedgerReader, name: str, limit: int, cursor: str | None)
         rows = reader.session.rows(_ELIGIBLE, cohort=cohort.id, size=reader.size)
         return [run.digest for run in ranking.records(ranking.Entrant(*row) for row in rows)]
 
-    progression = _cached_if_large(reader, cohort, "records", record_holders)
+    progression = cached_if_large(reader, cohort, "records", record_holders)
     shown = progression[start : start + limit]
     entrants = _entrants_of(reader, shown)
     items = [views.RecordRun(**run) for run in _listed(reader, [entrants[digest] for digest in shown])]
     return views.Page(items, str(start + limit) if start + limit < len(progression) else None)
 
 
-def _cached_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
-    """`compute` may depend only on which runs are eligible. The key is the cohort's row, which changes with that."""
+def cached_if_large(reader: LedgerReader, cohort: CohortRow, what: str, compute: Callable[[], T]) -> T:
+    """`compute` may depend only on which runs are or were eligible. The key, the cohort's row, changes with that."""
     if cohort.size <= _LARGE:
         return compute()
     return reader.rank_cache.recall((what, cohort, reader.head.rebuilds), compute)

@@ -39,7 +39,11 @@ def ineligible(run: RunRow, latest: HistoryRow) -> list[str]:
 
 
 def profile(cohort: CohortRow) -> Profile:
-    return "source_native" if cohort.native else "strict_exact"
+    return profile_with(cohort.native)
+
+
+def profile_with(eligible_natives: int) -> Profile:
+    return "source_native" if eligible_natives else "strict_exact"
 
 
 def ranked(contenders: Iterable[Contender], ranking: Profile, first_rank: int = 1) -> Iterator[tuple[int, Contender]]:

@@ -59,6 +59,9 @@ sa.Index(
     "history_evidence", *history.c["run", "log_index", "type"], sqlite_where=IS_EVIDENCE, postgresql_where=IS_EVIDENCE
 )
 sa.Index("history_results", history.c.log_index, sqlite_where=MAY_CHANGE_RESULT, postgresql_where=MAY_CHANGE_RESULT)
+MAY_RANK: Final = sa.and_(
+    sa.not_(history.c.retracted), history.c.superseded_by.is_(None), sa.not_(history.c.failed_rerun)
+)
 cohorts = _table(r.CohortRow, ("id", "log_index"), by_key=("comparison_key", "workload"))
 reruns = _table(
     r.RerunRow,
