@@ -16,7 +16,7 @@ from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
 from projections import views
-from projections.queries import cohorts, histories, runs, search
+from projections.queries import cohorts, histories, runs, search, serving
 from projections.queries.dossiers import dossier_chunks
 from projections.queries.reader import digest_prefix
 from projections.views import Page
@@ -51,7 +51,7 @@ async def list_runs(
     at: At = None,
 ) -> Page[views.RunView]:
     """Runs come in the order of their ingestion, unless `sort` is given."""
-    return await service_of(request).read(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
+    return await service_of(request).readers.search(lambda reader: search.run_page(reader, wanted, limit, cursor), at)
 
 
 @get("/v1/cohorts", operation_id="listCohorts", summary="Find cohorts, with their leaders", dependencies=_FILTERED)
@@ -63,7 +63,9 @@ async def list_cohorts(
     at: At = None,
 ) -> Page[views.LedCohort]:
     """Lists the cohorts that hold a matching run, in the order of the first such run."""
-    return await service_of(request).read(lambda reader: search.cohort_list(reader, wanted, limit, cursor), at)
+    return await service_of(request).readers.search(
+        lambda reader: search.cohort_list(reader, wanted, limit, cursor), at
+    )
 
 
 @get("/v1/runs/{digest:str}", operation_id="getRun", summary="A run's evidence level and rank")
@@ -144,6 +146,14 @@ async def get_records(
     return await service_of(request).read(lambda reader: cohorts.record_page(reader, id, limit, cursor), at)
 
 
+@get("/v1/serving-cohorts/{key:str}", operation_id="getServingCohort", summary="Comparable serving runs, best first")
+async def get_serving_cohort(
+    request: AnyRequest, key: Name, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None, at: At = None
+) -> views.ServingCohortPage:
+    """Takes a run's `serving.cohortKey`. Lists the standing, valid runs. This is a comparison, and no rank."""
+    return await service_of(request).read(lambda reader: serving.cohort_page(reader, key, limit, cursor), at)
+
+
 ROUTES = [
     list_runs,
     get_run,
@@ -154,4 +164,5 @@ ROUTES = [
     list_cohorts,
     get_cohort,
     get_records,
+    get_serving_cohort,
 ]

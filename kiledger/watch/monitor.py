@@ -144,7 +144,7 @@ class Monitor:
         kinds = included(include, has_ranks=bool(runs), where="include", needed="`runs`")
         self._client, self._watch = client, Watch(runs, keys, kinds)
         self._ranks = RankFollower(runs) if "rank" in kinds else None
-        self._replay: Final = LogReplay(client.log_key)
+        self._replay: Final = LogReplay.spilling(client.log_key)
         self._changes = ChangeFollower()
         # Notices whose events are not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []

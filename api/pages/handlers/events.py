@@ -25,7 +25,7 @@ from projections.queries import histories, lookups, seals
 from projections.queries.reader import LedgerReader, cards_of, only
 from projections.views import EventView, RerunView
 
-# Shown elsewhere on the page, or too large for a list of facts. `shown.js` has the same list.
+# Shown elsewhere on the page, or too large for a list of facts.
 _NOT_LISTED = frozenset({"origin", "publicKey", "nonce", "author", "manifest", "run", "environment", "samplesNs"})
 
 
@@ -47,14 +47,16 @@ async def event_page(request: AnyRequest, id: Name, at: At = None) -> Html:
         statement = None if event.payload is None else msgspec.json.decode(event.payload)
         predicate = statement["predicate"] if statement else {}
         about = describe_events(reader, [event])
+        signer = lookups.key(reader, event.signer)
         slug = predicate["source"]["slug"] if "source" in predicate else None
         return {
             **about,
             "event": event,
             "statement": statement,
-            "signer": lookups.key(reader, event.signer),
+            "signer": signer,
             "approvers": [lookups.key(reader, each) for each in event.approved_by],
-            "author": predicate.get("author"),
+            # A banned key's name for itself stays in the statement, which is folded away.
+            "author": None if signer.banned else predicate.get("author"),
             "manifest": predicate.get("manifest"),
             "said": list(flattened({name: value for name, value in predicate.items() if name not in _NOT_LISTED})),
             "rerun": _rerun_of(reader, event),
