@@ -1,11 +1,12 @@
 """Works out whose rank an event moved. The feed of changes and the monitor share this."""
 
+from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from projections.rows import HistoryRow, Row
+from projections.rows import HistoryRow, Row, RunRow
 from projections.rules import ranking
 from projections.state import State
 
@@ -35,6 +36,9 @@ class Ladder:
         self._order = sorted(self._present.values())
         # How many runs `moves` has had to rank so far.
         self.work = 0
+
+    def holds(self, run: str) -> bool:
+        return run in self._present
 
     def take(self, turns: Iterable[Turn]) -> None:
         for turn in turns:
@@ -68,23 +72,39 @@ class Ladder:
 
 
 class RankFollower:
-    """Follows some runs' ranks through a replay of the whole log."""
+    """Follows some runs' ranks through a replay of the whole log. It holds only their cohorts in memory."""
 
     def __init__(self, runs: Collection[str]) -> None:
         self._runs = frozenset(runs)
-        # Every cohort has one, since a run's cohort is not known until the run is ingested.
-        self._ladders: dict[str, Ladder] = defaultdict(Ladder)
-        self._ranked: set[str] = set()
+        self._ladders: dict[str, Ladder] = {}
+        # A hash of each run's cohort, in the order of ingestion. By it a followed run finds those that came before.
+        self._marks = array("q")
 
     def follow(self, rows: Iterable[Row], state: State) -> dict[str, Move]:
         """The next event's moves, given its rows and the state after it. A run's own ingestion is no move."""
         turns, arrived = defaultdict(list), None
         for row in rows:
-            if not isinstance(row, HistoryRow) or row.may_rank == (row.run in self._ranked):
-                continue
-            if (run := state.runs[row.run]) and run.cohort and run.value is not None and not run.unrankable:
-                self._ranked ^= {run.digest}
-                turns[run.cohort].append(Turn((run.value, run.digest, run.low, run.high), run.native))
-                arrived = run.digest if run.log_index == row.log_index else None
+            if isinstance(row, RunRow):
+                arrived = row.digest
+                self._marks.append(hash(row.cohort))
+                if row.digest in self._runs and row.cohort and row.cohort not in self._ladders:
+                    self._ladders[row.cohort] = Ladder(self._ranked_in(row.cohort, state))
+            elif isinstance(row, HistoryRow) and (run := state.runs[row.run]) and run.cohort in self._ladders:
+                if (turn := _turn_of(run)) and row.may_rank != self._ladders[run.cohort].holds(run.digest):
+                    turns[run.cohort].append(turn)
         moves = (self._ladders[cohort].moves(taken, self._runs) for cohort, taken in turns.items())
         return {run: move for each in moves for run, move in each.items() if run != arrived}
+
+    def _ranked_in(self, cohort: str, state: State) -> Iterator[Turn]:
+        runs, wanted = state.runs.in_order(), hash(cohort)
+        for run in (runs[place] for place, mark in enumerate(self._marks) if mark == wanted):
+            latest = state.latest[run.digest]
+            if run.cohort == cohort and latest and latest.may_rank and (turn := _turn_of(run)):
+                yield turn
+
+
+def _turn_of(run: RunRow) -> Turn | None:
+    """None if the run can never be ranked."""
+    if run.value is None or run.unrankable:
+        return None
+    return Turn((run.value, run.digest, run.low, run.high), run.native)

@@ -1,11 +1,13 @@
 """The feed of changes: as JSON for programs, and as Atom for feed readers."""
 
-from typing import Annotated, Final
+from collections.abc import Callable
+from typing import Annotated, Final, TypeVar
 
 from litestar import Response, get
 from litestar.params import QueryParameter
 
 from api.pages.formats import bare, count
+from api.pages.handlers.cohorts import example_run
 from api.pages.rendering import ASSET_HEADERS, render
 from api.pages.topics import topic_of
 from api.problems import AnyRequest
@@ -14,10 +16,12 @@ from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
 from projections.changes import FOLLOWED_RUNS, INCLUDABLE, ChangePage, ChangeType, RankingChange
-from projections.queries import feed, search
+from projections.queries import feed
 from projections.queries.feed_words import headline
 from projections.queries.reader import LedgerReader, cards_of
 from projections.views import Page
+
+T = TypeVar("T")
 
 _ATOM: Final = "application/atom+xml"
 _ATOM_ENTRIES: Final = 100
@@ -51,7 +55,7 @@ async def list_changes(
         wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
         return feed.change_page(reader, wanted, since, limit, cursor)
 
-    return await service_of(request).read(read, at)
+    return await _read(request, read, at, may_rank=bool(include and (runs or cohort)))
 
 
 @get("/changes.atom", operation_id="getChangesFeed", media_type=_ATOM, summary="The newest changes, as Atom")
@@ -81,7 +85,14 @@ async def get_atom(
         }
         return render("changes.atom", context)
 
-    return Response(await service_of(request).read(read, at), media_type=_ATOM, headers=ASSET_HEADERS)
+    text = await _read(request, read, at, may_rank=bool(include and (runs or cohort)))
+    return Response(text, media_type=_ATOM, headers=ASSET_HEADERS)
+
+
+async def _read(request: AnyRequest, query: Callable[[LedgerReader], T], at: int | None, *, may_rank: bool) -> T:
+    """Ranks are replayed from whole cohorts, however short the page, so they wait among the searches."""
+    readers = service_of(request).readers
+    return await (readers.search if may_rank else readers.read)(query, at)
 
 
 def _feed_title(reader: LedgerReader, wanted: feed.ChangeFilter) -> str:
@@ -93,9 +104,9 @@ def _feed_title(reader: LedgerReader, wanted: feed.ChangeFilter) -> str:
         more = f" and {count(len(others), 'other run')}" if others else ""
         scopes.append(f"{identity.title or identity.name} (run {bare(first)[:12]}){more}")
     if wanted.cohort:
-        identity = search.run_page(reader, search.RunFilter(cohort=wanted.cohort), 1, None).items[0].identity
-        topic = topic_of(identity)
-        scopes.append(f"{topic.name if topic else 'Runs'} on {identity.hardware} (group {bare(wanted.cohort)[:12]})")
+        example = example_run(reader, wanted.cohort, None)
+        topic, hardware = topic_of(reader, example), example.identity.hardware
+        scopes.append(f"{topic.name if topic else 'Runs'} on {hardware} (group {bare(wanted.cohort)[:12]})")
     *kinds, last = ["evidence", *(f"{each}s" for each in wanted.include)]
     what = f"{', '.join(kinds)} and {last}" if kinds else "changes"
     what += f" by {wanted.type}" if wanted.type else ""

@@ -19,7 +19,7 @@ from kiledger.client.pin import key_changed
 from kiledger.credentials import load_key
 from kiledger.watch.auditor import Auditor, SealChecker, newest_seal_within, reason_to_wait, served_seals
 from kiledger.watch.copy import cached_results_root, checked_before_blame, keep_shown, last_shown
-from kiledger.watch.monitor import Notice, Watch, witnessed_so_far
+from kiledger.watch.monitor import Notice, Watch, measured_by, witnessed_so_far
 from ledger.errors import Conflict, Tampering
 from ledger.files.atomic import locked
 from ledger.store.log import Log, WitnessedHead, keep_witnessed
@@ -33,7 +33,7 @@ from projections.node.folder import DataFolder
 from projections.node.node import Node
 from projections.node.rebuild import migrate
 from projections.queries.artifacts import every_artifact
-from projections.queries.lookups import run_changes
+from projections.queries.lookups import manifests_at, run_changes
 from projections.queries.rank_moves import moves_by_event
 from projections.queries.reader import LedgerReader, RankCache
 from projections.verify.against import EarlierProof
@@ -237,10 +237,12 @@ class MirrorMonitor:
                 require_extends(self.seen, checkpoint, reader.log.nodes)
             since = self.seen.size if self.seen else 0
             moves = moves_by_event(reader, self._watch.runs, since) if "rank" in self._watch.include else {}
+            held = filter(None, (reader.state.runs[run] for run in self._watch.runs))
+            measured = {run.digest: measured_by(manifests_at(reader, run.log_index)[0]) for run in held}
             for page in reader.log.pages(head.size, since):
                 for entry in page:
                     if self._watch.may_concern(leaf := decode_leaf(entry.leaf)) or leaf.index in moves:
                         checked, changes = check_entry(entry, node.origin, leaf.index), run_changes(reader, leaf.index)
-                        notices += self._watch.notices(checked, changes, reader.state, moves.get(leaf.index))
+                        notices += self._watch.notices(checked, changes, reader.state, moves.get(leaf.index), measured)
         self.seen = checkpoint
         return notices

@@ -10,6 +10,7 @@ from kiledger.client.client import LedgerClient, served_entries
 from ledger.errors import Tampering
 from ledger.events import predicates as p
 from ledger.events.statement import Event
+from ledger.manifests.manifest import Manifest
 from ledger.tlog.checkpoint import Checkpoint, fork, rollback
 from ledger.tlog.leaf import Leaf
 from ledger.witnesses.policy import Witnessed, WitnessPolicy
@@ -63,9 +64,14 @@ class Watch(msgspec.Struct, frozen=True):
         return leaf.type in p.COMMUNITY_TYPES and bool({"report", "note"} & set(self.include))
 
     def notices(
-        self, checked: Checked, changes: Iterable[RunChange], state: State, moves: Mapping[str, Move] | None = None
+        self,
+        checked: Checked,
+        changes: Iterable[RunChange],
+        state: State,
+        moves: Mapping[str, Move] | None = None,
+        measured: Mapping[str, str] | None = None,
     ) -> Iterator[Notice]:
-        """`moves` are those that the event made among the watched runs."""
+        """`moves` are those that the event made among the watched runs, and `measured` is what each run measured."""
         event, everything = checked.event, not self.runs and not self.keys
         of_key = event.signer in self.keys or event.subject in self.keys
 
@@ -85,8 +91,9 @@ class Watch(msgspec.Struct, frozen=True):
             case p.ManifestCorrected(reason=reason) if everything or of_key or event.subject in self.runs:
                 yield notice("correction", event.subject, f"metadata corrected: {reason}")
             case p.ManifestCorrected(reason=reason) if "correction" in self.include:
-                for run in self._measuring(event.subject, checked.index, state):
-                    yield notice("correction", run, f"metadata of its implementation corrected: {reason}")
+                for run, what in sorted((measured or {}).items()):
+                    if what == event.subject and (row := state.runs[run]) and row.log_index < checked.index:
+                        yield notice("correction", run, f"metadata of what it measured corrected: {reason}")
             case _ if (everything or of_key or event.subject in self.runs) and (about := self._about(event, state)):
                 # A stranger's text is not repeated, since it may yet be erased, or its key banned.
                 yield notice(about, event.subject, p.PREDICATES[event.type].HEADING.lower())
@@ -110,10 +117,11 @@ class Watch(msgspec.Struct, frozen=True):
         about = ABOUT_OF_TYPE.get((erased or event).type)
         return about if about in self.include else None
 
-    def _measuring(self, implementation: str, index: int, state: State) -> list[str]:
-        """The watched runs of this implementation that the log held before an event."""
-        runs = filter(None, (state.runs[digest] for digest in self.runs))
-        return [run.digest for run in runs if run.implementation == implementation and run.log_index < index]
+
+def measured_by(run: Manifest) -> str:
+    """The digest of a run's implementation, or of a serving run's model. Other manifests give an empty text."""
+    spec = run.document["spec"]
+    return str(spec.get("implementationDigest") or spec.get("modelDigest") or "")
 
 
 def witnessed_so_far(
@@ -146,6 +154,7 @@ class Monitor:
         self._ranks = RankFollower(runs) if "rank" in kinds else None
         self._replay: Final = LogReplay.spilling(client.log_key)
         self._changes = ChangeFollower()
+        self._measured: dict[str, str] = {}
         # Notices whose events are not yet under a verified root. They survive an outage in the middle of a poll.
         self._unproved: list[Notice] = []
         self._root_at_seen: bytes | None = None
@@ -173,7 +182,10 @@ class Monitor:
         for _, checked in check_entries(entries, origin, start=start, workers=workers_for(checkpoint.size - start)):
             rows = replay.advance(checked).rows
             moves = self._ranks.follow(rows, replay.state) if self._ranks else None
-            notices = list(self._watch.notices(checked, self._changes.follow(rows), replay.state, moves))
+            if checked.event.type == p.ManifestIngested.TYPE and checked.event.subject in self._watch.runs:
+                self._measured[checked.event.subject] = measured_by(checked.event.manifests[0])
+            changes = self._changes.follow(rows)
+            notices = list(self._watch.notices(checked, changes, replay.state, moves, self._measured))
             if seen is None or checked.index >= seen.size:
                 self._unproved += notices
             elif checked.index + 1 == seen.size:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from ledger.errors import Invalid
-from ledger.events.predicates import ContentRedacted, ManifestCorrected, ManifestIngested
+from ledger.events.predicates import CHANGING_TYPES, ContentRedacted, ManifestCorrected, ManifestIngested
 from ledger.store.sql import Query, among
 from projections.changes import (
     ABOUT_OF_TYPE,
@@ -190,7 +190,11 @@ def _queries(wanted: ChangeFilter, *, with_ingestions: bool) -> Iterator[tuple[A
         # An expression has no index. So named runs are read by their own rows, and not among all the log's notes.
         return (column + "" if wanted.runs or wanted.cohort else column) == event_type
 
-    yield "evidence", _OTHERS.where(_h.type == wanted.type) if wanted.type else _OTHERS
+    if wanted.type or not (wanted.runs or wanted.cohort):
+        for event_type in [wanted.type] if wanted.type else CHANGING_TYPES:
+            yield "evidence", _OTHERS.where(_h.type == event_type)
+    else:
+        yield "evidence", _OTHERS
     if wanted.type == ManifestIngested.TYPE or (wanted.type is None and with_ingestions):
         yield "evidence", _INGESTIONS
     if wanted.type:  # it can only name a type that changes results

@@ -15,6 +15,7 @@ from ledger.errors import Unavailable
 from ledger.events import predicates as p
 from projections.queries import feed
 from projections.rules import ranking
+from projections.verify import spilling
 from tests.support import manifests as m
 from tests.support.browser import MARKUP, Document
 from tests.support.commands import kiledger
@@ -210,6 +211,19 @@ def test_the_monitor_finds_the_same_in_the_log_with_or_without_a_mirror(served, 
     assert [each["kind"] for each in reports if each["kind"] in ("report", "note")] == ["report"] * 5
 
 
+def test_a_correction_of_its_model_reaches_those_who_follow_a_serving_run(served, story, tmp_path):
+    (model, *_), shared = m.serving_parts("Fable")
+    served.ingest(model), served.correct(model.digest, title="Before the run")
+    run = served.ingest(m.serving_run(**shared))
+    served.correct(model.digest, title="Fable 2")
+    expected = [(served.size - 1, "correction")]
+    assert [(each["index"], each["about"]) for each in every(served, run=run, include="all")[1:]] == expected
+    for flags in ((), ("--mirror", tmp_path / "copy")):
+        watch = ("--once", "--from-start", "--json", "--run", run, "--include", "all", "--url", served.url)
+        told = map(json.loads, kiledger("monitor", *watch, *flags).out.splitlines())
+        assert [(each["index"], each["kind"]) for each in told][1:] == expected
+
+
 def test_moves_are_the_difference_between_the_ranks_at_each_size_and_the_next(served, story, monkeypatch):
     """With ties, a native run that changes what ties, failed reruns, and one revocation that moves two runs."""
     desk, chance, start = served, random.Random(1), served.size
@@ -220,7 +234,10 @@ def test_moves_are_the_difference_between_the_ranks_at_each_size_and_the_next(se
     desk.retract(runs[3]), desk.retract(native), desk.send(p.RunReinstated(reason="sound"), runs[3])
     desk.send(p.RunSuperseded(by=runs[0], reason="newer"), runs[5])
     runner = desk.runner("flaky", "f1")
-    desk.fail(runs[1], runner), desk.fail(runs[2], runner), desk.revoke(runner, 0), desk.run(1, **own)
+    desk.fail(runs[1], runner), desk.fail(runs[2], runner)
+    runs.append(late := desk.run(1500, **own))
+    desk.revoke(runner, 0)
+    runs.append(desk.run(1, **own))
     cohort = desk.view(native).cohort.id
 
     def ranks(size):
@@ -230,26 +247,25 @@ def test_moves_are_the_difference_between_the_ranks_at_each_size_and_the_next(se
                 (state.runs[run], state.latest[run], state.cohorts[cohort]) for run in runs if state.runs[run]
             )
 
-    leader = every(desk, since=desk.size - 1)[0]["run"]
-    runs.append(leader)
+    arrivals = {run: desk.view(run).index for run in runs}
     by_size = {size: ranks(size) for size in range(start, desk.size + 1)}
     expected = [
         (index, run, by_size[index].get(run), by_size[index + 1].get(run))
         for index in range(start, desk.size)
-        for place, run in enumerate(runs)
-        if by_size[index].get(run) != by_size[index + 1].get(run)
-        and index != (desk.size - 1 if run == leader else start + place)
+        for run in runs
+        if by_size[index].get(run) != by_size[index + 1].get(run) and index != arrivals[run]
     ]
     assert moves(every(desk, 25, cohort=cohort, include="rank")) == expected
-    few = runs[1:4]
+    few = [*runs[1:4], runs[9]]
     of_few = [each for each in expected if each[1] in few]
     assert moves(every(desk, run=few, include="rank")) == of_few
-    watch = [f"--run={run}" for run in few]
-    lines = kiledger("monitor", "--once", "--json", "--include", "rank", *watch, *desk.flags).out.splitlines()
-    told = [each for each in map(json.loads, lines) if each["kind"] == "rank" and "after" in each]
-    assert [(each["index"], each["subject"], each["after"]) for each in told] == sorted(
-        (index, run, str(after or "none")) for index, run, _, after in of_few
-    )
+    monkeypatch.setattr(spilling, "_HELD", 5)  # so that a late run's rivals are read back from disk
+    for watched in (few, [late]):
+        watch = [f"--run={run}" for run in watched]
+        lines = kiledger("monitor", "--once", "--json", "--include", "rank", *watch, *desk.flags).out.splitlines()
+        told = [each for each in map(json.loads, lines) if each["kind"] == "rank" and "after" in each]
+        wanted = sorted((index, run, str(after or "none")) for index, run, _, after in expected if run in watched)
+        assert [(each["index"], each["subject"], each["after"]) for each in told] == wanted != []
 
     with desk.node.reading() as reader:
         wanted = feed.change_filter(reader, few, None, None, ["all"])

@@ -38,6 +38,7 @@ def every(ledger, path, **query):
 def states(ledger, at):
     return {
         run["digest"]: {name: (run["evidence"] | run["standing"])[name] for name in STATE}
+        | {"failedRerun": "FAILED_RERUN" in run["ineligible"]}
         for run in every(ledger, "/v1/runs", at=at, limit=100)
     }
 
@@ -156,6 +157,8 @@ def test_each_filter_is_a_parameter_with_its_bounds(filled, path):
 
 
 def test_the_traits_of_each_type_agree_with_what_its_events_did_and_reach_the_pages(filled):
+    filled.upgrade("v3")
+    filled.void(run := filled.run(), filled.fail(run, filled.runner("faulty", "f1")).request)
     script = filled.http.get("/static/any/event_types.js").text
     served = json.loads(script.removeprefix("export const TYPES = ").removesuffix(";\n"))
     assert served == {trait.name: list(p.types_with(trait)) for trait in p.Trait}
