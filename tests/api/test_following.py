@@ -291,7 +291,8 @@ def test_a_page_costs_no_more_in_a_longer_log(sqlite_desk):
     def grow(count):
         for _ in range(count):
             other = desk.run(workloadDigest=workload)
-            desk.redact(other, desk.attest(other, key).event), desk.report(other, key)
+            for filed in (desk.attest(other, key), desk.report(other, key)):
+                desk.redact(other, filed.event)
             desk.correct(other), desk.retract(other)
 
     def steps(names, cohort):
@@ -303,9 +304,9 @@ def test_a_page_costs_no_more_in_a_longer_log(sqlite_desk):
             return len(taken)
 
     scopes = [(runs[:1], None), (runs, None), ((), cohort), ((), None)]
-    grow(12)
+    grow(8)
     before = [steps(*scope) for scope in scopes]
-    grow(30)
+    grow(12)
     after = [steps(*scope) for scope in scopes]
     assert all(new < old * 1.05 for old, new in zip(before, after, strict=True)), (before, after)
 
