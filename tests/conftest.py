@@ -48,6 +48,7 @@ if certificates := ssl.get_default_verify_paths().capath:
 # tries the telling ones, or that run the benchmarks. Only `make test-all` runs them.
 EXTENDED = re.compile(
     r"test_(limits|live_audit|catalogue|honest_servers|monitor|understanding_reruns|writing|verifying)\.py.*postgresql"
+    r"|test_following\.py::(?!test_include_adds|test_each_entry).*postgresql"
     r"|test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)"
     r"|test_a_stale_backup_stops_the_node_until.*sqlite|test_an_installed_package_serves_the_demo\[git"
     r"|test_every_benchmark_at_a_tiny_size|works_as_a_programs_first.*from"

@@ -1,6 +1,6 @@
 """The feed of changes: as JSON for programs, and as Atom for feed readers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Final, TypeVar
 
 from litestar import Response, get
@@ -15,7 +15,7 @@ from api.public_url import public_url
 from api.routes.parameters import DEFAULT_LIMIT, At, Cursor, Filter, Limit, Name
 from api.worker.service import service_of
 from ledger.limits import SAFE_INTEGER
-from projections.changes import FOLLOWED_RUNS, INCLUDABLE, ChangePage, ChangeType, RankingChange
+from projections.changes import FOLLOWED_RUNS, INCLUDABLE, About, ChangePage, ChangeType, RankingChange
 from projections.queries import feed
 from projections.queries.feed_words import headline
 from projections.queries.reader import LedgerReader, cards_of
@@ -55,7 +55,7 @@ async def list_changes(
         wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
         return feed.change_page(reader, wanted, since, limit, cursor)
 
-    return await _read(request, read, at, may_rank=bool(include and (runs or cohort)))
+    return await _read(request, read, at, feed.kinds_asked(runs or (), cohort, include or ()))
 
 
 @get("/changes.atom", operation_id="getChangesFeed", media_type=_ATOM, summary="The newest changes, as Atom")
@@ -85,14 +85,14 @@ async def get_atom(
         }
         return render("changes.atom", context)
 
-    text = await _read(request, read, at, may_rank=bool(include and (runs or cohort)))
+    text = await _read(request, read, at, feed.kinds_asked(runs or (), cohort, include or ()))
     return Response(text, media_type=_ATOM, headers=ASSET_HEADERS)
 
 
-async def _read(request: AnyRequest, query: Callable[[LedgerReader], T], at: int | None, *, may_rank: bool) -> T:
+async def _read(request: AnyRequest, query: Callable[[LedgerReader], T], at: int | None, kinds: Collection[About]) -> T:
     """Ranks are replayed from whole cohorts, however short the page, so they wait among the searches."""
     readers = service_of(request).readers
-    return await (readers.search if may_rank else readers.read)(query, at)
+    return await (readers.search if "rank" in kinds else readers.read)(query, at)
 
 
 def _feed_title(reader: LedgerReader, wanted: feed.ChangeFilter) -> str:

@@ -108,7 +108,7 @@ class Watch(msgspec.Struct, frozen=True):
                     levels = (change.before.level, change.after.level) if kind == "level" else ()
                     yield notice(kind, change.run, words, *levels)
         for run, move in sorted((moves or {}).items()):
-            cause = event.type if run == event.subject else f"{event.type} of {event.subject}"
+            cause = p.PREDICATES[event.type].HEADING.lower() + f": {event.subject}" * (run != event.subject)
             yield notice("rank", run, f"{describe_move(move)} ({cause})", *(str(rank or "none") for rank in move))
 
     def _about(self, event: Event, state: State) -> About | None:

@@ -88,6 +88,10 @@ class _Item(NamedTuple):
     move: Move | None = None
 
 
+def kinds_asked(runs: Iterable[str], cohort: str | None, include: Iterable[str]) -> tuple[About, ...]:
+    return included(include, has_ranks=any(runs) or bool(cohort), where="include", needed="`run` or `cohort`")
+
+
 def change_filter(
     reader: LedgerReader, runs: Iterable[str], cohort: str | None, type: str | None, include: Iterable[str]
 ) -> ChangeFilter:
@@ -95,7 +99,7 @@ def change_filter(
     if len(names := list(filter(None, runs))) > FOLLOWED_RUNS:
         why = f"is given {len(names)} times, and the most is {FOLLOWED_RUNS}; ask for the runs in parts"
         raise Invalid("INVALID_PARAMETER", "run", why)
-    kinds = included(include, has_ranks=bool(names or cohort), where="include", needed="`run` or `cohort`")
+    kinds = kinds_asked(names, cohort, include)
     reader.state.runs.prefetch(digests := [reader.run_digest(name) for name in names])
     found = [reader.run(digest) for digest in dict.fromkeys(digests)]
     return ChangeFilter(found, find_cohort(reader, cohort).id if cohort else None, type, kinds)

@@ -205,6 +205,7 @@ def test_the_monitor_finds_the_same_in_the_log_with_or_without_a_mirror(served, 
     listed = every(served, run=story.run, include="all", since=story.since, at=story.size)
     assert [(each["index"], each["kind"]) for each in own] == [(each["index"], each["about"]) for each in listed]
     assert [(each["before"], each["after"]) for each in own[-2:]] == [("1", "2"), ("2", "1")]
+    assert own[-2]["detail"] == f"fell from rank 1 to 2 (entered the ledger: {story.rival})"
     assert "rank" not in {each["kind"] for each in notices("--run", story.run)}
     reports = notices("--include", "report")
     assert reports == notices("--include", "report", "--mirror", tmp_path / "copy")

@@ -53,6 +53,14 @@ def test_searches_hold_up_no_other_read_and_end_when_their_visitors_leave(log):
     require_answers(log, "/v1/runs")
 
 
+def test_only_a_feed_with_ranks_waits_among_the_searches(log, stack):
+    crowd(stack, log, SEARCH, 32)
+    for feed in (f"/v1/changes?run={log.subject}", f"/changes.atom?run={log.subject}"):
+        require_answers(log, feed, f"{feed}&include=note")
+        with pytest.raises(httpx.ReadTimeout):
+            log.http.get(f"{feed}&include=all", timeout=0.3)
+
+
 def test_slow_pages_hold_up_neither_health_nor_look_ups_and_end_when_their_visitors_leave(log):
     with ExitStack() as stack:
         crowd(stack, log, PAGE, 32)
