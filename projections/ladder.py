@@ -89,8 +89,9 @@ class RankFollower:
                 self._marks.append(hash(row.cohort))
                 if row.digest in self._runs and row.cohort and row.cohort not in self._ladders:
                     self._ladders[row.cohort] = Ladder(self._ranked_in(row.cohort, state))
-            elif isinstance(row, HistoryRow) and (run := state.runs[row.run]) and run.cohort in self._ladders:
-                if (turn := _turn_of(run)) and row.may_rank != self._ladders[run.cohort].holds(run.digest):
+            elif isinstance(row, HistoryRow) and (run := state.runs[row.run]) and run.cohort:
+                ladder = self._ladders.get(run.cohort)
+                if ladder and (turn := _turn_of(run)) and row.may_rank != ladder.holds(run.digest):
                     turns[run.cohort].append(turn)
         moves = (self._ladders[cohort].moves(taken, self._runs) for cohort, taken in turns.items())
         return {run: move for each in moves for run, move in each.items() if run != arrived}
