@@ -208,11 +208,11 @@ class LedgerClient:
 
     def runs(self, **filters: str | int | None) -> Iterator[views.RunView]:
         """Takes the filters of `GET /v1/runs`. `externalId` may be spelt `external_id`."""
-        return self._checked.items("/v1/runs", views.RunView, cursor=None, **_run_filters(filters))
+        return self._checked.items("/v1/runs", views.RunView, **_run_filters(filters))
 
     def cohorts(self, **filters: str | int | None) -> Iterator[views.LedCohort]:
         """The cohorts that contain a run matching the filters of `runs`."""
-        return self._checked.items("/v1/cohorts", views.LedCohort, cursor=None, **_run_filters(filters))
+        return self._checked.items("/v1/cohorts", views.LedCohort, **_run_filters(filters))
 
     def history(self, digest: str, at: int | None = None) -> Iterator[views.HistoryItem]:
         return self._checked.items(f"/v1/runs/{digest}/history", views.HistoryItem, at=at)
@@ -595,7 +595,7 @@ def served_export(client: LedgerClient, folder: Path) -> Iterator[tuple[Iterator
         file.unlink(missing_ok=True)
 
 
-def _run_filters(filters: dict[str, str | int | None]) -> dict[str, str | int | None]:
+def _run_filters(filters: dict[str, str | int | None]) -> dict[str, Any]:
     if "external_id" in filters:
         filters["externalId"] = filters.pop("external_id")
     if unknown := filters.keys() - _RUN_FILTERS:  # the server would ignore it, and list every run

@@ -112,7 +112,7 @@ class Questions:
             yield from kind()
         for kind in (self._keys_without_roles, self._lists, self._changes, self._evidence):
             yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
-        for kind in (self._words, self._serving, self._newer_lists):
+        for kind in (self._words, self._serving, self._newer_lists, self._included_changes):
             yield from (msgspec.structs.replace(question, is_newer_than_1_1=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
@@ -219,15 +219,19 @@ class Questions:
         for index, run, cohort in self._result_changes():
             yield Question(CHANGES, filters={"run": run, "since": str(index)})
             yield from (Question(CHANGES, filters={"cohort": each}, first=SAMPLE) for each in [cohort] if each)
-        if includes(self._reader.state.policy, "v3"):  # an older server would ignore `include`
-            yield Question(CHANGES, filters={"include": "all"}, first=SAMPLE)
-            for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
-                filters = {"cohort": cohort, "include": "all", "since": str(index)}
-                yield Question(CHANGES, filters=filters, first=_SEARCH_ITEMS)
         kinds = (kind for kind in get_args(ChangeType) if kind in in_force(self._reader.state).events)
         yield from (Question(CHANGES, filters={"type": kind}, first=SAMPLE) for kind in kinds)
         for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
             yield Question(COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
+
+    def _included_changes(self) -> Iterator[Question]:
+        # Ingestions fill most of the feed, so each question starts at an event of interest.
+        others = sa.select(_h.log_index).where(_h.type != ManifestIngested.TYPE)
+        for (index,) in self._draw(others, share=4):
+            yield Question(CHANGES, filters={"include": "all", "since": str(index)}, first=_SEARCH_ITEMS)
+        for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
+            filters = {"cohort": cohort, "include": "all", "since": str(index)}
+            yield Question(CHANGES, filters=filters, first=_SEARCH_ITEMS)
 
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:

@@ -174,6 +174,10 @@ def meddled(live, suffix, change):
         return next(found, None)
 
 
+def hide_notes(page):
+    page["items"] = [each for each in page["items"] if each["about"] != "note"]
+
+
 def expire_early(page):
     for rerun in page["items"]:
         rerun["state"] = rerun["state"].replace("open", "expired")
@@ -191,6 +195,7 @@ def expire_early(page):
         ("/v1/runs", lambda page: page["items"][0].pop("rank"), "RANK_DIFFERS"),
         ("/v1/runs", lambda page: page.update(items=7), "RUN_DIFFERS"),
         ("/v1/serving-cohorts/sha256:.*", lambda page: page["items"].reverse(), "RANKING_DIFFERS"),
+        ("/v1/changes", hide_notes, "CHANGES_DIFFER"),
         ("/v1/totals", lambda totals: totals.update(standing=totals["levels"]), "TOTALS_DIFFER"),
         ("/v1/reruns", expire_early, "RERUNS_DIFFER"),
         ("/dossier", lambda dossier: dossier["events"].pop(), "DOSSIER_DIFFERS"),
