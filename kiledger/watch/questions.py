@@ -17,7 +17,7 @@ from ledger.limits import PAGE_ITEMS
 from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
-from projections.changes import ChangeType, RunState
+from projections.changes import STORED_STATE, ChangeType
 from projections.queries import serving
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
@@ -112,7 +112,7 @@ class Questions:
             yield from kind()
         for kind in (self._keys_without_roles, self._lists, self._changes, self._evidence):
             yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
-        for kind in (self._words, self._serving, self._newer_lists):
+        for kind in (self._words, self._serving, self._newer_lists, self._included_changes):
             yield from (msgspec.structs.replace(question, is_newer_than_1_1=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
@@ -224,6 +224,15 @@ class Questions:
         for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
             yield Question(COHORT_HISTORY, cohort, {"since": str(index)}, first=_SEARCH_ITEMS)
 
+    def _included_changes(self) -> Iterator[Question]:
+        # Ingestions fill most of the feed, so each question starts at an event of interest.
+        others = sa.select(_h.log_index).where(_h.type != ManifestIngested.TYPE)
+        for (index,) in self._draw(others, share=4):
+            yield Question(CHANGES, filters={"include": "all", "since": str(index)}, first=_SEARCH_ITEMS)
+        for index, cohort in self._draw(sa.select(_c.log_index, _c.id), share=4):
+            filters = {"cohort": cohort, "include": "all", "since": str(index)}
+            yield Question(CHANGES, filters=filters, first=_SEARCH_ITEMS)
+
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
@@ -269,7 +278,7 @@ class Questions:
 
     def _result_changes(self) -> Iterator[tuple[int, str, str | None]]:
         """Each event that changed a run's level, its standing or whether it is contested, with the run and cohort."""
-        state = [_h[name] for name in RunState.__struct_fields__]
+        state = [_h[name] for name in STORED_STATE]
         before = (sa.func.lag(column).over(partition_by=_h.run, order_by=_h.log_index) for column in state)
         changed = sa.or_(*(new.is_distinct_from(old) for new, old in zip(state, before, strict=True)))
         rows = sa.select(_h.log_index, _h.run, _h.type, changed.label("changed")).where(_h.run.in_(_TOUCHED)).subquery()
