@@ -12,7 +12,7 @@ from typing import Final
 
 import click
 
-from cli.output import fail, note
+from cli.output import fail, file_error, note
 from ledger.errors import LedgerError, Unreadable
 
 # Each command's module and summary, under the headings that --help shows.
@@ -37,7 +37,8 @@ SECTIONS: Final = {
         "certificate": ("fetch", "Fetch a signed proof of a run's level and rank"),
         "dossier": ("fetch", "Fetch the events that decide a run's level"),
         "receipt": ("fetch", "Fetch the proof that an event is in the log"),
-        "verify": ("verify", "Check a certificate, a dossier or a receipt, offline"),
+        "cite": ("cite", "Write BibTeX, a table and proofs for the runs that a paper cites"),
+        "verify": ("verify", "Check certificates, dossiers, receipts or a cited folder, offline"),
         "export": ("fetch", "Fetch the whole log"),
         "audit": ("verify", "Replay the whole log, and check a server's answers against it"),
         "mirror": ("mirror", "Keep a verified copy of a ledger, and optionally audit it"),
@@ -115,7 +116,7 @@ class _LazyGroup(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + _SIGPIPE)  # never 0, which would hide a failed check
         except OSError as cause:
-            fail(Unreadable("FILE_ERROR", str(cause.filename or "file"), cause.strerror or str(cause)))
+            fail(file_error(cause))
         except ModuleNotFoundError as missing:
             if missing.name not in _UNIX_ONLY_MODULES:
                 raise

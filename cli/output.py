@@ -100,11 +100,24 @@ def fail(error: LedgerError, **done: Any) -> NoReturn:
     if len(error.where) > _LONGEST_PLACE:  # a mistaken argument, such as a file's contents in place of its name
         error.where = error.where[:80] + "…"
     show_error(error)
+    result(failure(error) | done, lambda: None)
+    sys.exit(exit_code(error))
+
+
+def failure(error: LedgerError) -> dict[str, Any]:
+    """The error as --json gives it."""
     members = {"code": error.code, "where": error.where, "detail": error.why}
     clean = {name: _without_local_url(text).encode(errors="replace").decode() for name, text in members.items()}
     evidence = {"evidence": found} if (found := getattr(error, "evidence", None)) else {}
-    result({"ok": False, "error": clean, **evidence, **done}, lambda: None)
-    sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
+    return {"ok": False, "error": clean, **evidence}
+
+
+def exit_code(error: LedgerError) -> int:
+    return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
+
+
+def file_error(cause: OSError) -> Unreadable:
+    return Unreadable("FILE_ERROR", str(cause.filename or "file"), cause.strerror or str(cause))
 
 
 def warn_of_missing(artifacts: list[str]) -> None:

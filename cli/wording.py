@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from cli import output
+from kiledger.citations.texts import CitedRun, citation_key
 from ledger.durations import show_quantity
 from ledger.events.predicates import RerunVoided
 from projections import views
@@ -44,6 +45,20 @@ def describe_event(item: views.HistoryItem) -> str:
     links = {"event": "of", "request": "voids" if item.type == RerunVoided.TYPE else "answers", "by": "by"}
     said += [f"{word} {output.short(details[name])}" for name, word in links.items() if name in details]
     return ": ".join(filter(None, (item.type, "; ".join(said))))
+
+
+def cited_table(runs: Iterable[CitedRun]) -> None:
+    rows = (
+        (
+            citation_key(run.run),
+            run.primary and show_quantity(run.primary.value, run.primary.unit),
+            run.rank and f"{run.rank:,} of {run.cohort_size:,}",
+            ", ".join(filter(None, (*map(str.upper, run.flags), run.level, run.caveat))),
+            run.title,
+        )
+        for run in runs
+    )
+    output.table(["Key", ">Value", ">Rank", "Level", "Title"], rows)
 
 
 def percent(fraction: float) -> str:

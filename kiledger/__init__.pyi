@@ -1,6 +1,9 @@
 # The public API. Type checkers read this file, and so does `lazy_loader` when the package is imported.
 
 from .auditing import audit as audit
+from .citations.checking import VerifiedCitations as VerifiedCitations
+from .citing import Cited as Cited
+from .citing import cite as cite
 from .client.client import LedgerClient as LedgerClient
 from .client.client import Submitted as Submitted
 from .credentials import load_key as load_key

@@ -1,12 +1,12 @@
-"""Saving a file whole or not at all, and never over a key or a database."""
+"""Saving a file or a folder whole or not at all, and never over a key or a database."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Final
 
 from ledger.errors import Unreadable
-from ledger.files.atomic import replacing
+from ledger.files.atomic import replacing, write_atomically
 from ledger.files.source import zstd
 
 Sink = IO[bytes] | zstd.ZstdFile
@@ -40,3 +40,24 @@ def require_replaceable(path: Path) -> None:
     for mark, what in _IRREPLACEABLE.items():
         if mark in start:
             raise Unreadable("FILE_EXISTS", str(path), f"is {what}, and is never overwritten; choose another name")
+
+
+def require_empty(folder: Path) -> None:
+    """Call this before fetching anything. The folder need not exist, but its parent must."""
+    if not folder.absolute().parent.is_dir():
+        raise Unreadable("FILE_ERROR", str(folder), "is in a folder that does not exist")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Unreadable("FILE_EXISTS", str(folder), "is not an empty folder; remove it, or choose another name")
+
+
+def save_folder(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Fill a new or empty folder. After an error or an interrupt, it is as it was."""
+    require_empty(folder)
+    with ExitStack() as undo:
+        if not folder.exists():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
+        for name, data in contents.items():
+            undo.callback((folder / name).unlink, missing_ok=True)
+            write_atomically(folder / name, data)
+        undo.pop_all()

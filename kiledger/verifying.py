@@ -1,8 +1,9 @@
-"""Checking a certificate, a dossier, a receipt or a checkpoint, offline."""
+"""Checking a certificate, a dossier, a receipt, a checkpoint or a cited folder, offline."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from keys.note import VerifierKey
 from kiledger.arguments import KeyLike, PathLike, input_file, load_auditors, load_log_key, load_witnesses
 from ledger.errors import Tampering, Unreadable, errors_within
+from ledger.files.source import STDIN
 from ledger.times import now
 from ledger.tlog.checkpoint import Checkpoint, open_checkpoint
 from ledger.tlog.leaf import Leaf
@@ -22,9 +24,10 @@ from projections.verify.freshness import require_fresh
 from projections.verify.seal import is_seal
 
 if TYPE_CHECKING:
+    from kiledger.citations.checking import VerifiedCitations
     from projections.verify.dossier import VerifiedDossier
 
-    Verified: TypeAlias = "VerifiedCertificate | VerifiedDossier | VerifiedReceipt | Checkpoint"
+    Verified: TypeAlias = "VerifiedCertificate | VerifiedDossier | VerifiedReceipt | Checkpoint | VerifiedCitations"
 
 
 class VerifiedReceipt(Leaf, frozen=True):
@@ -57,6 +60,8 @@ def verify(
     A certificate must be signed by `quorum` of the `auditors`, by default all. Any other proof's checkpoint must meet
     the quorum of `witnesses`. A bare tlog-proof gives a `CheckpointOnly`, which says nothing of any event.
     With `max_age`, a proof is `STALE` unless its seal, its newest event or its cosignatures are that recent.
+    In a folder that `cite` wrote, `auditors` apply to the certificates, `witnesses` to the dossiers, and `max_age` to
+    the seal.
     """
     return verify_with_witnesses(proof, log_key, auditors, quorum, witnesses, max_age)[0]
 
@@ -71,6 +76,10 @@ def verify_with_witnesses(
 ) -> tuple["Verified", Witnessed | None]:
     key, keys = load_log_key(log_key), load_auditors(auditors, quorum)
     policy = None if witnesses is None else load_witnesses(witnesses)
+    if not isinstance(proof, Receipt) and proof not in ("", STDIN) and (folder := Path(proof).expanduser()).is_dir():
+        from kiledger.citations.checking import Trusted, verify_folder  # it loads the policy
+
+        return verify_folder(folder, Trusted(key, keys, quorum, policy), max_age), None
     parsed, place = _read(proof)
     with place:
         if isinstance(parsed, Certificate):

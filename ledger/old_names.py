@@ -22,7 +22,7 @@ OLD_MODULES: Final[dict[str, list[str]]] = {
     "api.monitor": ["kiledger.watch.monitor"],
     "api.pages.commands": ["api.pages.forms"],
     "api.pages.handlers.parameters": ["api.pages.site"],
-    "api.pages.sources": ["api.pages.citation"],
+    "api.pages.sources": ["api.pages.citation", "projections.credits"],
     "api.runner": [],
     "api.runner.command": ["kiledger.runner.process"],
     "api.runner.job": ["kiledger.runner.job"],

@@ -2,60 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from api.pages import formats
 from keys.encoding import to_base64
+from projections import bibtex
+from projections.credits import Credit, credit_for
 from projections.queries import lookups
 from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
-
-CATALOGUE: Final = "kernelindex"
-KERNELBENCH: Final = "kernelbench"
-SOL_EXECBENCH: Final = "sol-execbench"
-# BibTeX counts braces even after a backslash, so they become commands too.
-_LATEX: Final = str.maketrans(
-    {special: "\\" + special for special in "#$%&_"}
-    | {"\\": r"\textbackslash{}", "{": r"\textbraceleft{}", "}": r"\textbraceright{}", "@": "{@}"}
-    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}", '"': r"\textquotedbl{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}"}
-    | {"·": r"\textperiodcentered{}", "µ": r"\textmu{}", "™": r"\texttrademark{}"}
-)
-
-
-class Credit(NamedTuple):
-    name: str
-    url: str | None = None
-    terms: str | None = None
-
-
-_KNOWN: Final = {
-    SOL_EXECBENCH: Credit("NVIDIA SOL-ExecBench", "https://research.nvidia.com/benchmarks/sol-execbench"),
-    KERNELBENCH: Credit("KernelBench", "https://github.com/ScalingIntelligence/KernelBench", "MIT"),
-    "gpumode-kernelbot": Credit(
-        "GPU Mode and the KernelBot dataset",
-        "https://huggingface.co/datasets/GPUMODE/kernelbot-data",
-        "June 9 Researcher Reciprocity License v1.0",
-    ),
-    "flashinfer-bench": Credit(
-        "FlashInfer-Bench", "https://huggingface.co/datasets/flashinfer-ai/flashinfer-trace", "Apache-2.0"
-    ),
-    "mlperf-inference": Credit(
-        "MLPerf™ Inference by MLCommons",
-        "https://mlcommons.org/benchmarks/inference-datacenter/",
-        "Apache-2.0; MLPerf™ is a trademark of MLCommons",
-    ),
-    CATALOGUE: Credit("KernelIndex", "https://kernelindex.com"),
-}
-# The catalogue names a source only for runs, so the page of any other manifest credits all of these.
-IN_CATALOGUE: Final = [credit for slug, credit in _KNOWN.items() if slug != CATALOGUE]
-
-
-def credit_for(slug: str) -> Credit:
-    return _KNOWN.get(slug) or Credit(slug)
 
 
 def credits_of(reader: LedgerReader, runs: Mapping[str, RunView | Card]) -> list[Credit]:
@@ -100,18 +58,18 @@ def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, u
     rank = f"rank {run.rank} of {run.cohort.size}" if run.rank and run.cohort else "not ranked"
     pinned = f"Run {run.digest}; {rank}; evidence {verdict_words(run)} at log size {run.at}, root {to_base64(root)}"
     publisher = f"KernelIndex Ledger ({origin})"
-    fields = {
-        "author": " and ".join(f"{{{latex(name)}}}" for name in sources),
-        "title": f"{{{latex(title)}}}",
-        "year": run.identity.observed_at[:4],
-        "howpublished": latex(publisher),
-        "note": latex(pinned),
-        "url": permalink,
-        "urldate": accessed.isoformat(),
-    }
-    entry = "".join(f"  {name} = {{{value}}},\n" for name, value in fields.items() if value)
+    entry = bibtex.entry(
+        f"kiledger-{formats.bare(run.digest)[:12]}-{run.at}",
+        authors=sources,
+        title=title,
+        year=run.identity.observed_at[:4],
+        publisher=publisher,
+        note=pinned,
+        url=permalink,
+        accessed=accessed.isoformat(),
+    )
     text = ". ".join([*sources, title, publisher, pinned, f"{permalink} (accessed {accessed.isoformat()})"])
-    return Citation(permalink, text, f"@misc{{kiledger-{formats.bare(run.digest)[:12]}-{run.at},\n{entry}}}")
+    return Citation(permalink, text, entry)
 
 
 def verdict_words(run: RunView) -> str:
@@ -123,7 +81,3 @@ def verdict_words(run: RunView) -> str:
         "superseded": run.standing.superseded_by,
     }
     return ", ".join([run.evidence.level, *(name for name, raised in flags.items() if raised)])
-
-
-def latex(text: str) -> str:
-    return text.translate(_LATEX)

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from api.pages import formats
-from api.pages.citation import KERNELBENCH, SOL_EXECBENCH, credit_for, headline_figures
-from api.pages.topics import TITLE_SEPARATOR, Topic, describe_axes, topic_of
+from api.pages.citation import headline_figures
+from api.pages.topics import TITLE_SEPARATOR, Topic, topic_of
 from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from projections.credits import KERNELBENCH, SOL_EXECBENCH, credit_for
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
+from projections.workloads import describe_axes
 
 _SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
 _KERNELBENCH_TITLE: Final = ("workload", "implementation", "host")

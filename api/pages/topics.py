@@ -1,7 +1,7 @@
 """Describes a run's problem, input shapes and harness, so that the rows of a list can be told apart."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 from api.pages import formats
@@ -9,6 +9,7 @@ from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import Identity
+from projections.workloads import describe_axes
 
 TITLE_SEPARATOR: Final = " · "
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
@@ -45,10 +46,6 @@ def harnesses_of(reader: LedgerReader, runs: Collection[Identity]) -> dict[str, 
     digests = {run.digests["protocol"] for run in runs}
     found = {digest: lookups.manifest(reader, digest).document["spec"]["harness"] for digest in digests}
     return {digest: f"{each['name']} {each.get('version', '')}".strip() for digest, each in found.items()}
-
-
-def describe_axes(axes: Iterable[tuple[str, int]]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in sorted(axes))
 
 
 def _shape(workload: Manifest) -> str:

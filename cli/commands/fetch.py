@@ -20,6 +20,7 @@ from kiledger.artifacts import transfer
 from kiledger.client.connection import copy_export
 from kiledger.names import find_event, log_size, run_digest
 from kiledger.saving import Sink, saving
+from kiledger.spreadsheets import CsvForm
 from ledger.files.source import STDIN
 from ledger.tlog import publishing
 from ledger.tlog.checkpoint import Checkpoint
@@ -146,14 +147,17 @@ def publish(target: Target, folder: Path) -> None:
 @click.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @at_option
+@click.option("--excel", is_flag=True, help="Start each file with the mark by which Excel recognises UTF-8.")
+@click.option("--semicolon", is_flag=True, help="As --excel, with semicolons between cells and decimal commas.")
 @ledger_options
-def tables(target: Target, folder: Path, at: str | None) -> None:
+def tables(target: Target, folder: Path, at: str | None, excel: bool, semicolon: bool) -> None:
     """Audit the log, and write its runs, reruns, notes, histories and keys as CSV."""
     from kiledger.watch.tables import write_tables  # the other commands here need no database
 
     client = target.connect()
+    form: CsvForm = "excel-semicolon" if semicolon else "excel" if excel else "plain"
     with output.progress("Replaying") as advance:
-        written = write_tables(client, folder, at=log_size(at, client, "--at"), progress=advance)
+        written = write_tables(client, folder, at=log_size(at, client, "--at"), form=form, progress=advance)
 
     def for_people() -> None:
         output.say(f"Wrote {folder}, as the ledger was at size {written.size:,}.")

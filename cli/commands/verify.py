@@ -28,22 +28,26 @@ from cli.output import counted
 from keys.encoding import to_base64
 from keys.note import VerifierKey
 from kiledger import verifying
-from kiledger.arguments import is_file, load_auditors
+from kiledger.arguments import is_file, load_auditors, load_witnesses
+from ledger.errors import LedgerError
 from ledger.files.source import InputFile
 from ledger.times import describe_lead, now
 from ledger.tlog.checkpoint import Checkpoint
+from ledger.witnesses.policy import Witnessed
 from projections.verify.certificate import VerifiedCertificate
 
 if TYPE_CHECKING:
+    from kiledger.citations.checking import VerifiedCitations
     from kiledger.report.page import Report
     from projections.verify.dossier import VerifiedDossier
     from projections.verify.summary import AuditSummary
 
 _LISTED = 50
+_UNAUDITED = "This is the log's word alone. To require that an auditor checked it, give --auditor VKEY."
 
 
 @click.command()
-@click.argument("file")
+@click.argument("files", nargs=-1, required=True, metavar="FILE|DIR...")
 @log_key_option
 @auditor_option
 @quorum_option
@@ -51,37 +55,105 @@ _LISTED = 50
 @click.option("--max-age", type=span, metavar="SPAN", help="Refuse a proof that is older than this, such as 7d.")
 @output.json_option
 def verify(
-    file: str,
+    files: tuple[str, ...],
     log_key: str | None,
     auditors: tuple[str, ...],
     quorum: int | None,
     witnesses: str | None,
     max_age: timedelta | None,
 ) -> None:
-    """Check a certificate, a dossier, a receipt or a checkpoint offline. For a dossier, recompute the run's level.
+    """Check certificates, dossiers, receipts, checkpoints, or folders that `cite` wrote, offline.
 
-    --auditor applies only to certificates, and --witnesses only to the other kinds.
+    For a dossier, it recomputes the run's level. --auditor applies only to certificates, and --witnesses only to the
+    other kinds; a folder takes both. Each of several files is checked as if it were given alone.
     """
     key, keys = required_log_key(log_key), load_auditors(auditors, quorum, "--auditor")
-    verified, witnessed = verifying.verify_with_witnesses(file, key, keys, quorum, witnesses, max_age)
-    kinds: dict[type, tuple[str, Callable[[Any, VerifierKey], None]]] = {
-        Checkpoint: ("checkpoint", _show_checkpoint),
-        verifying.CheckpointOnly: ("checkpoint", _show_checkpoint),
-        verifying.VerifiedReceipt: ("receipt", _show_receipt),
-        VerifiedCertificate: ("certificate", _show_certificate),
+    policy = None if witnesses is None else load_witnesses(witnesses)
+
+    def check(file: str) -> dict[str, Any]:
+        return _describe(*verifying.verify_with_witnesses(file, key, keys, quorum, policy, max_age), key)
+
+    if files[1:]:
+        _verify_each(files, check)
+    else:
+        output.result(check(files[0]), lambda: None)
+
+
+def _verify_each(files: Sequence[str], check: Callable[[str], dict[str, Any]]) -> None:
+    """A failure does not stop the rest, so that one run of the command names every bad file."""
+    items, errors = [], []
+    for file in files:
+        if not output.wants_json():
+            output.say(f"{file}:")
+        try:
+            items.append({"file": file, **check(file)})
+        except (LedgerError, OSError) as cause:
+            errors.append(error := output.file_error(cause) if isinstance(cause, OSError) else cause)
+            output.show_error(error)
+            items.append({"file": file, **output.failure(error)})
+        if not output.wants_json():
+            output.say()
+    verdict = f"{len(errors):,} of {len(files):,} FAILED." if errors else f"All {len(files):,} hold."
+    output.result({"ok": not errors, "items": items}, verdict)
+    if errors:  # a proof that fails (1) matters more than a file that cannot be read (2)
+        sys.exit(min(map(output.exit_code, errors)))
+
+
+def _describe(verified: "verifying.Verified", witnessed: Witnessed | None, key: VerifierKey) -> dict[str, Any]:
+    """Return the JSON of a proof that holds. Without --json, also say it in words."""
+    # By name, since importing the last two types would load the rules.
+    kinds: dict[str, tuple[str, Callable[[Any, VerifierKey], None]]] = {
+        "Checkpoint": ("checkpoint", _show_checkpoint),
+        "CheckpointOnly": ("checkpoint", _show_checkpoint),
+        "VerifiedReceipt": ("receipt", _show_receipt),
+        "VerifiedCertificate": ("certificate", _show_certificate),
+        "VerifiedDossier": ("dossier", _show_dossier),
+        "VerifiedCitations": ("citations", _show_citations),
     }
-    kind, show = kinds.get(type(verified), ("dossier", _show_dossier))
+    kind, show = kinds[type(verified).__name__]
+    if not output.wants_json():
+        show(verified, key)
+        if witnessed and witnessed.cosigned_at:
+            output.say(
+                f"The checkpoint is cosigned by {', '.join(witnessed.witnesses)}, as of {witnessed.cosigned_at}."
+            )
     members = {"size": verified.size} if kind == "checkpoint" else msgspec.to_builtins(verified)
     members |= {"note": verified.note} if isinstance(verified, verifying.CheckpointOnly) else {}
     members |= {"witnessed": witnessed} if witnessed else {}
-    reply = {"ok": True, "inclusionChecked": kind != "checkpoint", "kind": kind, **members}
-    output.result(reply, lambda: show(verified, key))
-    if witnessed and witnessed.cosigned_at and not output.wants_json():
-        output.say(f"The checkpoint is cosigned by {', '.join(witnessed.witnesses)}, as of {witnessed.cosigned_at}.")
+    return {"ok": True, "inclusionChecked": kind != "checkpoint", "kind": kind, **members}
+
+
+def _opening(level: str, *doubts: object) -> str:
+    """`verified` is also a level, so the word opens only the proof of a run that has earned it."""
+    return "Verified" if level in ("verified", "replicated") and not any(doubts) else "The proof holds"
+
+
+def _show_citations(found: "VerifiedCitations", key: VerifierKey) -> None:
+    from cli.wording import cited_table
+
+    runs = counted(len(found.runs), "run")
+    output.say(f"The proofs of {runs} hold, and results.csv and references.bib say what they prove.")
+    output.fields(
+        [
+            ("as of", f"{found.recorded_at}. The runs may have changed since."),
+            ("sealed by", f"{key.name} at size {found.size:,}"),
+            *(("audited by", auditor) for auditor in found.auditors),
+            ("cosigned by", ", ".join(found.witnesses) or None),
+            ("links to", found.link and f"{found.link}, an address that no proof covers"),
+        ]
+    )
+    output.say()
+    cited_table(found.runs)
+    output.say()
+    if found.auditors:
+        output.say("Titles, authors and sources rest on the log's word. `kiledger audit --against FILE` checks them.")
+    else:
+        output.say(_UNAUDITED)
 
 
 def _show_certificate(found: VerifiedCertificate, key: VerifierKey) -> None:
-    output.say(f"Verified: this is how the run stood at {found.recorded_at}. It may have changed since.")
+    opening = _opening(found.level, found.contested, found.retracted, found.superseded_by)
+    output.say(f"{opening}: this is how the run stood at {found.recorded_at}. It may have changed since.")
     standing = ["RETRACTED"] * found.retracted + [f"SUPERSEDED by {found.superseded_by}"] * bool(found.superseded_by)
     output.fields(
         [
@@ -97,7 +169,7 @@ def _show_certificate(found: VerifiedCertificate, key: VerifierKey) -> None:
         ]
     )
     if not found.auditors:
-        output.say("This is the log's word alone. To require that an auditor checked it, give --auditor VKEY.")
+        output.say(_UNAUDITED)
 
 
 def _show_checkpoint(checkpoint: Checkpoint, key: VerifierKey) -> None:
@@ -120,7 +192,8 @@ def _show_dossier(verified: "VerifiedDossier", key: VerifierKey) -> None:
     from projections.replications import referee_caveat
 
     is_past, events = verified.at < verified.size, counted(verified.events, "event")
-    output.say(f"Verified{' for the PAST' * is_past}: {verified.title}")
+    opening = _opening(verified.level, verified.contested, describe_standing(verified.standing))
+    output.say(f"{opening}{' for the PAST' * is_past}: {verified.title}")
     if is_past:
         output.say(
             f"It shows the run at size {verified.at:,}, of the {verified.size:,} events that the log had. "

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kiledger.harness import gpumode, kernelbench, kernelbot, samples, traces
+from kiledger.harness import gpumode, kernelbench, kernelbot, popcorn, samples, traces
 from kiledger.harness.reading import Choice, Original, Reading, distinct, listed
 from kiledger.harness.results import reported_figure
 from kiledger.readers.json_values import is_one_value, json_values
@@ -22,7 +22,8 @@ Values = list[tuple[int, Any]]
 _NOISY = 0.1
 _EXPECTED = (
     "KernelBench timings or eval results, SOL-ExecBench or FlashInfer traces, "
-    "GPU Mode's eval.py output or dataset rows, or plain samples (a bare array must be the whole text)"
+    "GPU Mode's eval.py output or dataset rows, what popcorn-cli saves with --output, "
+    "or plain samples (a bare array must be the whole text)"
 )
 
 
@@ -81,13 +82,17 @@ def searches_for(values: Values) -> list[dict[str, str]]:
         return [{"benchmark": name} for name in distinct(str(trace.get("definition") or "") for _, trace in found)]
     if rows := kernelbot.rows_among(values):
         return [{"externalId": f"submission/{number}"} for number in distinct(row.submission_id for row in rows)]
+    if submissions := _scores_among(values):
+        return [{"externalId": f"submission/{each['submission_id']}"} for each in submissions]
     if any(kernelbench.is_baseline(document) for _, document in values):
         return [{"source": "kernelbench"}]
-    why = "names no kernel; --all takes KernelBench baseline timings, traces, or KernelBot dataset rows"
+    why = "names no kernel; --all takes KernelBench baseline timings, traces, KernelBot dataset rows or scores"
     raise Unreadable("UNKNOWN_FORMAT", "", why)
 
 
 def _read(text: str, original: Original, choice: Choice, values: Values | None) -> Reading:
+    if popcorn.is_report(text):
+        return popcorn.read_report(text, original, choice)
     if gpumode.is_eval_output(text):
         return gpumode.read_eval_output(text, original, choice)
     values = values or result_values(text)
@@ -95,6 +100,8 @@ def _read(text: str, original: Original, choice: Choice, values: Values | None) 
         return traces.read_traces(found, original, choice)
     if rows := kernelbot.rows_among(values):
         return kernelbot.read_row(kernelbot.choose_row(rows, original, choice), original)
+    if submissions := _scores_among(values):
+        return popcorn.read_scores(submissions, original, choice)
     reported = reported_figure(original.spec)
     reported_ns = reported[1] if reported else None
     if not values and samples.is_sample_text(text):
@@ -135,6 +142,12 @@ def traces_among(values: Values) -> list[tuple[str, Any]]:
         else:
             placed.append((f"line {line}", value))
     return placed if any(traces.is_trace(value) for _, value in placed) else []
+
+
+def _scores_among(values: Values) -> list[Any]:
+    """All the values or none, so that a kernel cannot replace another harness's result by printing a score."""
+    documents = [document for _, document in values]
+    return documents if all(map(popcorn.is_scores, documents)) else []
 
 
 def only_document(values: Values, expected: str) -> Any:

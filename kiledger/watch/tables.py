@@ -1,9 +1,9 @@
 """The projections as CSV, rebuilt from the log. docs/auditing.md describes the columns."""
 
-import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial, reduce
+from decimal import Decimal
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,18 +11,23 @@ import msgspec
 
 from kiledger.arguments import PathLike
 from kiledger.client.client import LedgerClient
+from kiledger.spreadsheets import CsvForm, encoding_of, value_ns, write_csv
 from kiledger.watch.reference import reference_copy
 from ledger.files.atomic import replacing
 from ledger.limits import PAGE_ITEMS
+from ledger.manifests.manifest import Manifest
+from projections.credits import authors_of
 from projections.queries import histories, lookups, search
 from projections.queries.reader import LedgerReader
+from projections.views import RunView
+from projections.workloads import shape_of
 
 # Each column is `heading=path` in a view, or just the path where its last name will do.
 COLUMNS: Final = {
     "runs.csv": "digest index identity.kind identity.title identity.name identity.status identity.hardware "
     "identity.observed_at source=source.slug source.external_id primary.metric primary.statistic primary.value "
     "primary.unit evidence.level evidence.starting_level evidence.contested standing.retracted standing.superseded_by "
-    "rank cohort=cohort.id cohort.comparison_key cohort_size=cohort.size",
+    "rank cohort=cohort.id cohort.comparison_key cohort_size=cohort.size value_ns author identity.benchmark shape",
     "reruns.csv": "run request index runner operator host tolerance expires_at state result_index status value "
     "deviation verdict cause voided counts repeats repeats_ns",
     "attestations.csv": "run event index signer recorded_at kind body author vouched_name=vouched.name observed_ns "
@@ -30,7 +35,6 @@ COLUMNS: Final = {
     "history.csv": "run event index type signer role recorded_at level contested redacted",
     "keys.csv": "id key role name operator host granted_at revoked_at revocation_reason distrust_from",
 }
-_FORMULA_STARTS: Final = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 class Tables(msgspec.Struct, frozen=True):
@@ -39,11 +43,18 @@ class Tables(msgspec.Struct, frozen=True):
     rows: dict[str, int]
 
 
+class _DescribedRun(RunView, frozen=True, kw_only=True):
+    value_ns: Decimal | None
+    author: str
+    shape: str | None
+
+
 def write_tables(
     client: LedgerClient,
     folder: PathLike,
     *,
     at: int | None = None,
+    form: CsvForm = "plain",
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Tables:
     """Audit the ledger's log, and write how everything stood at a size, by default the present one."""
@@ -51,7 +62,7 @@ def write_tables(
     place.mkdir(parents=True, exist_ok=True)
     with client.noticing_a_new_key(), reference_copy(client, progress=progress) as copy, copy.reading(at) as reader:
         client.remember(copy.checkpoint, reader.log.nodes)
-        rows = {name: _write(place / name, COLUMNS[name], views) for name, views in _views(reader).items()}
+        rows = {name: _write(place / name, COLUMNS[name], views, form) for name, views in _views(reader).items()}
         return Tables(reader.size, rows)
 
 
@@ -67,7 +78,7 @@ def _views(reader: LedgerReader) -> dict[str, Iterable[tuple[str | None, Any]]]:
         return ((None, view) for view in views)
 
     return {
-        "runs.csv": plain(runs),
+        "runs.csv": plain(_described(reader, runs)),
         "reruns.csv": plain(_every(partial(histories.rerun_page, reader))),
         "attestations.csv": of_runs(histories.attestation_page, 2),
         "history.csv": of_runs(histories.history_page, 1),
@@ -75,6 +86,24 @@ def _views(reader: LedgerReader) -> dict[str, Iterable[tuple[str | None, Any]]]:
             key for banned in (False, True) for key in _every(partial(lookups.key_page, reader, banned=banned))
         ),
     }
+
+
+def _described(reader: LedgerReader, runs: Iterable[RunView]) -> Iterator[_DescribedRun]:
+    def held(digest: str | None) -> Manifest | None:
+        return lookups.manifest(reader, digest) if digest and reader.state.manifests[digest] else None
+
+    author, shape = (
+        cache(lambda digest: ", ".join(authors_of(held(digest)))),
+        cache(lambda digest: shape_of(held(digest))),
+    )
+    for run in runs:
+        named = run.identity.digests
+        yield _DescribedRun(
+            **msgspec.structs.asdict(run),
+            value_ns=value_ns(run.primary),
+            author=author(named.get("implementation")),
+            shape=shape(named["workload"]),
+        )
 
 
 def _every(page: Callable[[int, str | None], Any]) -> Iterator[Any]:
@@ -86,15 +115,11 @@ def _every(page: Callable[[int, str | None], Any]) -> Iterator[Any]:
             return
 
 
-def _write(file: Path, columns: str, views: Iterable[tuple[str | None, Any]]) -> int:
+def _write(file: Path, columns: str, views: Iterable[tuple[str | None, Any]], form: CsvForm) -> int:
     paths = [column.rpartition("=")[2] for column in columns.split()]
-    count = 0
+    rows = ([run if run and path == "run" else _member(view, path) for path in paths] for run, view in views)
     with replacing(file) as sink:
-        writer = csv.writer(text := io.TextIOWrapper(sink, "utf-8", newline=""))
-        writer.writerow(headings(columns))
-        for run, view in views:
-            writer.writerow(run if run and path == "run" else _cell(view, path) for path in paths)
-            count += 1
+        count = write_csv(text := io.TextIOWrapper(sink, encoding_of(form), newline=""), headings(columns), rows, form)
         text.detach()
     return count
 
@@ -103,14 +128,5 @@ def headings(columns: str) -> list[str]:
     return [column.partition("=")[0].rpartition(".")[2] for column in columns.split()]
 
 
-def _cell(view: Any, path: str) -> object:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
-    value = reduce(lambda owner, name: owner and getattr(owner, name), path.split("."), view)
-    if isinstance(value, tuple):
-        return " ".join(map(str, value))
-    if isinstance(value, bool):
-        return str(value).lower()
-    is_risky = isinstance(value, str) and (
-        value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "'"))
-    )
-    return f"'{value}" if is_risky else value
+def _member(view: Any, path: str) -> object:
+    return reduce(lambda owner, name: owner and getattr(owner, name), path.split("."), view)

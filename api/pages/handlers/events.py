@@ -8,7 +8,7 @@ from litestar import get
 from litestar.params import FromPath
 from litestar.response import Redirect
 
-from api.pages.citation import CATALOGUE, IN_CATALOGUE, credit_for, credits_of
+from api.pages.citation import credits_of
 from api.pages.facts import flattened
 from api.pages.formats import bare
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
@@ -21,6 +21,7 @@ from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
 from ledger.store.log import head_covering
 from ledger.tlog.leaf import Leaf
+from projections.credits import CATALOGUE, IN_CATALOGUE, credit_for
 from projections.queries import histories, lookups, seals
 from projections.queries.reader import LedgerReader, cards_of, only
 from projections.views import EventView, RerunView

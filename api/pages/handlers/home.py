@@ -4,13 +4,14 @@ from typing import Final
 
 from litestar import get
 
-from api.pages.citation import credit_for, credits_of
+from api.pages.citation import credits_of
 from api.pages.handlers.cohorts import example_run
 from api.pages.handlers.events import event_list
 from api.pages.site import PAGE_ITEMS, Context, Html, Site, choice, show
 from api.pages.topics import harnesses_of, shapes_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
+from projections.credits import credit_for
 from projections.queries import search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS

@@ -1,0 +1,1 @@
+"""A cited folder, offline: `texts` words its table and its bibliography, and `checking` verifies it."""
