@@ -1,7 +1,7 @@
 """What the live audit asks a server.
 
-It reads every list to its end, which shows every event, manifest, run, key, rerun and report. It also asks for the
-current state of each run and cohort. The other questions are a random sample, so a server cannot predict them.
+It reads every list to its end, which shows every event, manifest, run, cohort, key, rerun and report. It asks singly
+about each run that a later event has touched. The other questions are a random sample, so a server cannot predict them.
 """
 
 import random
@@ -18,10 +18,12 @@ from ledger.store.schema import events
 from ledger.store.sql import Record
 from projections import views
 from projections.changes import ChangeType, RunState
+from projections.queries import serving
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS
 from projections.rules.policy import in_force
 from projections.store import tables as t
+from projections.verify.summary import Coverage
 
 LEDGER: Final = "/v1/ledger"
 SIZE: Final = "/v1/ledger/size"
@@ -47,6 +49,7 @@ REPORTS: Final = "/v1/reports"
 CHANGES: Final = "/v1/changes"
 COHORTS: Final = "/v1/cohorts"
 COHORT_HISTORY: Final = "/v1/cohorts/{id}/history"
+SERVING_COHORT: Final = "/v1/serving-cohorts/{key}"
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -64,6 +67,8 @@ class Question(msgspec.Struct, frozen=True):
     digests: tuple[str, ...] = ()
     # Release 1.0 lacks the route or the filter, or matches search words differently.
     is_newer_than_1_0: bool = False
+    # The same, of release 1.1.
+    is_newer_than_1_1: bool = False
 
     @property
     def limit(self) -> int:
@@ -93,6 +98,11 @@ class Questions:
     def __init__(self, reader: LedgerReader, sample: int | None) -> None:
         """If `sample` is None, every row is asked about."""
         self._reader, self._sample = reader, sample
+        self._touched = [run for (run,) in reader.select(_TOUCHED.distinct())]
+        self._sampled = [run for (run,) in self._draw(_UNTOUCHED)]
+        ((runs,),) = reader.select(sa.select(sa.func.count(_r.digest)))
+        ((cohorts,),) = reader.select(sa.select(sa.func.count(_c.id.distinct())))
+        self.coverage: Final = Coverage.of(runs, cohorts, touched=len(self._touched), sampled=len(self._sampled))
 
     def __iter__(self) -> Iterator[Question]:
         yield from map(Question, (LEDGER, RUNS, TOTALS, KEYS, RERUNS, REPORTS, EVENTS))
@@ -100,8 +110,10 @@ class Questions:
             yield from kind()
         for kind in (self._past, self._events, self._dossiers):
             yield from kind()
-        for kind in (self._keys_without_roles, self._words, self._lists, self._changes, self._evidence):
+        for kind in (self._keys_without_roles, self._lists, self._changes, self._evidence):
             yield from (msgspec.structs.replace(question, is_newer_than_1_0=True) for question in kind())
+        for kind in (self._words, self._serving, self._newer_lists):
+            yield from (msgspec.structs.replace(question, is_newer_than_1_1=True) for question in kind())
 
     def _manifests(self) -> Iterator[Question]:
         held = sa.select(t.manifests.c.digest)
@@ -129,16 +141,14 @@ class Questions:
             yield Question(KEY, signer)
 
     def _runs(self) -> Iterator[Question]:
-        for (run,) in self._reader.select(sa.select(_r.digest)):
-            yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS))
-        # Notes appear in a run's history, which was checked above, so runs without later events are only sampled.
-        for (run,) in [*self._reader.select(_TOUCHED.distinct()), *self._draw(_UNTOUCHED)]:
-            yield Question(ATTESTATIONS, run)
+        for run in (*self._touched, *self._sampled):
+            yield from (Question(route, run) for route in (RUN, HISTORY, RUN_RERUNS, ATTESTATIONS))
         for run, signer in self._draw(sa.select(_h.run, _h.signer).where(_h.type == AttestationFiled.TYPE).distinct()):
             yield Question(ATTESTATIONS, run, {"signer": signer})
 
     def _cohorts(self) -> Iterator[Question]:
-        for (cohort,) in self._reader.select(sa.select(_c.id).distinct()):
+        touched = sa.select(_r.cohort).where(_r.digest.in_(_TOUCHED), _r.cohort.is_not(None)).distinct()
+        for (cohort,) in dict.fromkeys([*self._reader.select(touched), *self._draw(sa.select(_c.id).distinct())]):
             yield Question(COHORT, cohort)
             yield Question(RECORDS, cohort)
         for (key,) in self._draw(sa.select(_c.comparison_key).where(_c.comparison_key.is_not(None)).distinct()):
@@ -157,7 +167,37 @@ class Questions:
         )
 
     def _words(self) -> Iterator[Question]:
-        return self._filtered(("q", t.terms.c.term))
+        yield from self._filtered(("q", t.terms.c.term))
+        # These words are rare among the terms, and each must find many runs, wherever those are in the log.
+        of_parts = sa.select(t.terms.c.term).join(t.parts, t.parts.c.log_index == t.terms.c.log_index).distinct()
+        for (term,) in self._draw(of_parts, share=4):
+            yield Question(RUNS, filters={"q": term}, first=_SEARCH_ITEMS)
+
+    def _serving(self) -> Iterator[Question]:
+        yield from (Question(SERVING_COHORT, key) for key in {key for _, key in self._serving_keys()})
+        for index, key in self._serving_keys(share=4):
+            yield Question(SERVING_COHORT, _digest_or_prefix(key), at=index + 1)
+            yield Question(RUNS, filters={"q": key}, first=_SEARCH_ITEMS)
+        # A run that came before one of its parts gains a key, a stack or a dtype when that part is ingested.
+        run, part = t.servings.c, t.parts.c
+        earlier = sa.select(run.digest).where(run.log_index < part.log_index).order_by(run.log_index.desc()).limit(1)
+        for index, digest in self._draw(sa.select(part.log_index, earlier.scalar_subquery()), share=4):
+            yield from (Question(RUN, digest, at=size) for size in (index, index + 1) if digest)
+
+    def _serving_keys(self, *, share: int = 1) -> list[tuple[int, str]]:
+        """A sample of the serving runs that have a cohort: each one's log index, and the key."""
+        runs = self._draw(sa.select(t.servings.c.log_index, t.servings.c.digest), share=share)
+        found = serving.serving_views(self._reader, [run for _, run in runs])
+        return [(index, key) for index, run in runs if (key := found[run].cohort_key)]
+
+    def _newer_lists(self) -> Iterator[Question]:
+        by_product = list(self._filtered(("product", _l.hardware)))
+        yield from by_product
+        yield from (Question(COHORTS, filters=each.filters, first=_SEARCH_ITEMS) for each in by_product[:1])
+        yield from (Question(route, filters={"sort": "fastest"}, first=SAMPLE) for route in (RUNS, COHORTS))
+        # Throughputs and failures lie far from the start of that order.
+        for (index,) in self._draw(sa.select(_l.log_index), share=4):
+            yield Question(RUNS, filters={"sort": "fastest"}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _lists(self) -> Iterator[Question]:
         newer = list(self._filtered(*((name, _l[name]) for name in ("status", "implementation", "benchmark"))))
@@ -166,7 +206,7 @@ class Questions:
         # Cohorts are found by the filters of runs, so each of those is tried once more.
         for filters in {tuple(each.filters): each.filters for each in (*self._searches(), *newer)}.values():
             yield Question(COHORTS, filters=filters, first=_SEARCH_ITEMS)
-        orders = [{"sort": order} for order in get_args(views.RunOrder)]
+        orders = [{"sort": order} for order in get_args(views.RunOrder) if order != "fastest"]
         for filters in ({"rank": "1"}, {"contested": "true"}, *orders):
             yield from (Question(route, filters=filters, first=SAMPLE) for route in (RUNS, COHORTS))
         for table, subject in ((t.history, _h.run), (t.asides, t.asides.c.subject)):
@@ -187,7 +227,7 @@ class Questions:
     def _filtered(self, *columns: tuple[str, sa.Column[Any]]) -> Iterator[Question]:
         for name, column in columns:
             usable = sa.func.length(column).between(1, _FILTER_CHARACTERS)
-            for index, value in self._draw(sa.select(column.table.c.log_index, column).where(usable)):
+            for index, value in self._draw(sa.select(column.table.c.log_index, column).where(usable), share=4):
                 yield Question(RUNS, filters={name: value}, first=_SEARCH_ITEMS, cursor=str(index))
 
     def _queues(self) -> Iterator[Question]:
