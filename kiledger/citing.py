@@ -19,9 +19,9 @@ from projections.verify.freshness import changes_since
 from projections.verify.seal import signed_by
 
 
-class Cited(VerifiedCitations, frozen=True):
+class Cited(VerifiedCitations, frozen=True, kw_only=True):
     # About each run that does not simply stand, or that has changed since the seal.
-    warnings: list[str] = []
+    warnings: list[str]
 
 
 def cite(

@@ -8,7 +8,7 @@ from api.pages.citation import headline_figures
 from api.pages.topics import TITLE_SEPARATOR, ingested_title, topic_of
 from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
-from projections.credits import KERNELBENCH, SOL_EXECBENCH, credit_for
+from projections.credits import KERNELBENCH, SOL_EXECBENCH, authors_of, credit_for
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
@@ -188,7 +188,7 @@ class RunFacts:
     def _implementation(self) -> list[Fact]:
         if manifest := self.held.get("implementation"):
             revision, licensing = (manifest.document["spec"][name] for name in ("projectRevision", "licensing"))
-            authors = ", ".join(filter(None, (each.name or each.github for each in manifest.metadata.authors or ())))
+            authors = ", ".join(authors_of(manifest))
             repository = revision.get("repository")
             parts = (manifest.metadata.title or manifest.metadata.name).split(TITLE_SEPARATOR)
             name = TITLE_SEPARATOR.join([part for part in parts if part != self._run.identity.benchmark] or parts)

@@ -9,7 +9,7 @@ from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import Identity, RunView
-from projections.workloads import describe_axes
+from projections.workloads import shape_of
 
 TITLE_SEPARATOR: Final = " · "
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}
@@ -58,5 +58,4 @@ def _shape(workload: Manifest) -> str:
     spec = workload.document["spec"]
     if "cases" in spec:
         return f"suite of {formats.count(len(spec['cases']), 'case')}"
-    tensors = (f"{name} {each['shape']}" for name, each in spec.get("tensors", {}).items())
-    return describe_axes(spec.get("axes", {}).items()) or ", ".join(tensors)
+    return shape_of(workload) or ""

@@ -149,15 +149,17 @@ def publish(target: Target, folder: Path) -> None:
 @at_option
 @click.option("--excel", is_flag=True, help="Start each file with the mark by which Excel recognises UTF-8.")
 @click.option("--semicolon", is_flag=True, help="As --excel, with semicolons between cells and decimal commas.")
+@click.option("--mirror", type=FOLDER, metavar="DIR", help="Keep a mirror here, so that only new events are replayed.")
 @ledger_options
-def tables(target: Target, folder: Path, at: str | None, excel: bool, semicolon: bool) -> None:
+def tables(target: Target, folder: Path, at: str | None, excel: bool, semicolon: bool, mirror: Path | None) -> None:
     """Audit the log, and write its runs, reruns, notes, histories and keys as CSV."""
     from kiledger.watch.tables import write_tables  # the other commands here need no database
 
     client = target.connect()
+    size = log_size(at, client, "--at")
     form: CsvForm = "excel-semicolon" if semicolon else "excel" if excel else "plain"
     with output.progress("Replaying") as advance:
-        written = write_tables(client, folder, at=log_size(at, client, "--at"), form=form, progress=advance)
+        written = write_tables(client, folder, at=size, form=form, mirror=mirror, progress=advance)
 
     def for_people() -> None:
         output.say(f"Wrote {folder}, as the ledger was at size {written.size:,}.")

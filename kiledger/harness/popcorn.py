@@ -62,9 +62,9 @@ def read_report(text: str, original: Original, choice: Choice) -> Reading:
 def _read_one(report: str, original: Original) -> Reading:
     own = _PRINTED.split(report, maxsplit=1)[0]
     unchecked = "the report names no problem or solution, and rounds its timings to about three digits"
-    libraries = {"torch": version for version in _stated(own, "Torch")}
-    blank = Reading(REPORT, "no case", INCOMPLETE, hardware=_stated(own, "GPU"), libraries=libraries)
-    blank = replace(blank, caveats=[unchecked])
+    libraries = {"torch": versions[0]} if (versions := _stated(own, "Torch")) else {}
+    hardware = _stated(own, "GPU")
+    blank = Reading(REPORT, "no case", INCOMPLETE, hardware=hardware, libraries=libraries, caveats=[unchecked])
     # A failure's message is the kernel's text too, so no timing is read from a report that has one.
     if failed := _FAILED_CASE.search(own):
         name = "benchmark.0" if failed["timed"] else "test.0"
@@ -145,10 +145,8 @@ def read_scores(documents: Sequence[Any], original: Original, choice: Choice) ->
     if not submission.done or not runners:
         return replace(blank, cause="the submission had not finished")
     runner = one_of(runners, None if documents[1:] else choice.repeat, "runners' results")
-    runs, blank = (
-        [run for run in submission.runs if run.runner == runner],
-        replace(blank, hardware=_gpus(runner, original)),
-    )
+    runs = [run for run in submission.runs if run.runner == runner]
+    blank = replace(blank, hardware=_gpus(runner, original))
     if failed := [run for run in runs if not run.passed]:
         cause = "a run did not pass, and the file does not say whether the kernel or the machine was at fault"
         return replace(blank, cause=_SECRET_FAILED if all(run.secret for run in failed) else cause)

@@ -1,9 +1,11 @@
 """The projections as CSV, rebuilt from the log. docs/auditing.md describes the columns."""
 
 import io
+import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
-from functools import cache, partial, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,11 +14,14 @@ import msgspec
 from kiledger.arguments import PathLike
 from kiledger.client.client import LedgerClient
 from kiledger.spreadsheets import CsvForm, encoding_of, value_ns, write_csv
+from kiledger.watch.copy import checked_before_blame
+from kiledger.watch.mirror import Mirror, Progress
 from kiledger.watch.reference import reference_copy
 from ledger.files.atomic import replacing
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.manifest import Manifest
 from projections.credits import authors_of
+from projections.node.node import Node
 from projections.queries import histories, lookups, search
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
@@ -35,6 +40,8 @@ COLUMNS: Final = {
     "history.csv": "run event index type signer role recorded_at level contested redacted",
     "keys.csv": "id key role name operator host granted_at revoked_at revocation_reason distrust_from",
 }
+# Many runs share a workload or an implementation, so this many of each are read only once.
+_REMEMBERED: Final = 4096
 
 
 class Tables(msgspec.Struct, frozen=True):
@@ -55,15 +62,39 @@ def write_tables(
     *,
     at: int | None = None,
     form: CsvForm = "plain",
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    mirror: PathLike | None = None,
+    progress: Progress = lambda done, total: None,
 ) -> Tables:
-    """Audit the ledger's log, and write how everything stood at a size, by default the present one."""
+    """Audit the ledger's log, and write how everything stood at a size, by default the present one.
+
+    With the folder of a `mirror`, that is brought up to date and read, so only the events that it lacks are audited.
+    """
     place = Path(folder).expanduser()
     place.mkdir(parents=True, exist_ok=True)
-    with client.noticing_a_new_key(), reference_copy(client, progress=progress) as copy, copy.reading(at) as reader:
-        client.remember(copy.checkpoint, reader.log.nodes)
+    audited = _replayed(client, at, progress) if mirror is None else _mirrored(Mirror(mirror, client), at, progress)
+    with audited as reader:
         rows = {name: _write(place / name, COLUMNS[name], views, form) for name, views in _views(reader).items()}
         return Tables(reader.size, rows)
+
+
+@contextmanager
+def _replayed(client: LedgerClient, at: int | None, progress: Progress) -> Iterator[LedgerReader]:
+    with client.noticing_a_new_key(), reference_copy(client, progress=progress) as copy, copy.reading(at) as reader:
+        client.remember(copy.checkpoint, reader.log.nodes)
+        yield reader
+
+
+@contextmanager
+def _mirrored(mirror: Mirror, at: int | None, progress: Progress) -> Iterator[LedgerReader]:
+    done = mirror.update(progress)
+    for warning in done.warnings:
+        warnings.warn(warning, stacklevel=1)
+    with (
+        checked_before_blame(mirror.home),
+        Node(mirror.home, read_only=True) as node,
+        node.reading(at or done.size, snapshot=True) as reader,
+    ):
+        yield reader
 
 
 def _views(reader: LedgerReader) -> dict[str, Iterable[tuple[str | None, Any]]]:
@@ -92,10 +123,8 @@ def _described(reader: LedgerReader, runs: Iterable[RunView]) -> Iterator[_Descr
     def held(digest: str | None) -> Manifest | None:
         return lookups.manifest(reader, digest) if digest and reader.state.manifests[digest] else None
 
-    author, shape = (
-        cache(lambda digest: ", ".join(authors_of(held(digest)))),
-        cache(lambda digest: shape_of(held(digest))),
-    )
+    author = lru_cache(_REMEMBERED)(lambda digest: ", ".join(authors_of(held(digest))))
+    shape = lru_cache(_REMEMBERED)(lambda digest: shape_of(held(digest)))
     for run in runs:
         named = run.identity.digests
         yield _DescribedRun(

@@ -16,7 +16,8 @@ from kiledger.spreadsheets import cell
 from ledger.events.predicates import Source
 from ledger.store.log import WitnessedHead, keep_witnessed
 from ledger.times import now
-from projections.node import sealing
+from projections.credits import IN_CATALOGUE, credit_for
+from projections.node import loading, sealing
 from testbed.witness import Witness, policy_of
 from tests.support import manifests as m
 from tests.support.commands import kiledger
@@ -83,7 +84,8 @@ def copy(ledger, tmp_path):
 
 
 def edit(file, old, new):
-    assert old.encode() in (data := file.read_bytes())
+    data = file.read_bytes()
+    assert old.encode() in data
     file.write_bytes(data.replace(old.encode(), new.encode(), 1))
 
 
@@ -98,7 +100,10 @@ def test_the_table_shows_every_run_at_the_one_seal(ledger):
     assert [table[1][name] for name in ("author", "benchmark", "shape")] == ["Ada and {Bob, c_d", "softmax", "tokens=1"]
     assert table[0]["title"].startswith("'=1+1;'@x") and table[2]["source"] == "gpumode-kernelbot"
     assert f"{ledger.fast[7:19]} has changed since this seal (retracted: was no, now yes" in ledger.said.err
-    assert ledger.said_later.json["warnings"][0] == f"the run {ledger.fast[7:19]} is cited as retracted"
+    assert ledger.said_later.json["warnings"][:2] == [
+        f"the run {ledger.slow[7:19]} has changed since this seal (cohort size: was 1, now 2)",
+        f"the run {ledger.fast[7:19]} is cited as retracted",
+    ]
     assert f"{ledger.fast}; retracted; not ranked" in (ledger.later / "references.bib").read_text()
     assert f"`{' '.join(texts.COLUMNS)}`" in (ROOT / "docs/formats.md").read_text()
 
@@ -127,9 +132,22 @@ def test_an_entry_keeps_the_wording_that_earlier_folders_are_checked_against(led
         "  title = {{A fictional run}},",
         "  year = {2026},",
         "  howpublished = {GPU Mode and the KernelBot dataset, in KernelIndex Ledger (ledger.example.org)},",
-        f"  note = {{Run {ledger.score}; rank 1 of 1; evidence reported at log size {size} ({moment[:10]}), root {root}}},",
+        f"  note = {{Run {ledger.score}; rank 1 of 1; "
+        f"evidence reported at log size {size} ({moment[:10]}), root {root}}},",
         f"  url = {{{LINK}/runs/{ledger.score[7:]}?at={size}}},",
         "}",
+    ]
+
+
+def test_a_source_keeps_the_name_that_earlier_folders_are_checked_against():
+    assert [credit.name for credit in (*IN_CATALOGUE, credit_for("kernelindex"), credit_for("other"))] == [
+        "NVIDIA SOL-ExecBench",
+        "KernelBench",
+        "GPU Mode and the KernelBot dataset",
+        "FlashInfer-Bench",
+        "MLPerf™ Inference by MLCommons",
+        "KernelIndex",
+        "other",
     ]
 
 
@@ -312,6 +330,24 @@ def test_tables_describe_runs_and_hold_no_formula_under_any_separator(ledger, tm
         with file.open(newline="", encoding="utf-8") as text:
             cells = [each for row in csv.reader(text, delimiter=assumed) for each in row]
         assert [each for each in cells if each.lstrip().startswith(("=", "+", "-", "@"))] == []
+
+
+def test_tables_from_a_mirror_are_the_same_and_replay_only_new_events(served, tmp_path, monkeypatch):
+    def tables(name, *flags, code=0):
+        kiledger("tables", tmp_path / name, *flags, "--url", served.url, code=code)
+        return {file.name: file.read_bytes() for file in (tmp_path / name).iterdir()}
+
+    run, mirror = served.run(), ["--mirror", tmp_path / "mirror"]
+    then, before = served.size, tables("before")
+    assert tables("first", *mirror) == before
+    served.rerun(run, served.runner(), 1000), served.attest(run), served.run(500)
+    after = tables("after")
+
+    monkeypatch.delattr(loading, "load")  # it replays a whole log
+    assert tables("second", *mirror) == after != before
+    assert tables("past", *mirror, "--at", then) == before
+    assert tables("past", *mirror, "--at", served.size + 1, code=1) == before
+    assert tables("past", "--mirror", served.home.folder, code=1) == before
 
 
 def test_an_apostrophe_goes_only_where_a_formula_could_start():
