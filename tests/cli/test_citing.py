@@ -18,6 +18,7 @@ from ledger.store.log import WitnessedHead, keep_witnessed
 from ledger.times import now
 from projections.credits import IN_CATALOGUE, credit_for
 from projections.node import loading, sealing
+from projections.workloads import shape_of
 from testbed.witness import Witness, policy_of
 from tests.support import manifests as m
 from tests.support.commands import kiledger
@@ -348,6 +349,14 @@ def test_tables_from_a_mirror_are_the_same_and_replay_only_new_events(served, tm
     assert tables("past", *mirror, "--at", then) == before
     assert tables("past", *mirror, "--at", served.size + 1, code=1) == before
     assert tables("past", "--mirror", served.home.folder, code=1) == before
+
+
+def test_a_suites_shape_is_the_range_of_each_axis():
+    axes = [{"n": 64, "m": 8}, {"n": 2, "m": 8, "k": 1}, {"n": 16, "m": 8}]
+    cases = [{"externalId": str(number), "axes": each} for number, each in enumerate(axes)]
+    rules = {"correctness": {"comparator": "close"}, "aggregation": {"metric": "score", "statistic": "geomean"}}
+    suite = m.manifest("WorkloadSuite", {"operationSpecDigest": m.fake_digest("op"), "cases": cases, **rules})
+    assert shape_of(suite) == "3 cases, k=1, m=8, n=2..64"
 
 
 def test_an_apostrophe_goes_only_where_a_formula_could_start():
