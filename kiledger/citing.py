@@ -64,7 +64,7 @@ def cite(
     contents[texts.TABLE] = texts.table(proved.runs, seal).encode()
     contents[texts.BIBLIOGRAPHY] = texts.bibliography(proved.runs, seal, link).encode()
     save_folder(place, contents)
-    return Cited(**msgspec.structs.asdict(proved) | {"link": link}, warnings=warnings)
+    return Cited(**msgspec.structs.asdict(msgspec.structs.replace(proved, link=link)), warnings=warnings)
 
 
 def _newest_seal(client: LedgerClient, trusted: Trusted) -> int:
