@@ -54,7 +54,7 @@ def reasons(run: RunRow, reruns: Sequence[RerunRow]) -> list[Reason]:
         found.append(Reason("FAILED_RERUN", "It has no rank, because a rerun failed and no confirmation counts."))
     for row in results(reruns):
         if row.voided_at is not None:
-            found.append(Reason("VOIDED", f"{_rerun(row)} was voided at event {row.voided_at}."))
+            found.append(Reason("VOIDED", f"{_rerun(row)} {_voiding(row)}."))
         elif row.verdict == "confirmed" and row not in counted:
             why = "no longer counts: a later one by that operator disagreed"
             found.append(Reason("WITHDRAWN", f"{_rerun(row)} {why}."))
@@ -87,7 +87,7 @@ def explain_verdict(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow]) -
         weighing = repeats.weigh(run, result, reruns)
     why = _why_by_repeats(result, weighing) if weighing else _why_by_one_value(run, result)
     if result.voided_at is not None:
-        return f"{why} It was voided at event {result.voided_at}, so it no longer counts."
+        return f"{why} It {_voiding(result)}, so it no longer counts."
     if result.verdict == "confirmed":
         if result not in confirmations(reruns):
             return f"{why} It no longer counts, because a later rerun by {who} failed or diverged."
@@ -150,6 +150,12 @@ def deviation(measured: float | Fraction | None, reported: float | Fraction | No
         return None
     ratio = as_fraction(measured) / as_fraction(reported) - 1
     return float(ratio) if abs(ratio) < 10**300 else None
+
+
+def _voiding(row: RerunRow) -> str:
+    return (
+        f"was voided {'by an admin' if row.voided_singly else 'when its key was distrusted'} at event {row.voided_at}"
+    )
 
 
 def _rerun(row: RerunRow) -> str:

@@ -137,6 +137,8 @@ class RerunRow(Row, frozen=True):
     repeats: int | None = None
     # A passed result's value in each repeat, space-separated.
     repeats_text: str | None = None
+    # Whether a `rerun.voided` voided it, and not the distrust of its runner's key.
+    voided_singly: bool = False
 
     @property
     def repeats_ns(self) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ def upgrade() -> None:
     op.add_column("history", sa.Column("failed_rerun", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("reruns", sa.Column("repeats", INTEGER))
     op.add_column("reruns", sa.Column("repeats_text", TEXT))
+    op.add_column("reruns", sa.Column("voided_singly", sa.Boolean, nullable=False, server_default=sa.false()))
     create_table("artifacts", "log_index:integer digest:text erased:boolean license_json?:text", key="digest log_index")
     mentions = "log_index:integer digest:text manifest:text role:text license?:text"
     create_table("mentions", mentions, key="digest log_index", by_manifest="manifest")

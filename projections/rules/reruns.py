@@ -134,7 +134,7 @@ def void(step: Step, voided: p.RerunVoided) -> list[Row]:
     asked = _find_request(step, voided.request)
     if asked.voided_at is not None:
         raise Conflict("ALREADY_VOIDED", "predicate.request", f"this rerun was voided at event {asked.voided_at}")
-    return _update(step, [replace(asked, log_index=step.index, voided_at=step.index)])
+    return _update(step, [replace(asked, log_index=step.index, voided_at=step.index, voided_singly=True)])
 
 
 def void_results(step: Step, *, runner: str, since: int) -> list[Row]:

@@ -239,7 +239,7 @@ def test_openapi_describes_every_body(served):
     assert {"/v1/events", "/v1/runs"} <= document["paths"].keys()
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            assert (method == "post") == ("requestBody" in operation), path
+            assert (method in ("post", "put")) == ("requestBody" in operation), path
             for response in operation["responses"].values():
                 assert all(content.get("schema") for content in response["content"].values()), path
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', described.text)) <= set(document["components"]["schemas"])

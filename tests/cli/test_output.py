@@ -33,7 +33,7 @@ def test_on_a_terminal_only_the_last_column_wraps(capsys, monkeypatch, columns, 
     ("error", "command"),
     [
         (Forbidden("QUORUM_NOT_MET", "this act", "needs 2 admins"), "`kiledger approve FILE`"),
-        (Invalid("TYPE_NOT_IN_FORCE", "predicateType", "policy v1 has no such event"), "`kiledger upgrade`"),
+        (Invalid("TYPE_NOT_IN_FORCE", "predicateType", "policy v1 has no such event"), "`kiledger upgrade --to v3`"),
     ],
 )
 def test_a_refusal_is_followed_by_what_to_type(capsys, error, command):

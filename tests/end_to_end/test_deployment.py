@@ -17,7 +17,12 @@ from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
-SETTINGS = {"KILEDGER_ORIGIN": "ledger.example.org", "POSTGRES_PASSWORD": "own'er@/", "SERVICE_PASSWORD": "ser'vice@/"}
+SETTINGS = {
+    "KILEDGER_ORIGIN": "ledger.example.org",
+    "POSTGRES_PASSWORD": "own'er@/",
+    "SERVICE_PASSWORD": "ser'vice@/",
+    "STORE_PASSWORD": "sto're@/",
+}
 
 
 def compose(settings, folder):

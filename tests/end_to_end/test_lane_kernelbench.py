@@ -132,7 +132,7 @@ def test_where_the_manifests_state_nothing_the_problem_is_held_to_its_history(ch
 def test_a_kernel_is_held_to_its_digest(checkout):
     manifests, flags = kernelbench_run(code=CODE, variant="generated"), ["--kernels", checkout]
     kernel = checkout / f"{manifests['implementation'].digest.removeprefix('sha256:')}.py"
-    assert "no --kernels folder" in declined(checkout, manifests).reason
+    assert "or give --kernels" in declined(checkout, manifests).reason
     assert declined(checkout, manifests, *flags).reason.startswith("the kernel is missing")
     kernel.write_text(CODE)
     assert reached_the_harness(declined(checkout, manifests, *flags))

@@ -55,7 +55,7 @@ def test_a_score_is_the_geometric_mean_or_the_last_case():
         (eval_lines(("tokens: 1", "mismatch found\nERROR AT (0,): 1 2"), check="fail", count=3), "incorrect_numerical"),
         ("test-count: 1\ntest.0.spec: tokens: 9\ntest.0.status: fail\ncheck: fail\n", "incorrect_numerical"),
         (eval_lines(("tokens: 1", "No CUDA GPUs are available"), check="fail"), SPARED),
-        (eval_lines(("tokens: 1", "mismatch found"), check=None), SPARED),
+        (eval_lines(("tokens: 1", "mismatch found"), check=None), "incorrect_numerical"),
         (eval_lines(*ALL, check=None), SPARED),
         (eval_lines(*ALL, count=4), SPARED),
         (eval_lines(*ALL, check="fail"), SPARED),
@@ -65,7 +65,7 @@ def test_a_score_is_the_geometric_mean_or_the_last_case():
         ("test-count: 1\ntest.0.status: pass\ncheck: pass\n" + eval_lines(*ALL), "passed"),
     ],
 )
-def test_only_a_failed_case_under_a_failed_check_is_the_kernels_fault(text, status):
+def test_only_a_failed_case_with_no_passed_check_is_the_kernels_fault(text, status):
     assert read(text, CASE).status == read(text, GEOMEAN).status == status
 
 

@@ -75,7 +75,7 @@ def test_the_ledger_is_created_once_and_takes_no_unknown_policy(desk):
     with desk.refuses("GENESIS_ONLY"):
         desk.send(p.LedgerCreated(log_key=str(desk.log_key), policy="v1"), desk.admin.id)
     with desk.refuses("UNSUPPORTED_POLICY"):
-        desk.send(p.LedgerUpgraded(policy="v3"), desk.admin.id)
+        desk.send(p.LedgerUpgraded(policy="v4"), desk.admin.id)
 
 
 def test_a_manifest_is_ingested_once_after_its_protocol_and_environment(desk):

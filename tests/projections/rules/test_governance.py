@@ -126,10 +126,10 @@ def test_a_correction_adds_to_the_history_of_a_run_only(log):
 
 
 def test_the_policy_only_moves_forward_and_an_unknown_one_admits_nothing(log):
-    for name, code in (("v1", "ALREADY_UPGRADED"), ("v2", "ALREADY_UPGRADED"), ("v3", "UNSUPPORTED_POLICY")):
+    for name, code in (("v1", "ALREADY_UPGRADED"), ("v2", "ALREADY_UPGRADED"), ("v4", "UNSUPPORTED_POLICY")):
         with log.refuses(code):
             log.send(p.LedgerUpgraded(policy=name), log.admin.id)
-    log.state.charters.append(CharterRow(log.size, "v3", str(log.log_key), 1))
+    log.state.charters.append(CharterRow(log.size, "v4", str(log.log_key), 1))
     with pytest.raises(NeedsUpgrade):
         log.run()
 

@@ -114,7 +114,7 @@ def test_the_honest_log_passes_and_is_summarised(log):
 
 
 def test_an_upgrade_by_the_admin_asks_for_a_newer_verifier(log):
-    log.forgery.append(p.LedgerUpgraded(policy="v3"), log.desk.admin.id)
+    log.forgery.append(p.LedgerUpgraded(policy="v4"), log.desk.admin.id)
     assert "upgrade kiledger" in log.audit(log.forgery.export(), code=2)["error"]["detail"]
 
 

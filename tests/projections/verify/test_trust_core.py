@@ -32,7 +32,7 @@ AUDIT = TREE_CHECKS | named(
     projections="rows state",
     projections__rules="artifacts community evidence governance ingestion keyring policy ranking repeats reruns "
     "standing step verdicts",
-    projections__verify="audit replay",
+    projections__verify="audit replay spilling",
 )
 
 
