@@ -80,9 +80,10 @@ def next_step(run: RunRow, current_level: str, *, stands: bool, reruns: Sequence
     return step
 
 
-def explain_verdict(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow]) -> str:
+def explain_verdict(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow], *, under_v3: bool) -> str:
     """Why a result got its verdict, and what would change that. It is meant to answer the kernel's author."""
     who, weighing = result.operator, None
+    voidable = ", or an admin voids this one" if under_v3 else ""
     if result.repeats_ns and result.value is not None and result.cause != "PLATFORM_DIFFERS":
         weighing = repeats.weigh(run, result, reruns)
     why = _why_by_repeats(result, weighing) if weighing else _why_by_one_value(run, result)
@@ -91,16 +92,16 @@ def explain_verdict(run: RunRow, result: RerunRow, reruns: Sequence[RerunRow]) -
     if result.verdict == "confirmed":
         if result not in confirmations(reruns):
             return f"{why} It no longer counts, because a later rerun by {who} failed or diverged."
-        return f"{why} It counts until a later rerun by {who} fails or diverges, or an admin voids it."
-    if result.verdict == "failed" and result.repeats:
-        return (
-            f"{why} The run has no rank unless another operator's confirmation counts, and {who} cannot confirm it. "
-            "If the failure was not the kernel's fault, an admin can void it."
-        )
+        return f"{why} It counts until a later rerun by {who} fails or diverges{voidable}."
+    if result.verdict == "failed" and under_v3:
+        barred = f"Only an operator other than {who} can confirm the run."
+        if result.repeats:
+            barred = f"The run has no rank unless another operator's confirmation counts, and {who} cannot confirm it."
+        return f"{why} {barred} If the failure was not the kernel's fault, an admin can void it."
     if result.verdict in AGAINST:
         if result not in disputes(reruns):
             return f"{why} A later result by {who} has taken its place."
-        return f"{why} The run is contested until a later rerun by {who} confirms it, or an admin voids this one."
+        return f"{why} The run is contested until a later rerun by {who} confirms it{voidable}."
     return f"{why} {_REMEDIES.get(result.cause or '', 'A new rerun could still confirm the run.')}"
 
 

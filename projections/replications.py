@@ -60,7 +60,7 @@ def with_environment(view: views.RerunView, state: State, manifests_at: Manifest
     return replace(
         view,
         applied_tolerance=repeats.applied_tolerance(row.tolerance, earlier) if row.repeats else row.tolerance,
-        explanation=explain_verdict(run, row, reruns),
+        explanation=explain_verdict(run, row, reruns, under_v3=includes(state.policy, "v3")),
         environment=views.RerunEnvironment(environment.digest, hardware.product, used),
         software_differences=tuple(
             views.SoftwareDifference(name, version, used.get(name))

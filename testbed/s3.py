@@ -50,7 +50,9 @@ class S3Server:
         deadline = time.monotonic() + _START_S
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(BaseError, OSError):
-                obstore.put(self.objects, "ready", bytes(1 << 20))  # the first write creates the bucket and its volumes
+                # The first write creates the bucket. The second waits, for about 15 s, until all its volumes exist.
+                for name in ("first", "second"):
+                    obstore.put(self.objects, name, b"ready")
                 return
             time.sleep(0.2)
         self.__exit__()

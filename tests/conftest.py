@@ -44,16 +44,28 @@ if certificates := ssl.get_default_verify_paths().capath:
     os.environ.pop("SSL_CERT_FILE", None)
     os.environ["SSL_CERT_DIR"] = certificates
 
-# Slow tests that repeat another, on the second database or from a second source, that try every case where another
-# tries the telling ones, or that run the benchmarks. Only `make test-all` runs them.
+# Only `make test-all` runs these slow tests. Each repeats one that `make test` runs, or runs the benchmarks.
 EXTENDED = re.compile(
-    r"test_(limits|live_audit|catalogue|honest_servers|monitor|understanding_reruns|writing|verifying)\.py.*postgresql"
-    r"|test_following\.py::(?!test_include_adds|test_each_entry).*postgresql"
-    r"|test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)"
-    r"|test_a_stale_backup_stops_the_node_until.*sqlite|test_an_installed_package_serves_the_demo\[git"
-    r"|test_every_benchmark_at_a_tiny_size|works_as_a_programs_first.*from"
-    r"|test_the_promises_hold_in_any_history\[postgresql|test_a_change_to_any_column_is_noticed"
-    r"|test_(init|restore)_can_be_run_again.*SIGTERM"
+    "|".join(
+        (
+            # On the other database.
+            r"test_(limits|live_audit|catalogue|honest_servers|monitor|understanding_reruns|scale)\.py.*postgresql",
+            r"(browser/|test_evidence_dossiers|test_mirror|test_slips|test_public_api|test_page).*\[.*postgresql",
+            r"test_(the_promises_hold_in_any_history|restore_can_be_run_again|a_failure_is_explained.*)\[postgresql",
+            r"test_(a_stale_backup_stops|nodes_mirrors_witnesses|the_upgrade_guide|its_ledger_is_audited).*sqlite",
+            r"test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)",
+            r"test_upgrading\.py.*(postgresql-1\.0|sqlite-1\.1)|test_its_ledger_opens.*postgresql-export",
+            # From another source, or with another signal or fault.
+            r"test_an_installed_package_serves_the_demo\[git|test_(init|restore)_can_be_run_again.*SIGTERM",
+            r"test_the_tables_are_what_a_replay_of_the_log_gives|test_all_are_confirmed_by_plain_samples",
+            # The newest release's replies hold all that the older ones promised.
+            r"test_its_routes_and_commands_only_gain_members\[1\.[01]\.",
+            # With every case, where another test tries the telling ones.
+            r"works_as_a_programs_first_import|test_a_change_to_any_column_is_noticed|openapi_document.*every case",
+            r"test_every_page_of_an_upgraded_ledger_with_awkward_values",
+            r"test_benchmarks\.py",
+        )
+    )
 )
 
 
@@ -123,6 +135,12 @@ def s3(tmp_path_factory):
         pytest.skip("no S3 server: install SeaweedFS, whose program is `weed`")
     with S3Server(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    """A live audit in this process then asks each kind of question about one or two rows, and is much quicker."""
+    monkeypatch.setattr("kiledger.watch.live_audit.SAMPLE", 2)
 
 
 @pytest.fixture

@@ -109,9 +109,11 @@ class KernelProcess:
 
     def stop(self) -> None:
         self._connection.close()  # which ends the loop inside
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_WAIT_S)
-        self._process.kill()
+        # SIGTERM comes first, because it lets `isolate` kill whatever the kernel has left running.
+        for insist in (self._process.terminate, self._process.kill):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_WAIT_S)
+            insist()
         self._process.wait()
 
 

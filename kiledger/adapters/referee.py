@@ -26,6 +26,9 @@ _FACTOR: Final = 2
 # And this much more, for launch costs that a harness leaves out, and for the overhead's own noise.
 _SLACK_NS: Final = 300_000
 _OVERHEAD_NOISE: Final = 0.05
+# What the clock must be able to tell from the figure: a call that takes five times as long, and at least this long.
+_GROSS_FACTOR: Final = 5
+_GROSS_NS: Final = 1_000_000
 
 _BATCH_CALLS: Final = 3
 _BATCH_BYTES: Final = 2 << 30
@@ -58,7 +61,17 @@ class Clocking:
 
 
 def bears_out(*, claimed_ns: float, outside_ns: float, overhead_ns: float) -> bool:
-    return outside_ns - overhead_ns <= _FACTOR * claimed_ns + _SLACK_NS + _OVERHEAD_NOISE * overhead_ns
+    return outside_ns - overhead_ns <= _allowed_ns(claimed_ns, overhead_ns)
+
+
+def can_resolve(*, claimed_ns: float, overhead_ns: float) -> bool:
+    """False if the overhead is so large that its noise could hide a gross cheat, as with a quick call on huge inputs."""
+    hidden_ns = _allowed_ns(claimed_ns, overhead_ns) + _OVERHEAD_NOISE * overhead_ns
+    return hidden_ns < max(_GROSS_FACTOR * claimed_ns, _GROSS_NS)
+
+
+def _allowed_ns(claimed_ns: float, overhead_ns: float) -> float:
+    return _FACTOR * claimed_ns + _SLACK_NS + _OVERHEAD_NOISE * overhead_ns
 
 
 @dataclass
@@ -130,6 +143,11 @@ def _doubt_about(trial: Trial) -> str | None:
             return (
                 f"the harness reports {_spell(timing.mean_ns)} for case {case}, but by the referee's clock a call "
                 f"takes {_spell(seen.outside_ns - seen.overhead_ns)} beyond the overhead"
+            )
+        if not can_resolve(claimed_ns=timing.mean_ns, overhead_ns=seen.overhead_ns):
+            return (
+                f"the harness reports {_spell(timing.mean_ns)} for case {case}, which is too short for the referee to "
+                f"check beside its own overhead of {_spell(seen.overhead_ns)}"
             )
     return None
 

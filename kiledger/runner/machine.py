@@ -26,9 +26,10 @@ Obstacle = Literal["NOT_MEASURED", "CHECK_FAILED", "NO_FIT", "NO_ISOLATION", "DI
 class CannotMeasure(Exception):
     """Why a request stays open. Nothing about the kernel is known."""
 
-    def __init__(self, code: Obstacle, reason: str) -> None:
+    def __init__(self, code: Obstacle, reason: str, *, of_this_job: bool = False) -> None:
         super().__init__(reason)
         self.code, self.reason = code, reason
+        self.stops_every_job = code in ("CHECK_FAILED", "DISTURBED") and not of_this_job
 
 
 class Harness(msgspec.Struct, frozen=True):
@@ -110,7 +111,8 @@ class Machine:
                 return measured
             self._tell(f"The measurement is made again, because {' and '.join(found)}.")
             workspace.set_aside()
-        raise CannotMeasure("DISTURBED", f"{1 + _REMAKES} measurements in a row were disturbed")
+        # The GPU was fit before each of them, so the kernel itself may be what heats it.
+        raise CannotMeasure("DISTURBED", f"{1 + _REMAKES} measurements in a row were disturbed", of_this_job=True)
 
     def _probe(self) -> Probe | None:
         try:

@@ -61,10 +61,6 @@ class Backlog:
         return before != left
 
 
-# These hold for every job, so the pass ends, and the next one tries again.
-_UNFIT_MACHINE: Final = ("CHECK_FAILED", "DISTURBED")
-
-
 class Delivery(msgspec.Struct, frozen=True):
     """Has either the rerun as the ledger judged it, or the ledger's refusal."""
 
@@ -105,9 +101,9 @@ class Worker:
                 result = Answer(request, proved, slot, self._machine, self._tell).result()
             except CannotMeasure as obstacle:
                 left = LeftOpen(request.request, request.run, obstacle.code, obstacle.reason)
-                if self.backlog.leave(left, wait=left.code not in _UNFIT_MACHINE):
+                if self.backlog.leave(left, wait=not obstacle.stops_every_job):
                     self._tell(f"Request {slot.folder.name[:12]} stays open: {left.reason}")
-                if left.code in _UNFIT_MACHINE:
+                if obstacle.stops_every_job:  # the next pass tries again
                     return
                 continue
             slot.save_unsent(self._client.sign(result, subject=request.run, key=self._key))
@@ -161,8 +157,12 @@ class Worker:
         run = open_event(envelope.payload, signature=envelope.signature, origin=self._client.log_key.name).subject
         rerun = next((each for each in self._client.run_reruns(run) if each.request == request), None)
         slot.mark_sent(receipt)
-        is_unusable = rerun is not None and rerun.verdict == "inconclusive"
-        if rerun and rerun.repeats and rerun.cause in MEASURED_CAUSES:  # a noisy machine is no fault of the harness
-            is_unusable = False
-        self._spool.save_failures(self._spool.failures() + 1 if is_unusable else 0)
+        self._spool.save_failures(self._spool.failures() + 1 if rerun and _is_unusable(rerun) else 0)
         yield Delivery(request, rerun)
+
+
+def _is_unusable(rerun: views.RerunView) -> bool:
+    """A noisy machine, or a cheat that the referee caught, is no fault of the harness."""
+    has_values = rerun.repeats and rerun.cause in MEASURED_CAUSES
+    was_caught = rerun.checks and rerun.checks.referee == "failed"
+    return rerun.verdict == "inconclusive" and not has_values and not was_caught

@@ -19,6 +19,8 @@ from projections.store import tables as t
 from projections.views import PlannedRerun
 
 _TIMED_RESULTS: Final = 500
+# If an idle runner took longer than this to answer, it was probably switched off for most of that time.
+_PROMPT_ANSWER_S: Final = 3600
 _q = t.reruns.c
 
 
@@ -79,6 +81,8 @@ def _durations_s(reader: LedgerReader, runner: KeyRow | None) -> dict[str | None
     for completed_at, requested_at, runner_id, digest in rows:
         indexes = max(requested_at, free_since.get(runner_id, 0)), completed_at
         start, end = (datetime.fromisoformat(leaves[index].recorded_at) for index in indexes)
-        durations[reader.run(digest).cohort].append((end - start).total_seconds())
+        seconds, was_queued = (end - start).total_seconds(), indexes[0] != requested_at
+        if was_queued or seconds <= _PROMPT_ANSWER_S:
+            durations[reader.run(digest).cohort].append(seconds)
         free_since[runner_id] = completed_at
     return durations

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 from ast import literal_eval
 
@@ -13,6 +12,7 @@ from playwright.sync_api import sync_playwright
 from api.openapi import portable_pattern
 from ledger import shapes
 from ledger.events import predicates  # noqa: F401 (declares patterns)
+from tests.support.browser import CHROMIUM, needs_chromium
 from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
@@ -57,16 +57,15 @@ def http(tmp_path_factory):
         yield client
 
 
+@needs_chromium
 def test_every_pattern_means_in_javascript_what_it_means_to_the_server(http):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium was not found")
     found = []
     json.loads(http.get("/openapi.json").text, object_hook=lambda each: found.append(each.get("pattern")))
     served = sorted(set(found) - {None})
     enforced = {portable_pattern(each): each for each in map(literal_eval, shapes._PATTERN_MEANINGS)}
     enforced["^[0-9a-f]{64}$"] = r"^[0-9a-f]{64}\Z"
     assert len(served) > 10 and set(served) <= set(enforced)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
         answers = browser.new_page().evaluate(MATCHING, json.dumps([served, TEXTS]))
     for pattern, by_flags in zip(served, answers, strict=True):
         matches = re.compile(enforced[pattern]).search

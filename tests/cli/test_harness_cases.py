@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from kiledger.readers.reader import read_manifests
-from ledger.files.source import InputFile
 from ledger.manifests.manifest import named_digests
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
-from tests.support.shared import DATA, EXAMPLES, catalogue, needs_data
+from tests.support.shared import DATA, EXAMPLES, catalogue_manifests, needs_data
 
 pytestmark = [needs_data, pytest.mark.slow]
 CASES = DATA.parent / "cases"
@@ -17,7 +15,7 @@ CASES = DATA.parent / "cases"
 
 @pytest.fixture(scope="module")
 def ledger(tmp_path_factory):
-    manifests = {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}
+    manifests = catalogue_manifests()
     runs = [
         each for digest, each in manifests.items() if digest[7:15] in ("12b50e1f", "512fa510", "b9bb56a5", "ed03476c")
     ]

@@ -59,6 +59,10 @@ def test_the_most_telling_come_first_and_those_with_code_first_among_them(desk, 
 def test_hours_go_by_earlier_reruns_or_else_by_ten_minutes(desk, planned):
     runner, runs = desk.runner(), [cohort(desk, 1000, 1100) for _ in range(6)]
     assert [each["estimatedSeconds"] for each in planned(runner, "--hours", 0.5)] == [600] * 3
+    overnight = desk.request(lone := cohort(desk, 1000), runner, repeats=5, expires_in=timedelta(days=1))
+    desk.skew += timedelta(hours=14)
+    desk.send(desk.result(lone, overnight, [1000] * 5), lone, runner)
+    assert [each["estimatedSeconds"] for each in planned(runner, "--hours", 0.5)] == [600] * 3
     requests = [desk.request(run, runner, repeats=5) for run in runs[:3]]
     for run, request in zip(runs, requests, strict=False):
         desk.skew += timedelta(seconds=100)  # the second and the third wait for their turn, which is not their time

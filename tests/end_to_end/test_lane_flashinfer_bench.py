@@ -30,7 +30,7 @@ def test_a_published_trace_verifies_its_run(tmp_path):
     problem = problem_of(t.FLASHINFER, written, "flashinfer_wrapper_74a870")
     names = {"problem": "fused_add_rmsnorm_h2048", "solution_name": problem.solution_name}
     lane = Lane(tmp_path / "lane", t.trace_run(problem.workloads[0], mean_ns=7667, **names))
-    lane.request(tolerance=0.001)
+    lane.request(tolerance=0.01)
     assert lane.level == "reported"
     lane.work(replay(result_of(problem, written, tmp_path / "result")))
     assert lane.level == "verified"

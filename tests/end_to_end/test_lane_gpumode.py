@@ -73,6 +73,15 @@ def test_the_submission_is_held_to_its_digest(tmp_path):
     assert declined(tmp_path, manifests).reason.endswith(f"but the manifests state {stated}")
 
 
+def test_the_ledgers_copy_of_the_submission_needs_no_flag_and_is_checked_too(tmp_path):
+    bare, file = adapter("gpumode", "--checkout", tmp_path), tmp_path / "from-the-ledger"
+    file.write_text(CODE)
+    assert (
+        run_adapter(bare, gpumode_run(code=CODE), tmp_path, source=file).notes[0].startswith("the submission matches")
+    )
+    assert "but the manifests state" in run_adapter(bare, gpumode_run(code="other"), tmp_path, source=file).reason
+
+
 def test_the_checkout_is_held_to_the_protocols_commit(tmp_path):
     (tmp_path / f"{SUBMISSION}.py").write_text(CODE)
     manifests = gpumode_run(code=CODE)

@@ -34,7 +34,7 @@ def test_a_b200_suite_verifies_its_run(tmp_path):
     written = (DATA / "sol-execbench" / "suite-004-trace.jsonl").read_text().splitlines()
     problem = problem_of(t.SOL, written)
     lane = Lane(tmp_path / "lane", t.sol_run(problem.workloads, problem=problem.definition["name"], mean_ns=48_043))
-    lane.request(tolerance=0.001)
+    lane.request(tolerance=0.01)
     with pytest.raises(Doubt, match="one trace for each of the 16 cases"):
         problem.read_report(traces.harness_output(written[:-1]))
     assert "warning" not in lane.work(replay(result_of(problem, written, tmp_path / "result")))

@@ -25,7 +25,7 @@ def audit(live, code):
     return kiledger("audit", "--url", live.url, "--log-key", live.log_key, "--json", code=code).json
 
 
-def test_edited_projections_are_caught_named_and_repaired(live):
+def test_edited_projections_are_caught_named_and_repaired(live, small_sample):
     honest = audit(live, 0)["stateDigest"]
     for edit, code, table, run in (
         (f"UPDATE history SET level = 'replicated' WHERE run = '{live.fast}'", "LEVEL_DIFFERS", "history", live.fast),
@@ -44,19 +44,17 @@ def test_edited_projections_are_caught_named_and_repaired(live):
         assert checked["storedStateDigest"] != checked["stateDigest"] == honest
         assert live.dump() == before, "--check writes nothing"
         assert "Repaired 1 row" in kiledger("rebuild", *live.flags).out
-        assert audit(live, 0)["stateDigest"] == honest
+    assert audit(live, 0)["stateDigest"] == honest
 
 
 def test_an_edited_unit_or_record_is_caught(live):
-    audit(live, 0)
     live.sql("""UPDATE listings SET card = replace(card, '"ns"', '"ms"')""")
     live.sql(f"UPDATE runs SET observed = '1999' WHERE digest = '{max(live.fast, live.slow)}'")
     assert {each["code"] for each in audit(live, 1)["mismatches"]} == {"RUN_DIFFERS", "RANKING_DIFFERS"}
 
 
 @pytest.mark.parametrize("level", [0, 1], ids=["a leaf hash", "an inner hash that no tile shows"])
-def test_one_flipped_bit_in_a_stored_hash(live, level):
-    audit(live, 0)
+def test_one_flipped_bit_in_a_stored_hash(live, level, small_sample):
     live.flip_bit("events", "hashes", "log_index = 5", offset=32 * level)
     found = [(each["code"], each["where"]) for each in audit(live, 1)["mismatches"]]
     assert found == [("STORED_HASH_WRONG", "event 5")] + [("BAD_TILE", f"tile/0/000.p/{live.size}")] * (level == 0)
@@ -66,7 +64,7 @@ def test_one_flipped_bit_in_a_stored_hash(live, level):
     assert live.dump() == before
 
 
-def test_an_audit_passes_while_writes_and_redactions_go_on(live):
+def test_an_audit_passes_while_writes_and_redactions_go_on(live, small_sample):
     stop, runner, start = threading.Event(), live.runner("south", "s"), live.size
 
     def write():

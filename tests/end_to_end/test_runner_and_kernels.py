@@ -47,8 +47,8 @@ def test_a_harness_that_does_not_isolate_is_not_said_to(ledger, run):
     assert (checks.isolation, checks.referee, checks.outside_ns) == ("none", "passed", 9)
 
 
-def test_a_pass_does_not_stand_against_the_referee(ledger, run):
-    work_once(f"json.dump({{'referee': 'failed'}}, open(job['checksPath'], 'w')); {GOOD}")
+def test_a_pass_does_not_stand_against_the_referee_and_a_caught_cheat_stops_no_runner(ledger, run):
+    work_once(f"json.dump({{'referee': 'failed'}}, open(job['checksPath'], 'w')); {GOOD}", "--max-failures", 1)
     assert (ledger.reruns(run)[0].status, ledger.level(run)) == ("incomplete_evidence", "reported")
 
 
@@ -142,6 +142,14 @@ def test_a_disturbed_measurement_is_made_again_although_its_value_would_confirm(
     done = work_probed("print(1000 * len(open('calls').readlines()))")
     assert "made again" in done.err and (ledger.reruns(h100_run)[0].value, measurements()) == (2000, 2)
     assert sorted(file.read_text() for file in spooled("stdout")) == ["1000\n", "2000\n"]
+
+
+def test_a_kernel_that_always_heats_the_gpu_holds_up_no_other(ledger, runner, h100_run, smi):
+    environment = ledger.originals[h100_run].spec.environment_digest
+    ledger.request(second := ledger.run(environmentDigest=environment), runner)
+    smi.set({THERMAL: "Active"}, probes=[4, 6, 8, 10])
+    (left,) = work_probed(GOOD, "--json", code=3).json["leftOpen"]
+    assert (left["run"], left["code"], ledger.level(second)) == (h100_run, "DISTURBED", "verified")
 
 
 def test_a_busy_gpu_measures_nothing(ledger, h100_run, smi):

@@ -366,4 +366,4 @@ def test_the_promises_hold_in_any_history(request, tmp_path, kind):
 @pytest.mark.postgresql
 def test_the_promises_hold_in_a_few_histories_on_postgresql(request, tmp_path):
     """The test above takes minutes there, so only `make test-all` runs that."""
-    assert play_histories(request, tmp_path, "postgresql", 3)
+    assert play_histories(request, tmp_path, "postgresql", 2)

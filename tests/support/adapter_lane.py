@@ -106,12 +106,13 @@ class Answer:
     result: bytes | None
 
 
-def run_adapter(command, manifests, folder, **variables):
+def run_adapter(command, manifests, folder, *, source=None, **variables):
     """An adapter on its own, with no ledger."""
     job, result, notes = folder / "job.json", folder / "result", folder / "notes"
     result.unlink(missing_ok=True)
     notes.write_text("")
     paths = {"format": "kiledger-job/v1", "resultPath": str(result), "notesPath": str(notes)}
+    paths["sourcePath"] = source and str(source)
     paths["isolate"] = [sys.executable, "-P", "-m", "cli", "isolate"]
     job.write_text(json.dumps(paths | {name: each.document for name, each in manifests.items()}))
     done = subprocess.run([*command, job], env=os.environ | variables, capture_output=True, text=True)

@@ -1,9 +1,13 @@
 """Real records and public vectors. They lie outside the repository, so tests that need them can skip."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+from kiledger.readers.reader import read_manifests
+from ledger.files.source import InputFile
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("KILEDGER_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -25,3 +29,9 @@ def page(name):
 
 def catalogue():
     return next((DATA / "catalog").glob("*.zst"))
+
+
+@cache
+def catalogue_manifests():
+    """By digest. Reading them takes seconds, so tests share them."""
+    return {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}

@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from kiledger.adapters import exchange, referee  # noqa: E402
 from kiledger.adapters.job import Job, NotMeasured  # noqa: E402
-from kiledger.adapters.problem import Doubt, Timing  # noqa: E402
+from kiledger.adapters.problem import Doubt, Report, Timing  # noqa: E402
 from tests.support.gallery import CHEATS, FORGED, HONEST, ending_of  # noqa: E402
 from tests.support.isolation import needs_sandbox  # noqa: E402
 from tests.support.shared import ROOT  # noqa: E402
@@ -116,10 +116,14 @@ def test_a_kernel_is_not_blamed_for_the_machine_or_the_problem(judged, tmp_path,
 
 
 @pytest.mark.parametrize("true_ns", [10**6, 10**7, 10**9])
-@pytest.mark.parametrize("overhead_ns", [10**5, 3 * 10**6])
-def test_a_fifth_of_a_millisecond_or_more_is_never_borne_out(true_ns, overhead_ns):
-    seen = {"outside_ns": true_ns + overhead_ns, "overhead_ns": overhead_ns}
-    assert referee.bears_out(claimed_ns=true_ns, **seen) and not referee.bears_out(claimed_ns=true_ns / 5, **seen)
+@pytest.mark.parametrize("overhead_ns", [10**5, 2 * 10**6, 10**7, 10**9])
+def test_a_fifth_of_a_millisecond_or_more_never_passes_whatever_the_overhead(true_ns, overhead_ns):
+    def doubt(claimed_ns):
+        seen = referee.Clocking(overhead_ns, [], 1, [true_ns + overhead_ns * 0.96])
+        return referee._doubt_about(referee.Trial([seen], Report([Timing(claimed_ns)])))
+
+    assert doubt(true_ns / 5)
+    assert overhead_ns > 10 * true_ns or doubt(true_ns) is None
 
 
 @pytest.mark.parametrize("figures", [(10, 99, 101), (102.5, 99, 101), (0,), (math.nan,), (math.inf,), (5, -1)])

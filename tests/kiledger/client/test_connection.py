@@ -74,7 +74,7 @@ def test_only_what_may_pass_is_retried(log, status, code, retried):
 
 
 @pytest.mark.parametrize("heeds", ["no-cache", "query", "nothing"])
-def test_a_cache_never_makes_an_honest_log_look_rolled_back(log, heeds):
+def test_a_cache_never_makes_an_honest_log_look_rolled_back(log, heeds, small_sample):
     kept = {}
 
     def cache(request):

@@ -19,7 +19,7 @@ from projections.rules.verdicts import require_samples_agree
 from tests.support import manifests as m
 from tests.support.harness_files import PROBLEM, kernelbench_run, lines, suite_run, suite_traces, timings, trace
 from tests.support.readings import measured, original, read, refusal
-from tests.support.shared import DATA, catalogue, needs_data, page
+from tests.support.shared import DATA, catalogue_manifests, needs_data, page
 
 SUITE, PLAIN, KERNELBENCH = original(*suite_run()), original(m.run()), original(kernelbench_run())
 
@@ -286,7 +286,7 @@ def test_a_result_takes_the_runs_metric_only_if_it_measured_that(spec, content, 
 
 @pytest.fixture(scope="module")
 def real():
-    return {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}
+    return catalogue_manifests()
 
 
 def real_runs(real, benchmark):

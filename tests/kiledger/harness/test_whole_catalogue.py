@@ -8,8 +8,6 @@ import pytest
 from kiledger.harness.formats import read_result
 from kiledger.harness.reading import Choice, Original
 from kiledger.harness.results import completed_rerun, reported_figure, require_same_hardware
-from kiledger.readers.reader import read_manifests
-from ledger.files.source import InputFile
 from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import metric_key, primary_measurement
 from ledger.manifests.manifest import parse_manifest
@@ -18,14 +16,14 @@ from projections.rows import RunRow
 from projections.rules import verdicts
 from tests.support import manifests as m
 from tests.support.harness_files import eval_lines, lines
-from tests.support.shared import catalogue, needs_data
+from tests.support.shared import catalogue_manifests, needs_data
 
 pytestmark = [needs_data, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
 def passed():
-    manifests = {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}
+    manifests = catalogue_manifests()
     runs = (each for each in manifests.values() if each.kind == "BenchmarkRun" and each.spec.status == "passed")
     return [Original.among(manifests, run.digest) for run in runs]
 

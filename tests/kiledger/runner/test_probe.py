@@ -7,16 +7,14 @@ import pytest
 
 from cli.measuring import environment_in
 from kiledger.harness.hardware import other_hardware, policy_breaches
-from kiledger.readers.reader import read_manifests
 from kiledger.runner import probe as probing
 from kiledger.runner.probe import Probe, contradictions, disturbances, environment_of, environments_of, probe
 from ledger.errors import Unavailable
-from ledger.files.source import InputFile
 from ledger.manifests.manifest import API_VERSION, parse_manifest
 from projections.rules.verdicts import platform_differences, platform_of
 from tests.support.commands import kiledger
 from tests.support.gpus import ECC_ERRORS, H100, PROCESSES, THERMAL, THERMAL_US, NvidiaSmi, install, rocm_smi
-from tests.support.shared import catalogue, needs_data
+from tests.support.shared import catalogue_manifests, needs_data
 
 L4 = H100 | {"uuid": "GPU-5eed1111", "name": "NVIDIA L4", "compute_cap": "8.9", "memory.total": "23034 MiB"}
 MI300X = {
@@ -268,7 +266,7 @@ def test_contradictions(name, environment, sentence):
 @needs_data
 @pytest.mark.slow
 def test_each_gpu_fits_the_real_runs_of_its_kind_and_no_others():
-    manifests = {each.manifest.digest: each.manifest for each in read_manifests(InputFile(catalogue()))}
+    manifests = catalogue_manifests()
     runs = [each.spec for each in manifests.values() if each.kind == "BenchmarkRun"]
     settings = {"persistence_mode": True, "power_limit_watts": 700.0}
     gpus = [

@@ -27,7 +27,7 @@ from tests.support.meddler import Meddler
 from tests.support.servers import Server
 from tests.support.shared import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_sample")]
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,7 @@ def test_every_touched_run_is_asked_about_singly_and_a_new_sample_of_the_rest(fi
         samples = {asked() for _ in range(6)}
         assert len(samples) > 1 and all(each > touched and len(each - touched) == 3 for each in samples)
         assert asked(exhaustive=True) == every
+    monkeypatch.setattr(live_audit.Comparison, "mismatches", lambda *_: ())  # only what it prints is of interest here
     printed = kiledger("audit", "--url", filled.url, "--log-key", filled.log_key).out
     assert f"all {len(every)} runs" in printed and f"3 of {len(every - touched)} others" in printed
     assert f"{1 - 3 / len(every - touched):.1%} for a lie" in printed

@@ -158,6 +158,7 @@ LIES = {
 @pytest.mark.parametrize("lie", LIES)
 def test_a_stored_lie_is_named(live, lie):
     statement, code = LIES[lie]
+    live.comparison.questions.sort(key=lambda each: (ROUTES[each.route].code != code, not each.is_newer_than_1_1))
     with edited(live, statement), closing(live.comparison.mismatches()) as found:
         assert any(each.code == code for each in found)
 
