@@ -65,7 +65,7 @@ def bears_out(*, claimed_ns: float, outside_ns: float, overhead_ns: float) -> bo
 
 
 def can_resolve(*, claimed_ns: float, overhead_ns: float) -> bool:
-    """False if the overhead is so large that its noise could hide a gross cheat, as with a quick call on huge inputs."""
+    """False if the overhead is so large that its noise could hide a gross cheat, as for a quick call on huge inputs."""
     hidden_ns = _allowed_ns(claimed_ns, overhead_ns) + _OVERHEAD_NOISE * overhead_ns
     return hidden_ns < max(_GROSS_FACTOR * claimed_ns, _GROSS_NS)
 

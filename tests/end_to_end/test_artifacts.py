@@ -298,7 +298,7 @@ def test_wrong_uploads_are_rate_limited(ledger):
         assert [http.put(path, content=b"wrong").status_code for _ in range(31)] == [422] * 30 + [429]
 
 
-def test_backup_restore_publish_and_audit_cover_artifacts_and_signatures(tmp_path):
+def test_backup_restore_publish_and_audit_cover_artifacts_and_signatures(tmp_path, small_sample):
     demo, copy, backup = tmp_path / "demo", tmp_path / "copy", tmp_path / "backup"
     (file := tmp_path / "kernel.py").write_text("kernel = 1")
     with Server(demo, None, "--demo") as server:

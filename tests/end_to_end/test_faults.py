@@ -144,7 +144,7 @@ def test_a_full_disk_under_postgresql(cluster, stack, tmp_path):
     assert require_intact(desk.home, writers.receipts) == start + len(writers.receipts)
 
 
-def test_a_replica_serves_reads_and_a_synchronous_one_takes_over(cluster, stack, tmp_path):
+def test_a_replica_serves_reads_and_a_synchronous_one_takes_over(cluster, stack, tmp_path, small_sample):
     desk = stack.enter_context(Desk(tmp_path / "data", cluster.url))
     run, start = desk.run(), desk.size
     standby = stack.enter_context(Cluster(standby_of=cluster))

@@ -76,9 +76,7 @@ def test_the_submission_is_held_to_its_digest(tmp_path):
 def test_the_ledgers_copy_of_the_submission_needs_no_flag_and_is_checked_too(tmp_path):
     bare, file = adapter("gpumode", "--checkout", tmp_path), tmp_path / "from-the-ledger"
     file.write_text(CODE)
-    assert (
-        run_adapter(bare, gpumode_run(code=CODE), tmp_path, source=file).notes[0].startswith("the submission matches")
-    )
+    assert run_adapter(bare, gpumode_run(code=CODE), tmp_path, source=file).notes[0].startswith("the submission match")
     assert "but the manifests state" in run_adapter(bare, gpumode_run(code="other"), tmp_path, source=file).reason
 
 

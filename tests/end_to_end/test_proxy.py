@@ -100,7 +100,7 @@ def links_in(reply):
     return [urldefrag(urljoin(str(reply.url), each)).url for each in found]
 
 
-def test_commands_sign_and_audit_through_the_proxy(proxied, monkeypatch):
+def test_commands_sign_and_audit_through_the_proxy(proxied, monkeypatch, small_sample):
     monkeypatch.setenv("SSL_CERT_FILE", str(proxied.certificate))
     note = ("--kind", "reproduced", "--body", "b", "--key", proxied.key_file(PrivateKey.generate()))
     assert kiledger("attest", proxied.story, *note, "--url", proxied.url, "--json").json["index"] == proxied.size - 1

@@ -23,7 +23,7 @@ from tests.support.seals import Signer
 from tests.support.shared import ROOT
 
 
-def test_nodes_mirrors_witnesses_seals_and_readers_through_a_new_key(desk, stack, tmp_path):
+def test_nodes_mirrors_witnesses_seals_and_readers_through_a_new_key(desk, stack, tmp_path, small_sample):
     run, old, auditor = desk.run(), desk.log_key, Signer()
     witness = stack.enter_context(Witness("w.example", str(old)))
     (policy := tmp_path / "witnesses").write_text(policy_of([witness], 1))

@@ -18,7 +18,7 @@ def old(tmp_path_factory):
     return Release(RELEASE, tmp_path_factory.mktemp("release"))
 
 
-def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, database_url):
+def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, database_url, small_sample):
     data = tmp_path / "data"
     place = ["--data", data, *(["--database-url", database_url] if database_url else [])]
     key = old("init", "--origin", "old.example.org", *place).split()[0]
@@ -39,7 +39,7 @@ def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, da
     assert kiledger("runs", "SF Tensor", "--digests", *place).out == f"{RUN}\n"
 
 
-def test_it_works_against_this_server_and_asks_to_be_upgraded_after_the_upgrade(old, sqlite_desk):
+def test_it_works_against_this_server_and_asks_to_be_upgraded_after_the_upgrade(old, sqlite_desk, small_sample):
     desk, run = sqlite_desk, sqlite_desk.run()
     desk.rerun(run, desk.runner())
 

@@ -20,7 +20,7 @@ def old(tmp_path_factory):
     return Release("da09719", tmp_path_factory.mktemp("release"))
 
 
-def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old, sqlite_desk, tmp_path):
+def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old, sqlite_desk, tmp_path, small_sample):
     desk, run, key = sqlite_desk, sqlite_desk.run(), ("--log-key", sqlite_desk.log_key)
     runner = desk.runner()
     desk.rerun(run, runner)
@@ -44,7 +44,9 @@ def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old
     assert kiledger("show", run, "--data", tmp_path / "mirror", "--json").json["counts"]["reruns"] == 2
 
 
-def test_its_ledger_is_audited_migrated_and_upgraded_and_its_node_then_appends_nothing(old, tmp_path, database_url):
+def test_its_ledger_is_audited_migrated_and_upgraded_and_its_node_then_appends_nothing(
+    old, tmp_path, database_url, small_sample
+):
     data = tmp_path / "data"
     place = ["--data", data, *(["--database-url", database_url] if database_url else [])]
     key = old("init", "--origin", "old.example.org", *place).split()[0]

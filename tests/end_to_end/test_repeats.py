@@ -108,7 +108,7 @@ def test_calibrate_signs_nothing_and_advises_by_the_spread(ledger, run):
     assert (steady.repeats, steady.tolerance, wild.repeats) == (5, 0.05, None)
 
 
-def test_a_failure_is_explained_voided_by_two_admins_and_followed_by_every_reader(desk, tmp_path):
+def test_a_failure_is_explained_voided_by_two_admins_and_followed_by_every_reader(desk, tmp_path, small_sample):
     leader, second, north = desk.run(500), desk.run(), desk.runner()
     waiting = desk.request(second, north)
     assert "1 open rerun request" in kiledger("upgrade", "--to", "v3", *desk.flags).err

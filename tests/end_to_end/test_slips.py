@@ -33,7 +33,7 @@ def test_a_compressed_answer_has_one_vary(served):
     assert (reply.headers["content-encoding"], reply.headers.get_list("vary")) == ("gzip", ["Accept-Encoding"])
 
 
-def test_audit_uses_a_pinned_key_but_pins_none(served):
+def test_audit_uses_a_pinned_key_but_pins_none(served, small_sample):
     command = ("audit", "--url", served.url, "--retry-for", "1")
     assert "--log-key" in kiledger(*command, code=2).err
     kiledger("runs", "--url", served.url)
