@@ -67,7 +67,7 @@ async def get_atom(
     include: Include = None,
     at: At = None,
 ) -> Response[str]:
-    """Ingestions are left out, unless `type` asks for them."""
+    """Notes and reports never displace other items. Ingestions are left out, unless `type` asks for them."""
     url = public_url(request)
     filters = {"run": runs or (), "cohort": [cohort], "type": [kind], "include": include or (), "at": [at]}
 
@@ -107,7 +107,7 @@ def _feed_title(reader: LedgerReader, wanted: feed.ChangeFilter) -> str:
         example = example_run(reader, wanted.cohort, None)
         topic, hardware = topic_of(reader, example), example.identity.hardware
         scopes.append(f"{topic.name if topic else 'Runs'} on {hardware} (group {bare(wanted.cohort)[:12]})")
-    *kinds, last = ["evidence", *(f"{each}s" for each in wanted.include)]
+    *kinds, last = ["evidence", *(f"{each}s" for each in wanted.listed)]
     what = f"{', '.join(kinds)} and {last}" if kinds else "changes"
     what += f" by {wanted.type}" if wanted.type else ""
     return f"{', among '.join(scopes) or 'All runs'}: {what} in {reader.log_key.name}"

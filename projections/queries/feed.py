@@ -41,6 +41,8 @@ from projections.views import Page
 PAGE_WORK: Final = 300_000
 # A new leader moves its whole cohort, which would crowd all else out of the newest changes. They keep this many moves.
 NEWEST_MOVES: Final = 10
+# Anyone can file these, so among the newest changes they must not take the place of the others.
+_BY_ANYONE: Final = ("report", "note")
 
 _l, _h, _a, _before = t.listings.c, t.history.c, t.asides.c, t.history.alias("before")
 _previous = t.newest_index(t.history, "run", _h.run, below=_h.log_index)
@@ -79,6 +81,11 @@ class ChangeFilter(msgspec.Struct, frozen=True):
     type: str | None = None
     include: tuple[About, ...] = ()
 
+    @property
+    def listed(self) -> list[About]:
+        """What `include` can add. A `type` changes results, so its events are no corrections, reports or notes."""
+        return [each for each in self.include if each == "rank" or not self.type]
+
 
 class _Item(NamedTuple):
     place: Place
@@ -116,13 +123,17 @@ def change_page(reader: LedgerReader, wanted: ChangeFilter, since: int, limit: i
     changes = _changes(reader, [item for item in items if end is None or item.place < end])
     following = end and ".".join(map(str, end if end[2] else end[:2]))
     if wanted.include:
-        return ChangePage(_with_summaries(reader, changes), following, reader.size, list(wanted.include))
+        return ChangePage(_with_summaries(reader, changes), following, reader.size, wanted.listed)
     return ChangePage(changes, following, reader.size)
 
 
 def newest_changes(reader: LedgerReader, wanted: ChangeFilter, limit: int) -> list[Change]:
-    """Newest first, with summaries, and without ingestions unless those are asked for."""
-    return _with_summaries(reader, _changes(reader, _items(reader, wanted, None, limit)[0]))
+    """Up to `limit` notes and reports, and as many other items, newest first. Ingestions must be asked for."""
+    items, _ = _items(reader, wanted, None, limit)
+    by_anyone = [item for item in items if ABOUTS[item.place[2]] in _BY_ANYONE]
+    others = [item for item in items if ABOUTS[item.place[2]] not in _BY_ANYONE]
+    newest = sorted(by_anyone[:limit] + others[:limit], key=attrgetter("place"), reverse=True)
+    return _with_summaries(reader, _changes(reader, newest))
 
 
 def ranking_history(
@@ -159,7 +170,7 @@ def _ranking_changes(reader: LedgerReader, name: str, since: int, step: int) -> 
 def _items(
     reader: LedgerReader, wanted: ChangeFilter, start: Place | None, limit: int
 ) -> tuple[list[_Item], list[int]]:
-    """The items from `start` on, or with no `start` the newest first; and the event, if any, where ranks stop short."""
+    """Up to `limit` items of each source, from `start` or else newest first; and any event where ranks stop short."""
     items, unexplored = list[_Item](), list[int]()
     for about, query in _queries(wanted, with_ingestions=start is not None):
         order = ABOUTS.index(about)
@@ -184,7 +195,7 @@ def _items(
                 items.append(_Item(place, moved.run, move=moved.move))
                 if len(items) == most:
                     break
-    return sorted(items, key=attrgetter("place"), reverse=start is None)[:limit], unexplored
+    return sorted(items, key=attrgetter("place"), reverse=start is None), unexplored
 
 
 def _queries(wanted: ChangeFilter, *, with_ingestions: bool) -> Iterator[tuple[About, sa.Select[Any]]]:
@@ -201,16 +212,14 @@ def _queries(wanted: ChangeFilter, *, with_ingestions: bool) -> Iterator[tuple[A
         yield "evidence", _OTHERS
     if wanted.type == ManifestIngested.TYPE or (wanted.type is None and with_ingestions):
         yield "evidence", _INGESTIONS
-    if wanted.type:  # it can only name a type that changes results
-        return
     for event_type, about in ABOUT_OF_TYPE.items():
-        if about in wanted.include:
+        if about in wanted.listed:
             yield about, _TOUCHES.where(of_type(_h.type, event_type))
-    if "correction" in wanted.include:
+    if "correction" in wanted.listed:
         yield "correction", _ASIDES.where(of_type(_a.type, ManifestCorrected.TYPE))
-    if "report" in wanted.include:
+    if "report" in wanted.listed:
         yield "report", _TOUCHES.where(of_type(_h.type, ContentRedacted.TYPE), _MARKS_A_REPORT)
-    if "note" in wanted.include:
+    if "note" in wanted.listed:
         yield "note", _TOUCHES.where(of_type(_h.type, ContentRedacted.TYPE), ~_MARKS_A_REPORT)
 
 

@@ -113,6 +113,24 @@ def test_pages_of_any_size_give_the_same_items_when_kinds_are_mixed(served, stor
     assert moves(every(served, run=story.run, include="all", type="run.retracted")) == moves(named)[1:2]
 
 
+def test_with_a_type_the_feed_claims_only_the_kinds_that_it_can_list(served, story):
+    for include, listed, title in (("all", ["rank"], "evidence and ranks"), ("note", [], "changes")):
+        query = {"run": story.rival, "type": "run.retracted", "include": include}
+        page = served.http.get("/v1/changes", params=query).json()
+        assert page["include"] == listed and "mistake" in page["items"][0]["summary"]
+        assert f": {title} by run.retracted in " in atom(served, **query)[0]
+
+
+def test_no_number_of_notes_and_reports_pushes_a_setback_out_of_the_newest_changes(sqlite_desk):
+    desk, run = sqlite_desk, sqlite_desk.run()
+    desk.upgrade(), desk.correct(run), desk.retract(run)
+    filed = [each(run).index for each in (desk.attest, desk.report) * 4]
+    with desk.node.reading() as reader:
+        newest = feed.newest_changes(reader, feed.change_filter(reader, [run], None, None, ["all"]), 3)
+    assert [each.about for each in newest] == ["report", "note", "report", "rank", "evidence", "correction"]
+    assert [each.index for each in newest[:3]] == filed[:-4:-1]
+
+
 def test_bad_parameters_are_refused_by_name(served, story):
     for query, status, where in (
         ({"include": "rank"}, 422, "include"),
