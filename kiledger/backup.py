@@ -4,7 +4,7 @@ The export gives the log, and everything that is computed from it. What cannot b
 with their auditors' signatures, the witnesses' cosignatures, and the artifacts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Final
 
 import msgspec
 
+from keys.errors import FormatError
+from keys.note import VerifierKey, key_named_in
 from kiledger.artifacts import transfer
 from kiledger.client.client import LedgerClient
 from kiledger.watch.auditor import SealChecker
@@ -24,6 +26,7 @@ from ledger.tlog.checkpoint import open_checkpoint, open_under_any, require_exte
 from ledger.tlog.export import header_checkpoint
 from projections.node.folder import DataFolder
 from projections.node.node import Node
+from projections.node.sealing import signer_of
 from projections.queries.artifacts import every_artifact
 from projections.views import SealView
 
@@ -48,22 +51,25 @@ class Contents(msgspec.Struct, rename="camel", frozen=True):
 
 
 def back_up(client: LedgerClient, folder: Path, progress: Progress) -> Contents:
-    """Bring the folder up to date. Only new artifacts are fetched, and erased ones are deleted."""
+    """Bring the folder up to date. It fetches only new artifacts, deletes erased ones, and keeps its signatures."""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
+        kept, log_keys = _Signatures([], None), [*client.previous_keys, client.log_key]
         if (folder / EXPORT).exists():  # a log that has lost events must not replace the backup that has them
-            client.require_in_history(
-                open_under_any(_checkpoint_of(folder), [*client.previous_keys, client.log_key], str(folder))
-            )
+            client.require_in_history(open_under_any(_checkpoint_of(folder), log_keys, str(folder)))
+            with suppress(FileNotFoundError):  # the first backup may have stopped before it wrote them
+                kept = _signatures_in(folder)
         witnessed = None
         with suppress(NotFound):
             witnessed = client.http.request("GET", "/v1/witnessed").text
-        signatures = _Signatures(list(client.seals()), witnessed)  # before the export, which then covers them
+        served = _Signatures(list(client.seals()), witnessed)  # before the export, which then covers them
+        signatures = _merged(kept, served, log_keys, str(folder / _SIGNATURES))
         checkpoint = client.save_export(folder / EXPORT)
         write_atomically(folder / _SIGNATURES, msgspec.json.encode(signatures))
         artifacts = transfer.every_artifact(client)
         missing = transfer.copy_to_folder(client, artifacts, folder / _ARTIFACTS, progress)
-    return Contents(checkpoint.size, len(signatures.seals), [*artifacts.values()].count(False) - len(missing), missing)
+    seals = len(_in_force(signatures.seals, log_keys))
+    return Contents(checkpoint.size, seals, [*artifacts.values()].count(False) - len(missing), missing)
 
 
 def copy_witness_policy(source: DataFolder, destination: DataFolder) -> None:
@@ -82,13 +88,10 @@ def holds_its_log(home: DataFolder, folder: Path) -> bool:
 
 def restore_the_rest(home: DataFolder, folder: Path, store: ArtifactStore, progress: Progress) -> Contents:
     """Once the log is restored. Every seal, signature of an auditor and artifact is checked against it."""
-    try:
-        signatures = msgspec.json.decode((folder / _SIGNATURES).read_bytes(), type=_Signatures)
-    except msgspec.DecodeError as cause:
-        raise Unreadable("DAMAGED_FILE", str(folder / _SIGNATURES), str(cause)) from None
+    signatures = _signatures_in(folder)
     with Node(home, read_only=True) as node, node.reading() as reader:
-        checker = SealChecker(node.log_key)
-        for view in signatures.seals:
+        checker, seals = SealChecker(node.log_key), _in_force(signatures.seals, reader.log_keys)
+        for view in seals:
             checker.check(reader, [view])
         if signatures.witnessed:
             witnessed = open_under_any(signatures.witnessed, reader.log_keys, str(folder / _SIGNATURES))
@@ -108,7 +111,46 @@ def restore_the_rest(home: DataFolder, folder: Path, store: ArtifactStore, progr
             with file.open("rb") as stream:
                 store.write(digest, stream)
         progress(done, len(lacking))
-    return Contents(size, len(signatures.seals), len(published) - len(missing), missing)
+    return Contents(size, len(seals), len(published) - len(missing), missing)
+
+
+def _signatures_in(folder: Path) -> _Signatures:
+    try:
+        return msgspec.json.decode((folder / _SIGNATURES).read_bytes(), type=_Signatures)
+    except msgspec.DecodeError as cause:
+        raise Unreadable("DAMAGED_FILE", str(folder / _SIGNATURES), str(cause)) from None
+
+
+def _merged(kept: _Signatures, served: _Signatures, log_keys: Sequence[VerifierKey], where: str) -> _Signatures:
+    """A ledger that was restored from a bare export has lost its signatures, and the backup may be their last copy."""
+    seals = {view.size: view for view in kept.seals}
+    for view in served.seals:
+        seals[view.size] = _with_auditors_of(seals[view.size], view, where) if view.size in seals else view
+    witnessed = max(  # of two that are as large, the served one
+        filter(None, [served.witnessed, kept.witnessed]),
+        key=lambda text: open_under_any(text, log_keys, where).size,
+        default=None,
+    )
+    return _Signatures([seals[size] for size in sorted(seals, reverse=True)], witnessed)
+
+
+def _with_auditors_of(kept: SealView, served: SealView, where: str) -> SealView:
+    """An auditor signs only the seal's text, so its line also holds under a new log key."""
+    text, _, signed = kept.seal.rpartition("\n\n")
+    if not served.seal.startswith(f"{text}\n\n"):
+        why = f"holds another seal of size {kept.size} than the ledger serves; audit the ledger to see which is false"
+        raise Tampering("FALSE_SEAL", where, why, {"kept": kept.seal, "served": served.seal})
+    try:
+        lost = [VerifierKey.parse(each) for each in kept.auditors if each not in served.auditors]
+    except FormatError as cause:
+        raise Unreadable("DAMAGED_FILE", where, f"an auditor of the seal of size {kept.size}: {cause}") from None
+    lines = {str(key): line for line in signed.splitlines(True) if (key := signer_of(line, f"{text}\n", lost))}
+    return SealView(served.size, served.seal + "".join(lines.values()), sorted([*served.auditors, *lines]))
+
+
+def _in_force(seals: Sequence[SealView], log_keys: Sequence[VerifierKey]) -> list[SealView]:
+    """Without those of a replaced log key, which no ledger serves."""
+    return [view for view in seals if key_named_in(view.seal, reversed(log_keys)) not in log_keys[:-1]]
 
 
 def _checkpoint_of(folder: Path) -> str:

@@ -25,7 +25,8 @@ from projections.verify.summary import summarise
 def backup(target: Target, folder: Path) -> None:
     """Copy all but the private keys into DIR: the log, seals, cosignatures and artifacts. The server may keep running.
 
-    Run it again to bring DIR up to date. It refuses to replace a backup with a log that does not extend it.
+    Run it again to bring DIR up to date. It keeps the signatures that DIR has, and refuses to replace a backup with a
+    log that does not extend it.
     """
     with output.progress("Copying artifacts") as advance:
         contents = backups.back_up(target.connect(), folder, advance)

@@ -50,6 +50,19 @@ def test_its_backup_restores_and_a_result_follows_from_its_record(release, tmp_p
     assert kiledger("rerun", "check", newest["request"], "--data", tmp_path, "--json").json["ok"]
 
 
+@each_release("backup")
+def test_its_backup_brings_back_the_signatures_of_its_auditor_and_witnesses(release, tmp_path):
+    (folder, expected), data, proof = release, ["--data", tmp_path / "data"], tmp_path / "proof.json"
+    key = ["--log-key", expected["logKey"]]
+    kiledger("restore", folder / "backup", *data, *key)
+    run = kiledger("verify", folder / "certificate.json", *key, "--json").json["run"]
+    kiledger("certificate", run, "--auditor", folder / "auditor.vkey", "-o", proof, *data)
+    assert json.loads(proof.read_text()) == json.loads((folder / "certificate.json").read_text())
+    kiledger("receipt", 0, "--witnessed", "-o", proof, *data)
+    witnessed = kiledger("verify", proof, *key, "--witnesses", folder / "witnesses.policy", "--json").json["witnessed"]
+    assert len(witnessed["witnesses"]) == 2
+
+
 @each_release("tables")
 def test_its_tables_keep_their_columns_and_rows(release, tmp_path):
     folder, expected = release

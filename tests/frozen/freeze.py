@@ -28,7 +28,7 @@ from tests.support import manifests as m
 from tests.support.commands import kiledger
 from tests.support.desk import Desk
 from tests.support.histories import fill, fill_v2, fill_v3
-from tests.support.seals import Signer, certificate, saved
+from tests.support.seals import Signer, certificate, cosigned, saved, store_witnessed
 
 
 def freeze_release(folder, scratch):
@@ -40,18 +40,21 @@ def freeze_release(folder, scratch):
         (folder / f"{name}.json").write_text(json.dumps(promised, indent=1, ensure_ascii=False) + "\n")
 
 
-def freeze_proofs(desk, run, folder):
-    """An audited certificate, an evidence dossier, a witnessed checkpoint and tables."""
+def freeze_proofs(desk, run, folder, *, stored):
+    """An audited certificate, an evidence dossier, a witnessed checkpoint and tables.
+
+    With `stored`, the ledger keeps the auditor's and the witnesses' signatures, so that its backup has them.
+    """
     auditor = Signer(key=derived_key(1000))
     saved(folder, auditor.signed(certificate(desk, run)), "certificate.json")
     (folder / "auditor.vkey").write_text(f"{auditor.verifier}\n")
     kiledger("dossier", run, "--evidence", "--at", desk.size - 1, "-o", folder / "evidence.json", *desk.flags)
     kiledger("tables", folder / "tables", "--at", desk.size, *desk.flags)
-    checkpoint = desk.read(lambda reader: reader.head.checkpoint)
     with Witness("ed25519.example", "") as first, Witness("ml-dsa.example", "", ml_dsa=True) as second:
-        text = checkpoint.partition("\n\n")[0] + "\n"
-        (folder / "witnessed.checkpoint").write_text(checkpoint + first.cosign(text) + second.cosign(text))
+        (folder / "witnessed.checkpoint").write_text(witnessed := cosigned(desk, first, second))
         (folder / "witnesses.policy").write_text(re.sub(r" http\S+", "", policy_of([first, second], 2)))
+    if stored:
+        auditor.audit(desk), store_witnessed(desk, witnessed)
 
 
 def submit_outputs(desk, run, runner, scratch):
@@ -79,7 +82,7 @@ def freeze_ledger(folder, scratch, *, upgraded):
             submit_outputs(desk, best, fill_v3(desk, best, approver), scratch)
             receipt = desk.attest(best)
         views = {run: desk.view(run) for run in runs}
-        freeze_proofs(desk, best, folder)
+        freeze_proofs(desk, best, folder, stored=upgraded)
     time.sleep(3)
     if upgraded:
         kiledger("cite", *runs[:3], "-o", folder / "cited", *desk.flags)

@@ -1,12 +1,14 @@
 """Seals as an honest operator, a dishonest one and an auditor would make them."""
 
 import json
+import time
 
 import msgspec
 
 from keys.ed25519 import PrivateKey
 from keys.note import VerifierKey, sign_note, signature_line, split_note
 from ledger.canonical import canonical_json
+from ledger.store.log import WitnessedHead, keep_witnessed
 from ledger.tlog import merkle
 from projections.node import sealing
 from projections.queries import seals
@@ -24,6 +26,22 @@ class Signer:
 
     def signed(self, certificate):
         return msgspec.structs.replace(certificate, seal=certificate.seal + self.line(certificate.seal))
+
+    def audit(self, desk, size=None):
+        """Seal the log, and store this auditor's signature."""
+        made = sealing.seal(desk.node, size)
+        return sealing.add_signature(desk.node, made.size, self.line(made.seal), [self.verifier])
+
+
+def cosigned(desk, *witnesses):
+    checkpoint = desk.read(lambda reader: reader.head.checkpoint)
+    return checkpoint + "".join(each.cosign(checkpoint.partition("\n\n")[0] + "\n") for each in witnesses)
+
+
+def store_witnessed(desk, note):
+    with desk.node.database.read() as session:
+        keep_witnessed(session, WitnessedHead(int(note.split("\n")[1]), int(time.time()), note))
+    return note
 
 
 def certificate(desk, run, size=None):
