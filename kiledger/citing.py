@@ -26,7 +26,7 @@ class Cited(VerifiedCitations, frozen=True, kw_only=True):
 
 def cite(
     client: LedgerClient,
-    runs: Sequence[str],
+    runs: str | Sequence[str],
     folder: PathLike,
     *,
     link: str | None = None,
@@ -46,7 +46,7 @@ def cite(
         raise Unreadable("NO_RUNS", "runs", "is empty; name at least one run")
     policy = None if witnesses is None else load_witnesses(witnesses)
     trusted = Trusted(client.log_key, load_auditors(auditors, quorum), quorum, policy)
-    digests = run_digests(runs, client)
+    digests = run_digests([runs] if isinstance(runs, str) else runs, client)
     if len(set(map(texts.short_name, digests))) < len(digests):
         raise Conflict("AMBIGUOUS_RUN", "runs", "two digests start with the same 12 digits; cite them in two folders")
     size = size or _newest_seal(client, trusted)

@@ -50,23 +50,7 @@ from projections.verify.files import parse_proof_json
 from projections.verify.seal import open_seal, signed_by
 from projections.wire import BatchReply, LogSize, ProvedEvent, error_of
 
-_RUN_FILTERS: Final = (
-    "q",
-    "source",
-    "externalId",
-    "level",
-    "hardware",
-    "cohort",
-    "rank",
-    "contested",
-    "status",
-    "implementation",
-    "benchmark",
-    "sort",
-    "product",
-    "at",
-    "limit",
-)
+_RUN_FILTERS: Final = (*(field.encode_name for field in msgspec.structs.fields(views.RunFilter)), "at", "limit")
 
 
 class NoteDetails(TypedDict, total=False):

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from keys.ed25519 import PrivateKey
+from kiledger.client.client import LedgerClient
 from ledger.events import predicates as p
 from projections.views import RunFilter
 from tests.support import manifests as m
@@ -154,6 +155,12 @@ def test_each_filter_is_a_parameter_with_its_bounds(filled, path):
     for name in filters:
         problem = filled.http.get(path, params={name: wrong.get(name, "a" * 501)}).json()
         assert (problem["code"], problem["where"]) == ("INVALID_PARAMETER", name)
+
+
+def test_the_client_takes_each_filter(filled):
+    with LedgerClient(filled.url) as client:
+        unset = dict.fromkeys([*RunFilter.__struct_fields__, "at"])
+        assert next(client.runs(**unset, limit=1)).digest == every(filled, "/v1/runs")[0]["digest"]
 
 
 def test_the_traits_of_each_type_agree_with_what_its_events_did_and_reach_the_pages(filled):

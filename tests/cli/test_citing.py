@@ -10,8 +10,11 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from kiledger import saving
+from cli.local import LocalTransport
+from cli.output import LOCAL_URL
+from kiledger import citing, saving
 from kiledger.citations import checking, texts
+from kiledger.client.client import LedgerClient
 from kiledger.spreadsheets import cell
 from ledger.events.predicates import Source
 from ledger.store.log import WitnessedHead, keep_witnessed
@@ -368,3 +371,8 @@ def test_an_apostrophe_goes_only_where_a_formula_could_start():
         "a; b-c,=d",
     ]
     assert (cell("a.b,=c", "excel-semicolon"), cell(-0.5, "excel-semicolon")) == ("a.b,'=c", "-0,5")
+
+
+def test_one_name_in_place_of_a_list_is_one_run(ledger, tmp_path):
+    with LedgerClient(LOCAL_URL, transport=LocalTransport(ledger.home)) as client:
+        assert [each.run for each in citing.cite(client, ledger.slow[7:15], tmp_path).runs] == [ledger.slow]

@@ -177,6 +177,22 @@ def test_submit_refuses_what_it_cannot_place(ledger, run, runner):
     assert submit(run, "--request", second, "--json").json["request"] == second
 
 
+def test_check_source_keeps_the_file_only_with_a_record_and_a_licence(sqlite_desk, tmp_path):
+    desk, file = sqlite_desk, tmp_path / "traces.jsonl"
+    desk.upgrade("v3"), desk.ingest(suite_run()[1]), file.write_text(lines(suite_traces()))
+    run = desk.ingest(suite_run()[0])
+    check, before = ("check-source", run, file, "--key", desk.home.admin_key_file, *desk.flags), desk.dump()
+    for flags in (("--keep", "--record"), ("--keep", "--license", "MIT"), ("--record", "--license", "MIT")):
+        assert "together" in kiledger(*check, *flags, code=2).err
+    assert desk.dump() == before
+    kiledger(*check, "--record", "--keep", "--license", "MIT")
+    digest, size = desk.history(run)[-1].details["snapshotDigest"], desk.size
+    assert kiledger("artifact", "get", digest, "-o", "-", *desk.flags).out == file.read_text()
+    assert [json.loads(entry.payload)["predicate"].get("license") for entry in desk.entries()[-2:]] == ["MIT", None]
+    kiledger(*check, "--record", "--keep", "--license", "MIT")
+    assert desk.size == size
+
+
 def test_check_source_records_each_outcome_once_and_changes_no_level(ledger, run):
     entry = {"id": 1, "kernel_name": "softmax", "is_correct": True, "latency_ms": 0.004, "fast_1_total": 3}
     for name, disqualified in (("same.json", False), ("changed.json", True)):
