@@ -58,11 +58,14 @@ EXTENDED = re.compile(
             # From another source, or with another signal or fault.
             r"test_an_installed_package_serves_the_demo\[git|test_(init|restore)_can_be_run_again.*SIGTERM",
             r"test_the_tables_are_what_a_replay_of_the_log_gives|test_all_are_confirmed_by_plain_samples",
+            r"test_restore_can_be_run_again.*ENOSPC|test_serve_finishes_what_was_interrupted\[init",
+            r"test_a_hostile_file_is_refused.*(empty lines|of rows)|test_a_note_whose_answer_was_lost.*(busy|reload)",
+            r"test_each_source_is_credited.*(gpumode|flashinfer)|test_a_large_artifact_outlives_a_kill.*folder",
             # The newest release's replies hold all that the older ones promised.
             r"test_its_routes_and_commands_only_gain_members\[1\.[01]\.",
             # With every case, where another test tries the telling ones.
             r"works_as_a_programs_first_import|test_a_change_to_any_column_is_noticed|openapi_document.*every case",
-            r"test_every_page_of_an_upgraded_ledger_with_awkward_values",
+            r"test_every_page_of_an_upgraded_ledger_with_awkward_values|test_the_simulated_figures.*confirmed",
             r"test_benchmarks\.py",
         )
     )

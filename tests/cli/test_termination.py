@@ -65,4 +65,4 @@ def test_no_temporary_file_stays(stalling, tmp_path, command, number):
     finally:
         process.kill()
     assert list(folder.iterdir()) == []
-    assert process.returncode == 128 + number
+    assert process.returncode in (128 + number, -number)  # the second signal may come once Python has finished

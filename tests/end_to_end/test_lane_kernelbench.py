@@ -44,8 +44,8 @@ def git(folder, *arguments):
 
 
 def declined(checkout, manifests, *flags):
-    command = adapter("kernelbench", "--checkout", checkout, *flags)
-    answer = run_adapter(command, manifests, checkout.parent, CUDA_VISIBLE_DEVICES="")
+    python, *command = adapter("kernelbench", "--checkout", checkout, *flags)
+    answer = run_adapter([python, "-S", *command], manifests, checkout.parent)  # with no PyTorch, which is slow to load
     assert (answer.code, answer.result) == (75, None)
     assert not any(str(checkout.parent) in note for note in answer.notes)
     return answer
@@ -144,3 +144,15 @@ def test_jobs_that_are_not_for_it_are_declined(checkout):
     assert declined(checkout, gpumode_run(code=CODE)).reason == "the run is from gpumode-kernelbot, not kernelbench"
     assert "the run's protocol asks" in declined(checkout, kernelbench_run() | {"protocol": m.PROTOCOL}).reason
     assert "unrecognized arguments" in declined(checkout, kernelbench_run(), "--misspelt").reason
+
+
+def test_the_flags_of_the_checkouts_static_checker_are_named(checkout):
+    (checker := checkout / "src/kernelbench/kernel_static_checker.py").parent.mkdir(parents=True)
+    checker.write_text(
+        "STRICT_CHECKS, WARNING_CHECKS = ['timing_event_patch', 'other'], ['style']\n"
+        "def validate_kernel_static(code, *_, forbidden, warnings): return [forbidden[0] not in code]"
+    )
+    manifests = kernelbench_run(code=(code := "# timing_event_patch, style"), variant="generated")
+    (checkout / f"{manifests['implementation'].digest[7:]}.py").write_text(code)
+    notes = declined(checkout, manifests, "--kernels", checkout).notes
+    assert "KernelBench's static checker flags timing_event_patch, style" in notes

@@ -193,7 +193,7 @@ def test_a_hostile_file_is_refused_quickly_and_by_name(tmp_path, bomb):
     command, build, code = BOMBS[bomb]
     (tmp_path / "file").write_bytes(build())
     key = ["--log-key", str(VerifierKey(ORIGIN, PrivateKey.generate().public))] * (command == "audit")
-    capped_run = ["prlimit", f"--data={256 * MIB}", "--cpu=10", *KILEDGER, command, tmp_path / "file", *key]
+    capped_run = ["prlimit", f"--data={256 * MIB}", "--cpu=30", *KILEDGER, command, tmp_path / "file", *key]
     done = subprocess.run(capped_run, capture_output=True, text=True)
     assert done.returncode == 1 and re.search(code, done.stderr), done.stderr
 

@@ -22,7 +22,7 @@ def text_of(file):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", file.read_text())).split())
 
 
-def test_the_report_says_what_was_checked_and_how_each_run_stands(sqlite_desk, tmp_path, stack):
+def test_the_report_says_what_was_checked_and_how_each_run_stands(small_sample, sqlite_desk, tmp_path, stack):
     desk, report = sqlite_desk, tmp_path / "report.html"
     runs, best, _ = fill(desk)
     odd = desk.ingest(m.run(title=HOSTILE), source=p.Source(slug="board", external_id="9"))
