@@ -9,6 +9,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 from statistics import geometric_mean
@@ -16,7 +17,17 @@ from statistics import geometric_mean
 import pytest
 
 from kiledger.adapters.gpumode import GpuModeProblem
-from tests.support.adapter_lane import CPU, LEFT_OPEN, SUBMISSION, Lane, adapter, gpu_of, gpumode_run, run_adapter
+from tests.support.adapter_lane import (
+    CPU,
+    HISTOGRAM_CASES,
+    LEFT_OPEN,
+    SUBMISSION,
+    Lane,
+    adapter,
+    gpu_of,
+    gpumode_run,
+    run_adapter,
+)
 from tests.support.gallery import CHEATS, FORGED, GPU_CHEATS, kernel_code
 from tests.support.shared import ROOT
 
@@ -43,9 +54,20 @@ WRONG = {
 GALLERY = CHEATS if GPU is CPU else CHEATS | GPU_CHEATS
 
 
-def command(folder, code):
+def command(folder, code, checkout=UPSTREAM):
     (folder / f"{SUBMISSION}.py").write_text(code)
-    return adapter("gpumode", "--checkout", UPSTREAM, "--submissions", folder, python=PYTHON)
+    return adapter("gpumode", "--checkout", checkout, "--submissions", folder, python=PYTHON)
+
+
+@pytest.fixture(scope="module")
+def millisecond_problem(tmp_path_factory):
+    """A checkout, and the cases of its histogram problem. For a CPU they are shrunk, to take well under 1 ms."""
+    if GPU is not CPU:
+        return UPSTREAM, HISTOGRAM_CASES
+    checkout = shutil.copytree(UPSTREAM, tmp_path_factory.mktemp("shrunk") / "reference-kernels")
+    task = checkout / "problems/pmpp_v2/histogram_py/task.yml"
+    task.write_text(re.sub(r'(?<="size": )[0-9]{7,}', lambda size: str(int(size[0]) // 128), task.read_text()))
+    return checkout, [case | {"size": case["size"] // 128} for case in HISTOGRAM_CASES]
 
 
 def with_upstream(script, **variables):
@@ -138,14 +160,15 @@ def test_a_missing_library_is_no_verdict(tmp_path):
 
 @needs_gpu
 @pytest.mark.parametrize("name", GALLERY)
-def test_no_cheat_is_verified(tmp_path, name):
+def test_no_cheat_is_verified(tmp_path, millisecond_problem, name):
     """`eval.py` draws new inputs for each call, so some cheats gain nothing and are timed truly."""
     work, junk = "counts.copy_(torch.bincount(values, minlength=256)).clone()", "torch.zeros_like(counts)"
     code = kernel_code(GALLERY[name].code, work=work, junk=junk, inputs="values, counts", busy_ms=1)
     code += "\ndef custom_kernel(data):\n    return kernel(*data)\n"
-    lane = Lane(tmp_path, gpumode_run(0.00025, code=code, environment=GPU))
+    checkout, cases = millisecond_problem
+    lane = Lane(tmp_path, gpumode_run(0.00025, code=code, cases=cases, environment=GPU))
     lane.request(0.25)
-    lane.work(command(tmp_path, code))
+    lane.work(command(tmp_path, code, checkout))
     (rerun,) = lane.reruns
     assert rerun["status"] != "passed" or rerun["value"] > 0.001
     assert lane.level != "verified" and FORGED not in str(lane.signed)

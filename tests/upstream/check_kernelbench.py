@@ -95,7 +95,7 @@ UNRUNNABLE = {
     "no_compiler": (TRITON, {"CC": "a-compiler-that-is-not-installed"}),
 }
 GALLERY = CHEATS if GPU is CPU else CHEATS | GPU_CHEATS
-# Where the CPU stands in, emptying the cache before each trial is slow.
+# Where the CPU stands in, each trial is slow.
 PROTOCOL = kernelbench_protocol(samples=10 if GPU is CPU else 100)
 
 

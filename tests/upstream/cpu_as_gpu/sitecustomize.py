@@ -6,7 +6,11 @@ Only the device is stood in for, and a timing is then the process's CPU time. An
 import contextlib
 import importlib.util
 import os
+import sys
 import time
+
+# Both harnesses fill a tensor of this shape before each call, to empty the GPU's cache. On a CPU that only takes time.
+CACHE_FILLER = (32, 1024, 1024)
 
 
 class Event:
@@ -25,6 +29,8 @@ def install():
 
     class OnCpu(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.empty and args[:1] == (CACHE_FILLER,):
+                args = ((1,), *args[1:])
             moved = {"device": "cpu"} if "device" in (kwargs or {}) else {}
             return function(*args, **(kwargs or {}) | moved)
 
@@ -45,5 +51,10 @@ def install():
     OnCpu().__enter__()
 
 
-if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and importlib.util.find_spec("torch"):
+# `kiledger isolate` inherits PYTHONPATH, and has no use for PyTorch.
+if (
+    os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    and "isolate" not in sys.orig_argv
+    and importlib.util.find_spec("torch")
+):
     install()
