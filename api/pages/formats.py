@@ -19,7 +19,7 @@ def percent(fraction: float) -> str:
 
 
 def signed_percent(fraction: float) -> str:
-    return f"{fraction:+,.2%}".replace("-", "−")
+    return f"{fraction:+z,.2%}".replace("-", "−")
 
 
 def bare(digest: str) -> str:

@@ -12,7 +12,8 @@ export const minute = (time) => `${time.slice(0, 10)} ${time.slice(11, 16)} UTC`
 export const grouped = (number) => number.toLocaleString("en", { maximumFractionDigits: 20 });
 export const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (fraction) => `${Number((fraction * 100).toPrecision(6))}%`;
-export const signedPercent = (fraction) => `${fraction < 0 ? "−" : "+"}${Math.abs(fraction * 100).toFixed(2)}%`;
+// What rounds to zero has no minus.
+export const signedPercent = (fraction) => `${fraction <= -0.00005 ? "−" : "+"}${Math.abs(fraction * 100).toFixed(2)}%`;
 
 /** A duration has four significant digits. */
 export function quantity({ value, unit = "ns" }) {
