@@ -76,7 +76,7 @@ def add(
 
     def for_people() -> None:
         output.say(f"Published {len(done.published):,} and sent {len(done.uploaded):,}; {held:,} were held already.")
-        output.say(f"{counted(done.runs_gained, 'run')} gained their code.")
+        output.say(f"{counted(done.runs_gained, 'run')} gained {'its' if done.runs_gained == 1 else 'their'} code.")
         if unnamed := seen - len(wanted):
             output.say(f"Left out {counted(unnamed, 'file or text', 'files or texts')} that no manifest names.")
         for each in (each for each in wanted if each.digest in finder.given):
