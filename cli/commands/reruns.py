@@ -59,7 +59,8 @@ def plan(
         output.table(["Run", "Code", ">Seconds", "Why"], rows, empty="No run that is worth a rerun fits this machine.")
         total_h = sum(each.estimated_seconds for each in items) / 3600
         output.note(
-            f"{len(items):,} of the {len(offered):,} runs that are worth a rerun, in about {total_h:,.1f} hours."
+            f"{len(items):,} of the {len(offered):,} runs that are worth a rerun on any hardware, "
+            f"in about {total_h:,.1f} hours."
         )
 
     output.result(views.Page(items), for_people)
