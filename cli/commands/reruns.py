@@ -1,5 +1,6 @@
 """`kiledger rerun`: planning, requesting, voiding and listing controlled reruns."""
 
+import math
 import os
 from typing import get_args
 
@@ -11,6 +12,7 @@ from cli.commands.runner import calibrate, work
 from cli.measuring import environments_option, stated_or_probed
 from cli.naming import event_of_run, key_id_of
 from cli.options import Target, dry_run_option, expiry, fraction, ledger_options
+from cli.output import counted
 from cli.signing import Planned, Signer, Skipped, record_all, signing_options
 from cli.wording import percent, rerun_table
 from kiledger.client.client import Submitted, new_nonce
@@ -57,11 +59,9 @@ def plan(
             for e in items
         )
         output.table(["Run", "Code", ">Seconds", "Why"], rows, empty="No run that is worth a rerun fits this machine.")
-        total_h = sum(each.estimated_seconds for each in items) / 3600
-        output.note(
-            f"{len(items):,} of the {len(offered):,} runs that are worth a rerun on any hardware, "
-            f"in about {total_h:,.1f} hours."
-        )
+        seconds = sum(each.estimated_seconds for each in items)
+        time = f"{seconds / 3600:,.1f} hours" if seconds >= 3600 else counted(math.ceil(seconds / 60), "minute")
+        output.note(f"{len(items):,} of the {len(offered):,} runs worth a rerun on any hardware, in about {time}.")
 
     output.result(views.Page(items), for_people)
 
