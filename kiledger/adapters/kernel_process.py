@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
-from typing import IO, Any, Final
+from typing import IO, Any, Final, NamedTuple
 
 import torch
 
@@ -27,6 +27,14 @@ _REPLY_BYTES: Final = 4 << 20
 _LOG_BYTES: Final = 8000
 _EXIT_WAIT_S: Final = 5
 _ANSWERS: Final = "answers"
+
+
+class Call(NamedTuple):
+    answer: Any
+    # From before the inputs were revealed until the referee held its own copy of the answer.
+    elapsed_ns: int
+    # The part of that which the referee itself spent on copying.
+    copying_ns: int
 
 
 class KernelProcess:
@@ -53,20 +61,23 @@ class KernelProcess:
     def load(self, problem: Problem, code: str) -> None:
         self._ask("loading the kernel", "load", problem, code, status="compile_error")
 
-    def call(self, inputs: tuple[Any, ...]) -> tuple[Any, int]:
-        """The answer, and the nanoseconds from before the inputs were revealed until we held our own copy of it."""
+    def call(self, inputs: tuple[Any, ...]) -> Call:
         packed, block = self._prepared(inputs), self._blocks[_ANSWERS]
         exchange.synchronize()
         start = time.perf_counter_ns()
-        reply = self._ask("the kernel", "call", self._reveal(packed))
+        description = self._reveal(packed)
+        asked = time.perf_counter_ns()
+        reply = self._ask("the kernel", "call", description)
+        waited_ns = time.perf_counter_ns() - asked
         size = reply.get("bytes")
         held = block[: size if type(size) is int and 0 <= size <= len(block) else 0].to(self._answer_device, copy=True)
         exchange.synchronize()
         elapsed_ns = time.perf_counter_ns() - start
         try:
-            return exchange.read_answer(reply["answer"], held), elapsed_ns
+            answer = exchange.read_answer(reply["answer"], held)
         except Exception:  # whatever a false description causes, it is no answer
-            return None, elapsed_ns
+            answer = None
+        return Call(answer, elapsed_ns, elapsed_ns - waited_ns)
 
     def last_words(self) -> str:
         """The end of what the process has printed."""

@@ -17,7 +17,7 @@ import torch
 from kiledger.adapters import FOLDER, exchange
 from kiledger.adapters.faults import machine_fault
 from kiledger.adapters.job import Job, NotMeasured
-from kiledger.adapters.kernel_process import KernelProcess, kernel_process
+from kiledger.adapters.kernel_process import Call, KernelProcess, kernel_process
 from kiledger.adapters.problem import WRONG_ANSWERS, Doubt, Failure, Problem, Report
 
 # A call may take this many times the harness's figure, beyond the overhead. The harness repeats a call in a tight
@@ -49,6 +49,8 @@ class Clocking:
 
     # The fastest call of trusted code that computes nothing.
     overhead_ns: int
+    # The fastest that the referee's own copying has been.
+    copying_ns: int
     shapes: list[torch.Size]
     batch_calls: int
     # The middle call of each batch.
@@ -58,6 +60,17 @@ class Clocking:
     def outside_ns(self) -> int:
         """A call's true time is at most this."""
         return min(self.batches_ns)
+
+    def add(self, calls: Sequence[Call]) -> None:
+        """If the referee now copies faster, the machine was busier when the overhead was measured, so that falls too.
+
+        It falls by twice as much, because the kernel's process copies the answer as well. It never rises, since a
+        kernel could slow the referee down on purpose.
+        """
+        self.batches_ns.append(statistics.median_high(each.elapsed_ns for each in calls))
+        fastest_ns = min(self.copying_ns, *(each.copying_ns for each in calls))
+        self.overhead_ns = max(fastest_ns, self.overhead_ns - 2 * (self.copying_ns - fastest_ns))
+        self.copying_ns = fastest_ns
 
 
 def bears_out(*, claimed_ns: float, outside_ns: float, overhead_ns: float) -> bool:
@@ -191,15 +204,16 @@ def _rehearse(process: KernelProcess, problem: Problem, case: int) -> Clocking:
     inputs = problem.draw(case, _secret_seed())
     answer = problem.reference(case, inputs)
     process.rehearse(answer)
-    rehearsals_ns = []
+    calls: list[Call] = []
     for _ in range(_MOST_REHEARSALS // 2):
         time.sleep(_REHEARSAL_PAUSE_S)
-        rehearsals_ns += [process.call(inputs)[1], process.call(inputs)[1]]
-        if len(rehearsals_ns) >= _FEWEST_REHEARSALS and sum(rehearsals_ns) > _REHEARSAL_BUDGET_NS:
+        calls += [process.call(inputs)._replace(answer=None) for _ in range(2)]
+        if len(calls) >= _FEWEST_REHEARSALS and sum(each.elapsed_ns for each in calls) > _REHEARSAL_BUDGET_NS:
             break
+    overhead_ns, copying_ns = min(each.elapsed_ns for each in calls), min(each.copying_ns for each in calls)
     call_bytes = sum(exchange.PackedInputs(inputs).sizes.values()) + exchange.answer_bytes(answer)
     shapes = [each.shape for each in exchange.tensors_in(answer)]
-    return Clocking(min(rehearsals_ns), shapes, _BATCH_CALLS if _BATCH_CALLS * call_bytes <= _BATCH_BYTES else 1)
+    return Clocking(overhead_ns, copying_ns, shapes, _BATCH_CALLS if _BATCH_CALLS * call_bytes <= _BATCH_BYTES else 1)
 
 
 def _hear_harness(process: KernelProcess, problem: Problem, code: str) -> Report | Failure | Doubt:
@@ -222,9 +236,9 @@ def _examine(process: KernelProcess, problem: Problem, case: int, seen: Clocking
     for batch in range(1, _MOST_BATCHES + 1):
         drawn = [problem.draw(case, _secret_seed()) for _ in range(seen.batch_calls)]
         calls = [process.call(inputs) for inputs in drawn]
-        for inputs, (answer, _) in zip(drawn, calls, strict=True):
-            _require_right(problem, case, inputs, answer, seen.shapes)
-        seen.batches_ns.append(statistics.median_high(elapsed_ns for _, elapsed_ns in calls))
+        for inputs, call in zip(drawn, calls, strict=True):
+            _require_right(problem, case, inputs, call.answer, seen.shapes)
+        seen.add(calls)
         is_settled = claimed_ns is None or bears_out(
             claimed_ns=claimed_ns, outside_ns=seen.outside_ns, overhead_ns=seen.overhead_ns
         )

@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from kiledger.adapters import exchange, referee  # noqa: E402
 from kiledger.adapters.job import Job, NotMeasured  # noqa: E402
+from kiledger.adapters.kernel_process import Call  # noqa: E402
 from kiledger.adapters.problem import Doubt, Report, Timing  # noqa: E402
 from tests.support.gallery import CHEATS, FORGED, HONEST, ending_of  # noqa: E402
 from tests.support.isolation import needs_sandbox  # noqa: E402
@@ -119,11 +120,20 @@ def test_a_kernel_is_not_blamed_for_the_machine_or_the_problem(judged, tmp_path,
 @pytest.mark.parametrize("overhead_ns", [10**5, 2 * 10**6, 10**7, 10**9])
 def test_a_fifth_of_a_millisecond_or_more_never_passes_whatever_the_overhead(true_ns, overhead_ns):
     def doubt(claimed_ns):
-        seen = referee.Clocking(overhead_ns, [], 1, [true_ns + overhead_ns * 0.96])
+        seen = referee.Clocking(overhead_ns, 0, [], 1, [true_ns + overhead_ns * 0.96])
         return referee._doubt_about(referee.Trial([seen], Report([Timing(claimed_ns)])))
 
     assert doubt(true_ns / 5)
     assert overhead_ns > 10 * true_ns or doubt(true_ns) is None
+
+
+def test_an_overhead_that_was_measured_on_a_busier_machine_hides_no_cheat():
+    ms = 10**6
+    seen = referee.Clocking(250 * ms, 160 * ms, [], 1)
+    seen.add([Call(None, 400 * ms, 300 * ms)])
+    assert seen.overhead_ns == 250 * ms
+    seen.add([Call(None, 210 * ms, 90 * ms)])
+    assert "beyond the overhead" in referee._doubt_about(referee.Trial([seen], Report([Timing(15 * ms)])))
 
 
 @pytest.mark.parametrize("figures", [(10, 99, 101), (102.5, 99, 101), (0,), (math.nan,), (math.inf,), (5, -1)])
