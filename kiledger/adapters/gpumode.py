@@ -25,6 +25,9 @@ Case = dict[str, Any]
 
 SUBMISSION: Final = "@SUBMISSION@"  # stands in a task's list of files
 _LOG_CHARACTERS: Final = 8000
+# `eval.py` waits for ever if a kernel ends its worker. So it gets KernelBot's time, and more for a slower compiler.
+_DEFAULT_TIMEOUT_S: Final = 180
+_TIMEOUT_FACTOR: Final = 3
 
 
 def measure(job: Job, arguments: argparse.Namespace) -> None:
@@ -139,6 +142,8 @@ class GpuModeProblem(Problem):
 
     def read_report(self, output: str) -> Report:
         stages = json.loads(output)
+        if stages.get("timedOut"):
+            raise Doubt(f"eval.py did not finish in {_TIMEOUT_FACTOR} times the problem's time limit")
         tests = _passed_stage(stages["test"], stages["log"])
         if not all(f"test.{case}.status" in tests for case in range(len(self.task["tests"]))):
             raise Doubt("eval.py says that the tests passed, but it did not run them all")
@@ -156,9 +161,13 @@ class GpuModeProblem(Problem):
     def run_harness(self, code: str) -> str:
         self.stage(Path.cwd(), code)
         stages = {"test": "", "leaderboard": "", "log": ""}
-        stages["test"], stages["log"] = self._evaluate("test", self.task["tests"])
-        if stages["test"].endswith("check: pass\n"):
-            stages["leaderboard"], stages["log"] = self._evaluate("leaderboard", ranked_cases(self.task))
+        try:
+            stages["test"], stages["log"] = self._evaluate("test", self.task["tests"], "test_timeout")
+            if stages["test"].endswith("check: pass\n"):
+                cases = ranked_cases(self.task)
+                stages["leaderboard"], stages["log"] = self._evaluate("leaderboard", cases, "ranked_timeout")
+        except subprocess.TimeoutExpired:
+            return json.dumps({"timedOut": True})
         return json.dumps(stages)
 
     def load(self, code: str) -> Callable[..., Any]:
@@ -175,8 +184,8 @@ class GpuModeProblem(Problem):
         for name, content in task_files(self.folder, self.task, code.encode()).items():
             (folder / name).write_bytes(content)
 
-    def _evaluate(self, mode: str, cases: list[Case]) -> tuple[str, str]:
-        """What `eval.py` wrote to POPCORN_FD, and its last errors. It has no time limit but the runner's."""
+    def _evaluate(self, mode: str, cases: list[Case], limit: str) -> tuple[str, str]:
+        """What `eval.py` wrote to POPCORN_FD, and its last errors. `limit` is the task's name for its time limit."""
         Path("cases.txt").write_text(case_lines(cases), encoding="utf-8")
         with tempfile.TemporaryFile("w+", errors="replace") as lines:
             done = subprocess.run(
@@ -185,6 +194,7 @@ class GpuModeProblem(Problem):
                 pass_fds=[lines.fileno()],
                 stderr=subprocess.PIPE,
                 errors="replace",
+                timeout=_TIMEOUT_FACTOR * self.task.get(limit, _DEFAULT_TIMEOUT_S),
             )
             sys.stderr.write(done.stderr)
             lines.seek(0)

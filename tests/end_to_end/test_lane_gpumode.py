@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from kiledger.adapters.gpumode import GpuModeProblem
+from kiledger.adapters.problem import Doubt
 from tests.support import manifests as m
 from tests.support.adapter_lane import (
     H200,
@@ -86,6 +88,18 @@ def test_the_checkout_is_held_to_the_protocols_commit(tmp_path):
     pinned = manifests["protocol"].document["spec"] | {"harness": {"name": "eval.py", "commit": "a" * 40}}
     answer = declined(tmp_path, manifests | {"protocol": m.manifest("BenchmarkProtocol", pinned)})
     assert answer.reason == f"reference-kernels is at an unknown revision, but the manifests state {'a' * 40}"
+
+
+def test_eval_py_gets_the_secret_seed_and_is_not_waited_for_without_end(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "eval.py").write_text(
+        "import os, time; open('seed', 'w').write(os.environ['POPCORN_SEED']); time.sleep(60)"
+    )
+    task = {"files": [], "config": {"main": "eval.py"}, "tests": [], "test_timeout": 1}
+    problem = GpuModeProblem(task, tmp_path, secret_seed=1234)
+    with pytest.raises(Doubt, match="did not finish"):
+        problem.read_report(problem.run_harness(CODE))
+    assert (tmp_path / "seed").read_text() == "1234"
 
 
 def test_jobs_that_are_not_for_it_are_declined(tmp_path):

@@ -66,7 +66,8 @@ def millisecond_problem(tmp_path_factory):
         return UPSTREAM, HISTOGRAM_CASES
     checkout = shutil.copytree(UPSTREAM, tmp_path_factory.mktemp("shrunk") / "reference-kernels")
     task = checkout / "problems/pmpp_v2/histogram_py/task.yml"
-    task.write_text(re.sub(r'(?<="size": )[0-9]{7,}', lambda size: str(int(size[0]) // 128), task.read_text()))
+    shrunk = re.sub(r'(?<="size": )[0-9]{7,}', lambda size: str(int(size[0]) // 128), task.read_text())
+    task.write_text(shrunk.replace("test_timeout: 180", "test_timeout: 20"))
     return checkout, [case | {"size": case["size"] // 128} for case in HISTOGRAM_CASES]
 
 
