@@ -44,7 +44,7 @@ if certificates := ssl.get_default_verify_paths().capath:
     os.environ.pop("SSL_CERT_FILE", None)
     os.environ["SSL_CERT_DIR"] = certificates
 
-# Only `make test-all` runs these slow tests. Each repeats one that `make test` runs, or runs the benchmarks.
+# Only `make test-all` runs these slow tests. Most repeat one that `make test` runs.
 EXTENDED = re.compile(
     "|".join(
         (
@@ -53,19 +53,24 @@ EXTENDED = re.compile(
             r"(browser/|test_evidence_dossiers|test_mirror|test_slips|test_public_api|test_page).*\[.*postgresql",
             r"test_(the_promises_hold_in_any_history|restore_can_be_run_again|a_failure_is_explained.*)\[postgresql",
             r"test_(a_stale_backup_stops|nodes_mirrors_witnesses|the_upgrade_guide|its_ledger_is_audited).*sqlite",
-            r"test_fuzz\.py.*(openapi_document\[sqlite|nonsense\[postgresql)",
+            r"test_envelopes_and_validly_signed_nonsense\[postgresql",
             r"test_upgrading\.py.*(postgresql-1\.0|sqlite-1\.1)|test_its_ledger_opens.*postgresql-export",
             # From another source, or with another signal or fault.
             r"test_an_installed_package_serves_the_demo\[git|test_(init|restore)_can_be_run_again.*SIGTERM",
             r"test_the_tables_are_what_a_replay_of_the_log_gives|test_all_are_confirmed_by_plain_samples",
             r"test_restore_can_be_run_again.*ENOSPC|test_serve_finishes_what_was_interrupted\[init",
             r"test_a_hostile_file_is_refused.*(empty lines|of rows)|test_a_note_whose_answer_was_lost.*(busy|reload)",
-            r"test_each_source_is_credited.*(gpumode|flashinfer)|test_a_large_artifact_outlives_a_kill.*folder",
+            r"test_a_large_artifact_outlives_a_kill.*folder",
             # The newest release's replies hold all that the older ones promised.
             r"test_its_routes_and_commands_only_gain_members\[1\.[01]\.",
             # With every case, where another test tries the telling ones.
-            r"works_as_a_programs_first_import|test_a_change_to_any_column_is_noticed|openapi_document.*every case",
+            r"works_as_a_programs_first_import|test_a_change_to_any_column_is_noticed",
             r"test_every_page_of_an_upgraded_ledger_with_awkward_values|test_the_simulated_figures.*confirmed",
+            r"test_the_api_keeps_to_its_openapi_document|test_full_tiles_upper_levels|test_all_are_confirmed_from",
+            r"test_each_gpu_fits_the_real_runs|test_each_source_is_credited|test_init_can_be_run_again\[postgresql",
+            # Long walks through parts that other tests try one by one.
+            r"test_the_guide_for_kernelindex|test_the_walkthrough_and_then|test_the_auditors_guide",
+            r"test_an_audit_passes_while_writes|test_every_workers_receipts_are_remembered|test_what_is_typed_outlives",
             r"test_benchmarks\.py",
         )
     )

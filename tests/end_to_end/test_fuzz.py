@@ -80,13 +80,12 @@ def test_envelopes_and_validly_signed_nonsense(busy):
     assert {201, 400, 422} <= statuses, "some nonsense is admitted, so the views were read with it in the log"
 
 
-@pytest.mark.parametrize(("phases", "examples"), [("fuzzing", 4), ("coverage,fuzzing", 12)], ids=["some", "every case"])
-def test_the_api_keeps_to_its_openapi_document(busy, tmp_path, phases, examples):
+def test_the_api_keeps_to_its_openapi_document(busy, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     # Run routes get a real digest, so that successful answers are checked too.
     (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.digest" = "{busy.subject}"\n')
     command = [Path(sys.executable).parent / "schemathesis", "run", f"{busy.url}/openapi.json", "--checks", checks]
-    options = ["--seed", "1", "--max-examples", str(examples), "--phases", phases, "--generation-database", "none"]
+    options = ["--seed", "1", "--max-examples", "12", "--phases", "coverage,fuzzing", "--generation-database", "none"]
     done = subprocess.run(
         [*command, *options, "--suppress-health-check", "all"], cwd=tmp_path, capture_output=True, text=True
     )
