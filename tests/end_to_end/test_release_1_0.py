@@ -9,13 +9,12 @@ from tests.support.releases import Release
 from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, PAGES, ROOT
 
-RELEASE = "3c8712e"
 RUN = PAGES["sol-7003"]
 
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    return Release(RELEASE, tmp_path_factory.mktemp("release"))
+    return Release("1.0", tmp_path_factory.mktemp("release"))
 
 
 def test_the_upgrade_guide_and_then_a_node_of_1_0_left_running(old, tmp_path, database_url, small_sample):

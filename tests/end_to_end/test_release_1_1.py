@@ -17,7 +17,7 @@ RUN = PAGES["sol-7003"]
 
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    return Release("da09719", tmp_path_factory.mktemp("release"))
+    return Release("1.1", tmp_path_factory.mktemp("release"))
 
 
 def test_it_meets_a_v3_log_with_a_request_to_upgrade_and_no_cry_of_tampering(old, sqlite_desk, tmp_path, small_sample):

@@ -9,18 +9,17 @@ import pytest
 
 from testbed.serving import Server as PlainServer
 from tests.support.commands import kiledger
-from tests.support.releases import Release
+from tests.support.releases import COMMITS, Release
 from tests.support.servers import Server
 from tests.support.shared import EXAMPLES, PAGES
 
 RUN, BUNDLE = PAGES["sol-7003"], EXAMPLES / "sol-7003.json"
-COMMITS = {"1.0": "3c8712e", "1.1": "da09719"}
 
 
 @pytest.mark.parametrize("version", COMMITS)
 def test_the_old_spool_is_sent_and_the_old_mirror_goes_on(version, tmp_path, database_url):
     (tmp_path / "release").mkdir()
-    old, data, mirror = Release(COMMITS[version], tmp_path / "release"), tmp_path / "data", tmp_path / "mirror"
+    old, data, mirror = Release(version, tmp_path / "release"), tmp_path / "data", tmp_path / "mirror"
     place = ["--data", data, *(["--database-url", database_url] if database_url else [])]
     log_key, runner = old("init", "--origin", "old.example.org", *place).split()[0], tmp_path / "runner.key"
     kiledger("keygen", runner)

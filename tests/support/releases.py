@@ -8,9 +8,12 @@ import pytest
 
 from tests.support.shared import ROOT
 
+COMMITS = {"1.0": "3c8712e", "1.1": "da09719"}
+
 
 class Release:
-    def __init__(self, commit, folder):
+    def __init__(self, version, folder):
+        commit = COMMITS[version]
         archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
         if archive.returncode:
             pytest.skip(f"this checkout lacks the commit {commit} of an earlier release")

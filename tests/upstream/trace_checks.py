@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from abc import ABC, abstractmethod
 
 import pytest
 
@@ -62,20 +63,21 @@ def mean_ns(traces):
     return round(statistics.geometric_mean(each["performance"]["latency_ms"] for each in evaluations(traces)) * 10**6)
 
 
-class TraceChecks:
+class TraceChecks(ABC):
     # The harness's name among a run's sources, and the environment of the GPU that it sees.
     source = gpu = None
 
+    @abstractmethod
     def stage(self, solution, **terms):
         """Puts the problem and the solution where the adapter looks. Returns the manifests of a run of them."""
-        raise NotImplementedError
 
+    @abstractmethod
     def command(self):
-        raise NotImplementedError
+        """The words that start the adapter."""
 
+    @abstractmethod
     def harness_alone(self, solution):
         """The traces that the harness's own command writes."""
-        raise NotImplementedError
 
     @pytest.fixture(autouse=True)
     def _folder(self, tmp_path, monkeypatch):
