@@ -1,7 +1,8 @@
 """Splits text into search words, and recognises the ids that people paste into a search."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Final
 from urllib.parse import unquote
@@ -12,8 +13,6 @@ _WORD: Final = re.compile(rf"{ROW_ID}|[^\W_]+")
 _WORD_LENGTH: Final = 64
 _INNER_CAPITAL: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _JOINED_WORDS: Final = 4
-# Words are joined while they are all letters. The last need only start with a letter.
-_JOINED: Final = re.compile(r"(?:[^\W\d]+ )*[^\W\d]\S*")
 # People write "RMSNorm on B200", but no title has the "on".
 _LINKING_WORDS: Final = frozenset(
     {"a", "an", "and", "at", "by", "for", "from", "in", "of", "on", "the", "using", "with"}
@@ -33,13 +32,23 @@ def terms_of(texts: Iterable[str | None]) -> set[str]:
     """The terms to index. A search word matches any term that starts with it. Neighbouring words are joined, so
     `rmsnorm` finds `rms_norm`. A capital starts a word too, so that `rms norm` finds `RMSNorm`.
     """
-    terms = set()
-    for text in filter(None, texts):
-        for words in map(words_of, {text, _INNER_CAPITAL.sub(" ", text)}):
-            for place, word in enumerate(words):
-                joined = _JOINED.match(" ".join(words[place : place + _JOINED_WORDS]))
-                terms.add(joined[0].replace(" ", "")[:_WORD_LENGTH] if joined else word)
-    return terms
+    return set().union(*map(_terms_of_text, filter(None, texts)))
+
+
+@lru_cache(maxsize=256)  # runs repeat their hardware, source, benchmark and authors
+def _terms_of_text(text: str) -> frozenset[str]:
+    spellings = {text, text if text.islower() else _INNER_CAPITAL.sub(" ", text)}
+    return frozenset(term for spelling in spellings for term in _joined(words_of(spelling)))
+
+
+def _joined(words: Sequence[str]) -> Iterator[str]:
+    """Each word with those that follow it, while they are all letters. The last need only start with a letter."""
+    for place, term in enumerate(words, 1):
+        for word in words[place : place + _JOINED_WORDS - 1]:
+            if not (term.isalpha() and word[0].isalpha()):
+                break
+            term += word
+        yield term[:_WORD_LENGTH]
 
 
 def spellings_of(words: Sequence[str]) -> list[list[str]]:

@@ -26,9 +26,11 @@ from ledger.manifests.benchmarks import BenchmarkRun
 from ledger.manifests.comparison import primary_measurement
 from ledger.manifests.manifest import RUN_KINDS, SPECS, Manifest
 from projections.rules.evidence import LEVELS, starting_gaps
-from projections.wire import BatchReply
+from projections.wire import BatchReply, error_of
 
 _BATCHES_IN_FLIGHT: Final = 2
+_BATCHES_SIGNED_AHEAD: Final = 6
+_ALREADY_INGESTED: Final = "ALREADY_INGESTED"
 # The reason given in the corrections that `ingest` makes.
 REASON: Final = "The metadata changed in its source"
 
@@ -124,7 +126,7 @@ def ingest(
     for done, (each, outcome) in enumerate(zip(new, _send(client, new, key), strict=True), 1):
         if isinstance(outcome, Submitted):
             kinds[each.manifest.kind] += 1
-        elif outcome.code != "ALREADY_INGESTED":  # by someone else, just now
+        elif outcome.code != _ALREADY_INGESTED:  # by someone else, just now
             raise outcome.within(f"{each.file}: {each.manifest.kind} {each.manifest.metadata.name}")
         progress(done, len(new))
     kept = {digest: (held.get(digest) or each.manifest).metadata_digest for digest, each in first.items()}
@@ -200,29 +202,37 @@ def _dependencies(found: FoundManifest) -> list[tuple[str, str]]:
 
 
 def _send(client: LedgerClient, new: Sequence[FoundManifest], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
-    """Outcomes in the order of `new`. The server checks one batch while it commits another."""
+    """Outcomes in the order of `new`. Later batches are signed, and earlier receipts checked, while the server works."""
 
     def sign(each: FoundManifest) -> Envelope:
         predicate = p.ManifestIngested(manifest=each.manifest.document, source=each.source)
         return client.sign(predicate, subject=each.manifest.digest, key=key)
 
-    sent: deque[tuple[list[Envelope], Future[BatchReply]]] = deque()
+    def send_after(earlier: Sequence[Future[BatchReply]], batch: list[Envelope]) -> BatchReply:
+        """Batches can overtake each other, and a run's starting level depends for good on what precedes it."""
+        for item in (item for sending in earlier for item in sending.result().items):
+            if item.problem and item.problem.code != _ALREADY_INGESTED:
+                raise error_of(item.problem)
+        return client.send_batch(batch)
+
+    pending: deque[tuple[list[Envelope], Future[BatchReply]]] = deque()
 
     def check_oldest() -> list[Submitted | LedgerError]:
-        batch, sending = sent.popleft()
+        batch, sending = pending.popleft()
         return client.check_batch(batch, sending.result())
 
-    with ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as senders:
+    senders = ThreadPoolExecutor(_BATCHES_IN_FLIGHT)
+    try:
         for _, alike in groupby(new, key=lambda each: each.manifest.kind):
-            for place, batch in enumerate(in_batches(map(sign, alike))):
-                # Batches can overtake each other, so a kind waits for the kinds that it may depend on.
-                while sent and place == 0:
+            earlier_kinds = [sending for _, sending in pending]
+            for batch in in_batches(map(sign, alike)):
+                pending.append((batch, senders.submit(send_after, earlier_kinds, batch)))
+                if len(pending) > _BATCHES_SIGNED_AHEAD:
                     yield from check_oldest()
-                sent.append((batch, senders.submit(client.send_batch, batch)))
-                if len(sent) > _BATCHES_IN_FLIGHT:
-                    yield from check_oldest()
-        while sent:
+        while pending:
             yield from check_oldest()
+    finally:
+        senders.shutdown(cancel_futures=True)
 
 
 def _record_standing(

@@ -192,8 +192,14 @@ def _by_words(reader: LedgerReader, text: str) -> list[sa.ColumnElement[bool]]:
     words = list(dict.fromkeys(words_of(pasted_id(text) or text)))[:_MAX_WORDS]
     if not words:
         return [sa.false()] if text else []
+    matching = _with_words(reader, words)
     if len(words) == 1 and (in_cohort := _in_cohort_named(reader, words[0])):
-        return [sa.or_(*in_cohort, _has_word(words))]
+        return [sa.or_(*in_cohort, sa.and_(*matching))]
+    return matching
+
+
+def _with_words(reader: LedgerReader, words: Sequence[str]) -> list[sa.ColumnElement[bool]]:
+    """The first condition names the runs of a rare word, if there is one, so that few labels need be read."""
     longest_first = sorted(spellings_of(words), key=lambda each: len(each[0]), reverse=True)
     by_word = ([index for word in each for index in _with_word(reader, word)] for each in longest_first)
     narrowed = next(([among_literals(_l.log_index, matches)] for matches in by_word if len(matches) < _RARE), [])
