@@ -12,7 +12,7 @@ from benchmarks.baselines import verify_rate
 from benchmarks.measuring import KILEDGER_SCRIPT, Bench, flags, report, send_notes
 from kiledger.client.client import LedgerClient
 from ledger.limits import MIB
-from testbed.ledgers import Workshop
+from testbed.ledgers import Workshop, export_runs
 from testbed.serving import Server
 from testbed.witness import Witness, policy_of
 
@@ -45,11 +45,10 @@ def catalogue_audits(bench: Bench) -> None:
 
 def audit_memory(bench: Bench) -> None:
     """Runs, unlike notes, each leave rows that the replay must keep."""
-    ledger, export, runs = Workshop(*bench.place("sqlite")), bench.folder / "runs.jsonl.zst", 0
-    for more in (100_000, 900_000):
-        runs += len(ledger.add_runs(bench.scaled(more)))
-        bench.run(KILEDGER_SCRIPT, "export", "-o", export, *flags(ledger.home.folder, None))
-        seconds, memory = bench.run(KILEDGER_SCRIPT, "audit", export, "--log-key", ledger.log_key, watch_memory=True)
+    export = bench.folder / "runs.jsonl.zst"
+    for runs in map(bench.scaled, (100_000, 1_000_000)):
+        log_key = export_runs(export, runs)
+        seconds, memory = bench.run(KILEDGER_SCRIPT, "audit", export, "--log-key", log_key, watch_memory=True)
         report(f"Offline audit of {runs:,} runs, once", f"{seconds:.0f} s", f"{memory // MIB} MiB")
 
 
