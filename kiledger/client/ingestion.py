@@ -202,7 +202,7 @@ def _dependencies(found: FoundManifest) -> list[tuple[str, str]]:
 
 
 def _send(client: LedgerClient, new: Sequence[FoundManifest], key: PrivateKey) -> Iterator[Submitted | LedgerError]:
-    """Outcomes in the order of `new`. Later batches are signed, and earlier receipts checked, while the server works."""
+    """Outcomes in the order of `new`. While the server works, later batches are signed and earlier ones checked."""
 
     def sign(each: FoundManifest) -> Envelope:
         predicate = p.ManifestIngested(manifest=each.manifest.document, source=each.source)
