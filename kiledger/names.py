@@ -200,6 +200,11 @@ def find_key_id(name: str, client: "LedgerClient | None", load_public_key: Calla
         named = [key for key in client.granted_keys() if key.name == name]
         if ids := [key.id for key in named if not key.revoked] or [key.id for key in named]:
             return _only(ids, "AMBIGUOUS_KEY", name, f"names {len(ids)} keys", "give the id of one")
+        try:
+            return key_id(load_public_key(name))
+        except Unreadable as error:
+            why = f"{error.why}, and no key in this ledger has that name; see `kiledger key list`"
+            raise Unreadable(error.code, error.where, why) from None
     return key_id(load_public_key(name))
 
 

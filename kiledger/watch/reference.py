@@ -92,7 +92,10 @@ def reference_copy(
         outputs.observe(applied)
         observe(applied)
 
-    with TemporaryDirectory(prefix="kiledger-audit-") as folder, Database(Path(folder) / "reference.db") as database:
+    with (
+        TemporaryDirectory(prefix="kiledger-audit-") as folder,
+        Database(Path(folder) / "reference.db", disposable=True) as database,
+    ):
         with database.change_schema() as connection:
             schema.metadata.create_all(connection)
         with served_export(client, Path(folder)) as (lines, checkpoint):

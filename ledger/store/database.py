@@ -23,13 +23,16 @@ _NO_PRIVILEGE: Final = "42501"
 
 
 class Database:
-    def __init__(self, place: str | Path, *, silence_limit_s: float | None = None) -> None:
-        """`place` is a database URL, or the path of a SQLite file. By default a statement may take any time."""
+    def __init__(self, place: str | Path, *, silence_limit_s: float | None = None, disposable: bool = False) -> None:
+        """`place` is a database URL, or the path of a SQLite file. By default a statement may take any time.
+
+        A `disposable` file is not kept safe from a crash.
+        """
         parsed = sa.URL.create("sqlite", database=str(place)) if isinstance(place, Path) else parse_url(place)
         self.postgres: Final = parsed.get_backend_name() == "postgresql"
         self.file: Final = None if self.postgres else Path(parsed.database or "")
         self.name: Final = str(self.file or describe_url(parsed))
-        self._silence_limit_s = silence_limit_s
+        self._silence_limit_s, self._disposable = silence_limit_s, disposable
         # Transactions are begun by hand below, so the driver must begin none.
         self.engine: Final = sa.create_engine(
             parsed,
@@ -115,7 +118,7 @@ class Database:
     def _connect(self, dialect: object, record: object, arguments: list[Any], parameters: dict[str, Any]) -> Any:
         if self.postgres:
             return postgres.connect(parameters, lock_wait_s=LOCK_WAIT_S, silence_limit_s=self._silence_limit_s)
-        return sqlite.connect(arguments[0], lock_wait_s=LOCK_WAIT_S)
+        return sqlite.connect(arguments[0], lock_wait_s=LOCK_WAIT_S, disposable=self._disposable)
 
     @contextmanager
     def _enforcing(self, budget: Budget, session: Session) -> Iterator[None]:

@@ -218,6 +218,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(as_admin):
         (["digest", "absent.json", "bad.json"], 1, "absent.json: No such file"),
         (["withdraw", "0"], 1, "is a ledger.created event"),
         (["rerun", "request", run, "--runner", "x", "--tolerance", "5"], 2, "such as 5%"),
+        (["rerun", "request", run, "--runner", "nobody"], 2, "no key in this ledger has that name"),
         (["show", "deadbeef"], 1, "UNKNOWN_RUN"),
         (["show", "what"], 2, "not a run's name"),
         (["show", run, "--url", "ftp://127.0.0.1"], 2, "--url"),

@@ -4,6 +4,7 @@ import itertools
 import time
 
 import httpx
+import msgspec
 import pytest
 
 from keys.ed25519 import PrivateKey
@@ -11,7 +12,7 @@ from kiledger.client.client import LedgerClient
 from kiledger.client.ingestion import ingest
 from kiledger.readers.found import FoundManifest
 from ledger import limits
-from ledger.errors import Tampering
+from ledger.errors import Invalid, Tampering
 from ledger.events import predicates as p
 from tests.support import manifests as m
 from tests.support.desk import encoded
@@ -46,3 +47,16 @@ def test_batches_that_overtake_each_other_change_no_starting_level(served, monke
     with LedgerClient(served.url, transport=uneven) as client:
         assert ingest(client, found, served.admin).appended == 13
         assert {client.run(each.digest).evidence.level for each in runs} == {"reproducible"}
+
+
+def test_no_run_is_sent_after_a_manifest_that_it_needs_was_refused(served):
+    workload = m.workload(200)
+    run = m.run(workloadDigest=workload.digest, evidence=m.LOGS)
+    damaged = msgspec.structs.replace(workload, document=m.workload(201).document)
+    found = [FoundManifest(each, "file", p.Source(slug="test")) for each in (run, damaged)]
+    size = served.size
+    with LedgerClient(served.url) as client, pytest.raises(Invalid, match=r"file: WorkloadCase .*DIGEST_MISMATCH"):
+        # Checking is slower than sending, so the run would be on its way before the refusal is reported.
+        client.check_batch = lambda *given, check=client.check_batch: time.sleep(0.5) or check(*given)
+        ingest(client, found, served.admin)
+    assert served.size == size
