@@ -316,6 +316,19 @@ def test_spilled_rows_are_found_replaced_and_kept_in_order(monkeypatch, same_has
     assert list(table.in_order()) == list(plain.values())
 
 
+def test_a_late_workload_names_the_cohorts_whose_wait_was_spilled(log, monkeypatch):
+    workloads = [m.workload(tokens) for tokens in range(300, 306)]
+    for manifest in (*(m.run(workloadDigest=each.digest) for each in workloads), *workloads):
+        log.ingest(manifest)
+    whole = audited(log)
+    monkeypatch.setattr(spilling, "_HELD", 2)
+    lines = iter(Forgery(log).export().splitlines())
+    lean = audit(lines, read_header(lines, log.log_key), log.log_key, lean=True)
+    assert len(lean.state.awaiting) <= 2
+    assert sum(cohort.comparison_key is not None for cohort in lean.state.cohorts.in_order()) >= len(workloads)
+    assert lean.state_digest() == whole.state_digest()
+
+
 @pytest.mark.parametrize(
     "lie",
     [
