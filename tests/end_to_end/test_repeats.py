@@ -10,9 +10,11 @@ import pytest
 from keys.ed25519 import PrivateKey
 from kiledger.runner.calibration import calibration_of
 from ledger.events import predicates as p
+from tests.support import manifests as m
 from tests.support.browser import Document
 from tests.support.commands import kiledger
 from tests.support.desk import Desk, granting
+from tests.support.gpus import THERMAL, NvidiaSmi
 from tests.support.runner import in_background, measurements, runner, spooled, wait_for, work_once, working
 from tests.support.servers import Server
 from tests.support.shared import EXAMPLES
@@ -80,6 +82,19 @@ def test_a_result_states_the_weakest_check_of_its_repeats(ledger, run):
     refereed = "if len(open('calls').readlines()) > 1: json.dump({'referee': 'passed'}, open(job['checksPath'], 'w'))"
     work_once(refereed + FOLLOWS.format([990, 995, 1000, 1005, 1010]))
     assert ledger.reruns(run)[0].checks.referee == "none"
+
+
+def test_the_output_of_a_measurement_that_was_made_again_is_published_too(ledger, runner, tmp_path):
+    environment = ledger.ingest(m.environment(product="NVIDIA H100", architecture="sm_90"))
+    ledger.request(run := ledger.run(environmentDigest=environment), runner, repeats=5)
+    smi = NvidiaSmi(tmp_path / "bin")
+    smi.set({THERMAL: "Active"}, probes=[4])  # the one after the first measurement
+    script = FOLLOWS.format([4321, 1001, 1002, 1003, 1004, 1005])
+    kiledger(*working(script)[:-2], "--once", env=smi.variables)
+    assert ledger.reruns(run)[0].repeats_ns == (1001, 1002, 1003, 1004, 1005)
+    (disturbed,) = json.loads(spooled("record.json")[0].read_text())["repeats"][0]["madeAgain"]
+    reply = httpx.get(f"{ledger.server.url}/v1/artifacts/{disturbed['output']}")
+    assert (reply.status_code, reply.content) == (200, b"4321\n")
 
 
 def test_a_noisy_machine_does_not_stop_the_runner(ledger, run):
