@@ -49,11 +49,15 @@ def wants_json() -> bool:
 def result(value: Any, for_people: str | Callable[[], None]) -> None:
     """Print `value` if --json was given. Otherwise print the line `for_people`, or call it."""
     if wants_json():
-        write_bytes(msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+        write_bytes(indented_json(value))
     elif isinstance(for_people, str):
         say(for_people)
     else:
         for_people()
+
+
+def indented_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
 def json_lines(*values: object) -> bytes:

@@ -1,6 +1,6 @@
 """Turns a harness's result into an attestation: a signed note on a run that never changes its evidence level.
 
-Only a complete, passing measurement can be called a reproduction.
+Only a complete, passing measurement can be called a reproduction. `notes_of` lists what a key has filed.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from kiledger.client.client import LedgerClient, Submitted, notes_of
+from kiledger.client.client import LedgerClient, Submitted
 from kiledger.harness import kernelbench
 from kiledger.harness.formats import (
     is_own_solution,
@@ -25,7 +25,15 @@ from kiledger.harness.results import measured_figure, reported_figure
 from ledger.canonical import exact
 from ledger.durations import format_quantity
 from ledger.errors import Invalid, LedgerError, NotFound
-from ledger.events.predicates import AttestationFiled, AttestationKind, Predicate, ReportFiled
+from ledger.events.predicates import (
+    ERASABLE,
+    AttestationFiled,
+    AttestationKind,
+    AttestationWithdrawn,
+    Predicate,
+    ReportFiled,
+)
+from ledger.events.statement import read_predicate
 from ledger.files.source import InputFile
 from projections.explaining import deviation
 
@@ -173,3 +181,29 @@ def _content(predicate: Predicate, source: object = None) -> tuple[object, ...]:
     """The members that are particular to this type of predicate, read from `source` if there is one."""
     names = (name for name in predicate.__struct_fields__ if name not in Predicate.__struct_fields__)
     return tuple(getattr(source or predicate, name) for name in names)
+
+
+class Note(msgspec.Struct, rename="camel", frozen=True):
+    event: str
+    index: int
+    run: str
+    type: str
+    recorded_at: str
+    withdrawn: bool
+    # None if it was erased.
+    said: Predicate | None
+
+
+def notes_of(client: LedgerClient, key_id: str) -> list[Note]:
+    """A key's attestations and reports, oldest first."""
+    kinds = (*ERASABLE, AttestationWithdrawn.TYPE)
+    events = sorted(
+        (each for kind in kinds for each in client.events(type=kind, signer=key_id)), key=lambda each: each.index
+    )
+    said = {each.event: read_predicate(each.payload) for each in events if each.payload}
+    withdrawn = {each.event for each in said.values() if isinstance(each, AttestationWithdrawn)}
+    return [
+        Note(e.event, e.index, e.subject, e.type, e.recorded_at, e.event in withdrawn, said.get(e.event))
+        for e in events
+        if e.type in ERASABLE
+    ]

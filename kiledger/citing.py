@@ -9,14 +9,13 @@ import msgspec
 from kiledger.arguments import KeyLike, PathLike, load_auditors, load_witnesses
 from kiledger.citations import texts
 from kiledger.citations.checking import Trusted, VerifiedCitations, proof_names, verify_proofs
-from kiledger.client.client import LedgerClient
+from kiledger.client.client import LedgerClient, newest_seal
 from kiledger.names import run_digests
 from kiledger.saving import require_empty, save_folder
 from ledger.errors import Conflict, NotFound, Unreadable
 from ledger.files.source import InputFile
 from ledger.witnesses.policy import WitnessPolicy
 from projections.verify.freshness import changes_since
-from projections.verify.seal import signed_by
 
 
 class Cited(VerifiedCitations, frozen=True, kw_only=True):
@@ -49,7 +48,9 @@ def cite(
     digests = run_digests([runs] if isinstance(runs, str) else runs, client)
     if len(set(map(texts.short_name, digests))) < len(digests):
         raise Conflict("AMBIGUOUS_RUN", "runs", "two digests start with the same 12 digits; cite them in two folders")
-    size = size or _newest_seal(client, trusted)
+    if not size:
+        witnessed = _witnessed_size(client, policy) if policy else None
+        size = newest_seal(client, trusted.auditors, quorum, witnessed=witnessed)
 
     contents: dict[str, bytes] = {}
     for done, digest in enumerate(digests, 1):
@@ -67,21 +68,10 @@ def cite(
     return Cited(**msgspec.structs.asdict(msgspec.structs.replace(proved, link=link)), warnings=warnings)
 
 
-def _newest_seal(client: LedgerClient, trusted: Trusted) -> int:
-    largest = None
-    if trusted.witnesses:
-        if (witnessed := client.witnessed(trusted.witnesses)) is None:
-            raise NotFound("TOO_FEW_WITNESSES", client.http.url, "has no witnessed checkpoint yet")
-        largest = witnessed[1].size
-    needed = trusted.quorum or len(trusted.auditors)
-    for view in client.seals():
-        is_audited = len(signed_by(view.seal, trusted.auditors, trusted.log_key)) >= needed
-        if is_audited and (largest is None or view.size <= largest):
-            return view.size
-    within = "" if largest is None else f" at or below the witnessed size, {largest:,}"
-    if needed:
-        raise NotFound("TOO_FEW_AUDITORS", client.http.url, f"has no seal{within} that {needed} of the auditors signed")
-    raise NotFound("NOT_SEALED", client.http.url, f"has no seal{within}; its operator makes one with `kiledger seal`")
+def _witnessed_size(client: LedgerClient, policy: WitnessPolicy) -> int:
+    if (witnessed := client.witnessed(policy)) is None:
+        raise NotFound("TOO_FEW_WITNESSES", client.http.url, "has no witnessed checkpoint yet")
+    return witnessed[1].size
 
 
 def _warnings(run: texts.CitedRun, client: LedgerClient) -> list[str]:

@@ -5,8 +5,15 @@ import json
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from litestar import Response, get
+from litestar.exceptions import NotFoundException
+from litestar.params import FromPath
+
 from ledger.events.predicates import Trait, types_with
 
+# Every Content-Security-Policy starts with this. A page adds what it needs.
+NOTHING_ELSE: Final = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+ASSET_HEADERS: Final = {"Content-Security-Policy": f"{NOTHING_ELSE}; form-action 'none'"}
 _MEDIA_TYPES: Final = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -29,3 +36,22 @@ VERSION: Final = hashlib.sha256(b"\0".join(asset.content for asset in ASSETS.val
 
 def asset_path(name: str) -> str:
     return f"/static/{VERSION}/{name}"
+
+
+@get("/static/{version:str}/{name:str}")
+async def static_file(version: FromPath[str], name: FromPath[str]) -> Response[bytes]:
+    """During an upgrade, a page may ask for another node's version. It gets ours, marked as not cacheable."""
+    if name not in ASSETS:
+        raise NotFoundException
+    return _answer(name, "public, max-age=31536000, immutable" if version == VERSION else "no-store")
+
+
+@get("/favicon.ico")
+async def favicon() -> Response[bytes]:
+    """Browsers ask for this when they show JSON."""
+    return _answer("icon.svg", "public, max-age=86400")
+
+
+def _answer(name: str, caching: str) -> Response[bytes]:
+    content, media_type = ASSETS[name]
+    return Response(content, media_type=media_type, headers={**ASSET_HEADERS, "Cache-Control": caching})

@@ -8,8 +8,7 @@ import msgspec
 
 from api.pages import formats
 from keys.encoding import to_base64
-from projections import bibtex
-from projections.credits import Credit, credit_for
+from projections.citations import Credit, bibtex_entry, credit_for
 from projections.queries import lookups
 from projections.queries.indexer import Card
 from projections.queries.reader import LedgerReader
@@ -58,7 +57,7 @@ def cite(run: RunView, credits: Sequence[Credit], *, origin: str, root: bytes, u
     rank = f"rank {run.rank} of {run.cohort.size}" if run.rank and run.cohort else "not ranked"
     pinned = f"Run {run.digest}; {rank}; evidence {verdict_words(run)} at log size {run.at}, root {to_base64(root)}"
     publisher = f"KernelIndex Ledger ({origin})"
-    entry = bibtex.entry(
+    entry = bibtex_entry(
         f"kiledger-{formats.bare(run.digest)[:12]}-{run.at}",
         authors=sources,
         title=title,

@@ -8,11 +8,10 @@ from api.pages.citation import headline_figures
 from api.pages.topics import TITLE_SEPARATOR, ingested_title, topic_of
 from ledger.durations import show_quantity
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
-from projections.credits import KERNELBENCH, SOL_EXECBENCH, authors_of, credit_for
+from projections.citations import KERNELBENCH, SOL_EXECBENCH, authors_of, credit_for, describe_axes
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
-from projections.workloads import describe_axes
 
 _SHOWN_WITH_RUN: Final = frozenset({"protocol", "environment"})
 _KERNELBENCH_TITLE: Final = ("workload", "implementation", "host")

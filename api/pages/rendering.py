@@ -9,7 +9,7 @@ import jinja2
 from litestar import Response
 
 from api.pages import formats
-from api.pages.assets import asset_path
+from api.pages.assets import NOTHING_ELSE, asset_path
 from api.pages.forms import FORMS
 from api.public_url import under_prefix
 from ledger.durations import show_quantity
@@ -22,16 +22,14 @@ from projections.replications import ISOLATIONS, REFEREES, describe_differences,
 from projections.rules.evidence import LEVELS
 from projections.wire import Problem
 
-_NOTHING_ELSE: Final = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 PAGE_HEADERS: Final = {
-    "Content-Security-Policy": f"{_NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "Content-Security-Policy": f"{NOTHING_ELSE}; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; require-trusted-types-for 'script'",
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Opener-Policy": "same-origin",
     # A redaction can change even a page that shows the past.
     "Cache-Control": "no-cache",
 }
-ASSET_HEADERS: Final = {"Content-Security-Policy": f"{_NOTHING_ELSE}; form-action 'none'"}
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

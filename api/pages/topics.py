@@ -6,10 +6,10 @@ from typing import Final, NamedTuple
 
 from api.pages import formats
 from ledger.manifests.manifest import WORKLOAD_KINDS, Manifest
+from projections.citations import shape_of
 from projections.queries import lookups
 from projections.queries.reader import LedgerReader
 from projections.views import Identity, RunView
-from projections.workloads import shape_of
 
 TITLE_SEPARATOR: Final = " · "
 _SPELLINGS: Final = {"moe": "MoE", "gemm": "GEMM", "gqa": "GQA", "mla": "MLA", "rmsnorm": "RMSNorm", "rope": "RoPE"}

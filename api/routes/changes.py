@@ -6,9 +6,10 @@ from typing import Annotated, Final, TypeVar
 from litestar import Response, get
 from litestar.params import QueryParameter
 
+from api.pages.assets import ASSET_HEADERS
 from api.pages.formats import bare, count
 from api.pages.handlers.cohorts import example_run
-from api.pages.rendering import ASSET_HEADERS, render
+from api.pages.rendering import render
 from api.pages.topics import topic_of
 from api.problems import AnyRequest
 from api.public_url import public_url
@@ -50,12 +51,13 @@ async def list_changes(
     at: At = None,
 ) -> ChangePage:
     """Oldest first. Follow `next` until it is null; that page's `size` is the `since` to ask with next time."""
+    kinds = feed.kinds_asked(runs or (), cohort, include or ())
 
     def read(reader: LedgerReader) -> ChangePage:
-        wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
+        wanted = feed.change_filter(reader, runs or (), cohort, kind, kinds)
         return feed.change_page(reader, wanted, since, limit, cursor)
 
-    return await _read(request, read, at, feed.kinds_asked(runs or (), cohort, include or ()))
+    return await _read(request, read, at, kinds)
 
 
 @get("/changes.atom", operation_id="getChangesFeed", media_type=_ATOM, summary="The newest changes, as Atom")
@@ -69,10 +71,11 @@ async def get_atom(
 ) -> Response[str]:
     """Notes and reports never displace other items. Ingestions are left out, unless `type` asks for them."""
     url = public_url(request)
+    kinds = feed.kinds_asked(runs or (), cohort, include or ())
     filters = {"run": runs or (), "cohort": [cohort], "type": [kind], "include": include or (), "at": [at]}
 
     def read(reader: LedgerReader) -> str:
-        wanted = feed.change_filter(reader, runs or (), cohort, kind, include or ())
+        wanted = feed.change_filter(reader, runs or (), cohort, kind, kinds)
         changes = feed.newest_changes(reader, wanted, _ATOM_ENTRIES)
         context = {
             "url": url,
@@ -85,7 +88,7 @@ async def get_atom(
         }
         return render("changes.atom", context)
 
-    text = await _read(request, read, at, feed.kinds_asked(runs or (), cohort, include or ()))
+    text = await _read(request, read, at, kinds)
     return Response(text, media_type=_ATOM, headers=ASSET_HEADERS)
 
 

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import click
-import msgspec
 
 from cli import output
 from cli.inputs import manifests_in, only_manifest
@@ -168,7 +167,7 @@ def derive(
     for warning in warnings:
         output.note(f"warning: {warning}")
     bundle = {"run": derived.document, "protocol": rules.document, "environment": place.document}
-    text = msgspec.json.format(msgspec.json.encode(bundle), indent=2) + b"\n"
+    text = output.indented_json(bundle)
     if out == STDIN:
         output.write_bytes(text)
         return

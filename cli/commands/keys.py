@@ -1,7 +1,7 @@
 """The commands that make and manage keys: `keygen`, and the subcommands of `key`."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -15,10 +15,12 @@ from keys.encoding import to_base64
 from keys.errors import FormatError
 from keys.files import write_private_key
 from keys.note import VerifierKey
-from kiledger.client.client import Note, notes_of
 from ledger.errors import Conflict, Unreadable
 from ledger.events import predicates as p
 from projections import views
+
+if TYPE_CHECKING:
+    from kiledger.attest import Note
 
 
 @click.command()
@@ -132,13 +134,15 @@ def quorum(signer: Signer, admins: int) -> None:
 @ledger_options
 def notes(target: Target, author: str | None, key_name: str | None) -> None:
     """List the notes and reports that a key has filed, by default your own."""
+    from kiledger.attest import notes_of  # the other commands here need no readers of harness files
+
     client = target.connect()
     found = notes_of(client, key_id_of(author, client) if author else private_key(key_name, target).id)
     rows = ((it.index, it.recorded_at[:10], short(it.event), short(it.run), _describe_note(it)) for it in found)
     output.result(views.Page(found), lambda: output.table([">Index", "Recorded", "Event", "Run", "What"], rows))
 
 
-def _describe_note(note: Note) -> str:
+def _describe_note(note: "Note") -> str:
     match note.said:
         case p.AttestationFiled(kind=kind, body=body):
             return f"{kind}{' (withdrawn)' * note.withdrawn}: {body}"

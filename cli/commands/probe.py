@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import click
-import msgspec
 
 from cli import output
 from kiledger.runner import probe as probing
@@ -36,7 +35,7 @@ def probe(out: str) -> None:
     for disturbance in probing.disturbances(found, found):
         output.note(f"warning: {disturbance}, which would spoil a measurement")
     environment = probing.environment_of(found)
-    text = msgspec.json.format(msgspec.json.encode(environment.document), indent=2) + b"\n"
+    text = output.indented_json(environment.document)
     if out == STDIN:
         output.write_bytes(text)
         return

@@ -24,7 +24,7 @@ from ledger.manifests.serving import ServingRun
 from ledger.times import now
 from ledger.tlog.checkpoint import Checkpoint, fork
 from ledger.witnesses.policy import WitnessPolicy, require_witnessed
-from projections.credits import authors_of
+from projections.citations import authors_of, shape_of
 from projections.replications import referee_caveat
 from projections.verify.certificate import Certificate, ResultLine, VerifiedCertificate, verify_certificate
 from projections.verify.dossier import ReplayedDossier, replay_dossier
@@ -32,7 +32,6 @@ from projections.verify.dossier_format import Dossier
 from projections.verify.files import read_proof
 from projections.verify.freshness import require_fresh
 from projections.verify.seal import Seal, open_seal
-from projections.workloads import shape_of
 
 P = TypeVar("P", Certificate, Dossier)
 

@@ -15,8 +15,7 @@ from keys.encoding import to_base64
 from kiledger.spreadsheets import value_ns, write_csv
 from ledger.errors import NeedsUpgrade, Tampering, Unreadable
 from ledger.manifests.comparison import Primary
-from projections import bibtex
-from projections.credits import credit_for
+from projections.citations import bibtex_entry, credit_for, one_line
 from projections.verify.certificate import ResultLine
 from projections.verify.seal import Seal
 
@@ -78,7 +77,7 @@ def _row(run: CitedRun, seal: Seal) -> list[object]:
     members = msgspec.structs.asdict(run) | primary
     members |= {"key": citation_key(run.run), "digest": run.run, "author": ", ".join(run.authors)}
     members |= {"value_ns": value_ns(run.primary), "log_size": seal.size}
-    return [bibtex.one_line(each) if isinstance(each := members[name], str) else each for name in COLUMNS]
+    return [one_line(each) if isinstance(each := members[name], str) else each for name in COLUMNS]
 
 
 def bibliography(runs: Sequence[CitedRun], seal: Seal, link: str | None) -> str:
@@ -90,7 +89,7 @@ def _entry(run: CitedRun, seal: Seal, link: str | None) -> str:
     sources = [credit_for(run.source).name] if run.source else []
     rank = f"rank {run.rank} of {run.cohort_size}" if run.rank else "not ranked"
     evidence = f"evidence {run.level} at log size {seal.size} ({seal.recorded_at[:10]}), root {to_base64(seal.root)}"
-    return bibtex.entry(
+    return bibtex_entry(
         citation_key(run.run),
         authors=run.authors or sources,
         title=run.title,

@@ -29,7 +29,7 @@ from ledger import limits
 from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
 from ledger.events import predicates as p
 from ledger.events.predicates import POLICY, ManifestCorrected
-from ledger.events.statement import Event, open_entry, open_event, read_predicate, sign_event
+from ledger.events.statement import Event, open_entry, open_event, sign_event
 from ledger.files.source import InputFile, export_lines
 from ledger.limits import CERTIFICATE_BYTES, DOSSIER_BYTES, PAGE_ITEMS
 from ledger.manifests.fields import Metadata
@@ -383,7 +383,7 @@ class LedgerClient:
     ) -> VerifiedCertificate:
         """A run's level and rank under the seal of that size, or else the newest that enough auditors signed."""
         keys = load_auditors(auditors, quorum)
-        size = size or (self._newest_audited(keys, quorum or len(keys)) if keys else None)
+        size = size or (newest_seal(self, keys, quorum) if keys else None)
         data = self._checked.request(
             "GET", f"/v1/runs/{run}/certificate", most_bytes=CERTIFICATE_BYTES, size=size
         ).content
@@ -425,12 +425,6 @@ class LedgerClient:
             checkpoint = copy_export(self._checked.download("/v1/export"), sink, self.log_key)
         self.require_consistent(checkpoint)
         return checkpoint
-
-    def _newest_audited(self, auditors: Collection[VerifierKey], needed: int) -> int:
-        for view in self.seals():
-            if view.auditors and len(signed_by(view.seal, auditors, self.log_key)) >= needed:
-                return view.size
-        raise NotFound("TOO_FEW_AUDITORS", self.http.url, f"has no seal that {needed} of these auditors signed")
 
     def require_in_history(self, earlier: Checkpoint) -> None:
         """Prove that the server's present log extends a checkpoint."""
@@ -507,6 +501,21 @@ class LedgerClient:
         self.require_consistent(checkpoint)
 
 
+def newest_seal(
+    client: LedgerClient, auditors: Collection[VerifierKey], quorum: int | None, *, witnessed: int | None = None
+) -> int:
+    """The size of the newest seal that enough of the auditors signed, and that is not beyond the witnessed size."""
+    needed = quorum or len(auditors)
+    for view in client.seals():
+        is_audited = len(signed_by(view.seal, auditors, client.log_key)) >= needed
+        if is_audited and (witnessed is None or view.size <= witnessed):
+            return view.size
+    lack = "has no seal" if witnessed is None else f"has no seal at or below the witnessed size, {witnessed:,}"
+    if needed:
+        raise NotFound("TOO_FEW_AUDITORS", client.http.url, f"{lack} that {needed} of these auditors signed")
+    raise NotFound("NOT_SEALED", client.http.url, f"{lack}; its operator makes one with `kiledger seal`")
+
+
 def new_nonce() -> str:
     """Without a nonce, erased text could be guessed from the event id that stays in the log."""
     return secrets.token_hex(16)
@@ -532,32 +541,6 @@ def in_batches(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
 
 def submit_all(client: LedgerClient, envelopes: Iterable[Envelope]) -> Iterator[Submitted | LedgerError]:
     return (outcome for batch in in_batches(envelopes) for outcome in client.submit_batch(batch))
-
-
-class Note(msgspec.Struct, rename="camel", frozen=True):
-    event: str
-    index: int
-    run: str
-    type: str
-    recorded_at: str
-    withdrawn: bool
-    # None if it was erased.
-    said: p.Predicate | None
-
-
-def notes_of(client: LedgerClient, key_id: str) -> list[Note]:
-    """A key's attestations and reports, oldest first."""
-    kinds = (*p.ERASABLE, p.AttestationWithdrawn.TYPE)
-    events = sorted(
-        (each for kind in kinds for each in client.events(type=kind, signer=key_id)), key=lambda each: each.index
-    )
-    said = {each.event: read_predicate(each.payload) for each in events if each.payload}
-    withdrawn = {each.event for each in said.values() if isinstance(each, p.AttestationWithdrawn)}
-    return [
-        Note(e.event, e.index, e.subject, e.type, e.recorded_at, e.event in withdrawn, said.get(e.event))
-        for e in events
-        if e.type in p.ERASABLE
-    ]
 
 
 def served_entries(client: LedgerClient, start: int, size: int) -> Iterator[Entry]:

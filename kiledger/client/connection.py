@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import IO, Any, Final, TypeVar
 
@@ -17,7 +18,6 @@ import msgspec
 import tenacity
 
 from keys.note import VerifierKey
-from kiledger.client.dripping import arriving_within, watch_connections
 from kiledger.saving import Sink
 from ledger.errors import LedgerError, NotFound, Tampering, Unavailable, Unreadable, at_event
 from ledger.limits import KIB, LINE_BYTES, MIB, PAGE_ITEMS, describe_bytes
@@ -180,9 +180,9 @@ class Connection:
 
     def _open(self, request: httpx.Request, uncached: bool) -> httpx.Response:
         """A successful response whose body is yet to be read."""
-        request.extensions["trace"] = watch_connections
+        request.extensions["trace"] = _watch_connections
         limit_s = min(GRACE_S, request.extensions["timeout"]["read"])
-        with self._network_errors(), arriving_within(limit_s, _place(request)):
+        with self._network_errors(), _arriving_within(limit_s, _place(request)):
             response = self._http.send(request, stream=True)
         self._answered = True
         if response.is_success and not (uncached and response.headers.get("Age", "0") != "0"):
@@ -307,7 +307,7 @@ class _BoundedStream(httpx.SyncByteStream):
         """A chunk's own header, or the trailers, can be dripped without giving a byte of the body."""
         chunks = iter(self._stream)
         while True:
-            with arriving_within(GRACE_S, self._where):
+            with _arriving_within(GRACE_S, self._where):
                 chunk = next(chunks, None)
             if chunk is None:
                 return
@@ -315,6 +315,51 @@ class _BoundedStream(httpx.SyncByteStream):
 
     def close(self) -> None:
         self._stream.close()
+
+
+class _Wait:
+    """A time limit on a reply that keeps arriving, byte by byte, without ever amounting to anything.
+
+    httpx limits each read from the socket, but not their sum. It reads on by itself until it has all the headers, or
+    the next piece of a body, so the limit has to be checked between those reads.
+    """
+
+    def __init__(self, limit_s: float, where: str) -> None:
+        self._limit_s, self._where = limit_s, where
+        self._deadline: float | None = None
+
+    def check(self) -> None:
+        """The time counts from the first read, and so leaves out the sending of the request."""
+        self._deadline = self._deadline or time.monotonic() + self._limit_s
+        if time.monotonic() > self._deadline:
+            raise Unavailable("REPLY_TOO_SLOW", self._where, f"sent nothing usable for {self._limit_s:g} s")
+
+
+_wait: Final[ContextVar[_Wait | None]] = ContextVar("wait", default=None)
+
+
+@contextmanager
+def _arriving_within(limit_s: float, where: str) -> Iterator[None]:
+    """Limit the block's reads from connections that `_watch_connections` has seen."""
+    token = _wait.set(_Wait(limit_s, where))
+    try:
+        yield
+    finally:
+        _wait.reset(token)
+
+
+def _watch_connections(event: str, details: dict[str, Any]) -> None:
+    """A request's `trace` extension, which is the only place where httpx shows a connection before its reply."""
+    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+        stream = details["return_value"]
+        read = stream.read
+
+        def checked_read(max_bytes: int, timeout: float | None = None) -> Any:
+            if wait := _wait.get():
+                wait.check()
+            return read(max_bytes, timeout)
+
+        stream.read = checked_read
 
 
 def _at_most(chunks: Iterable[bytes], most_bytes: int, where: str) -> Iterator[bytes]:

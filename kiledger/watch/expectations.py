@@ -58,7 +58,9 @@ def _run_page(reader: LedgerReader, asked: Question) -> object:
 
 def _change_page(reader: LedgerReader, asked: Question) -> object:
     given = asked.filters.get
-    wanted = feed.change_filter(reader, [given("run", "")], given("cohort"), given("type"), [given("include", "")])
+    run, cohort = [given("run", "")], given("cohort")
+    kinds = feed.kinds_asked(run, cohort, [given("include", "")])
+    wanted = feed.change_filter(reader, run, cohort, given("type"), kinds)
     return feed.change_page(reader, wanted, int(given("since", 0)), asked.limit, asked.cursor)
 
 

@@ -20,12 +20,11 @@ from kiledger.watch.reference import reference_copy
 from ledger.files.atomic import replacing
 from ledger.limits import PAGE_ITEMS
 from ledger.manifests.manifest import Manifest
-from projections.credits import authors_of
+from projections.citations import authors_of, shape_of
 from projections.node.node import Node
 from projections.queries import histories, lookups, search
 from projections.queries.reader import LedgerReader
 from projections.views import RunView
-from projections.workloads import shape_of
 
 # Each column is `heading=path` in a view, or just the path where its last name will do.
 COLUMNS: Final = {

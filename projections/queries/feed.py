@@ -100,13 +100,12 @@ def kinds_asked(runs: Iterable[str], cohort: str | None, include: Iterable[str])
 
 
 def change_filter(
-    reader: LedgerReader, runs: Iterable[str], cohort: str | None, type: str | None, include: Iterable[str]
+    reader: LedgerReader, runs: Iterable[str], cohort: str | None, type: str | None, kinds: tuple[About, ...]
 ) -> ChangeFilter:
-    """The filter for a request's parameters, in which runs and the cohort may be prefixes."""
+    """The filter for a request's parameters, in which runs and the cohort may be prefixes. See `kinds_asked`."""
     if len(names := list(filter(None, runs))) > FOLLOWED_RUNS:
         why = f"is given {len(names)} times, and the most is {FOLLOWED_RUNS}; ask for the runs in parts"
         raise Invalid("INVALID_PARAMETER", "run", why)
-    kinds = kinds_asked(names, cohort, include)
     reader.state.runs.prefetch(digests := [reader.run_digest(name) for name in names])
     found = [reader.run(digest) for digest in dict.fromkeys(digests)]
     return ChangeFilter(found, find_cohort(reader, cohort).id if cohort else None, type, kinds)

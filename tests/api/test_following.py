@@ -13,6 +13,7 @@ from keys.ed25519 import PrivateKey
 from kiledger.client.client import LedgerClient
 from ledger.errors import Unavailable
 from ledger.events import predicates as p
+from projections.changes import INCLUDABLE
 from projections.queries import feed
 from projections.rules import ranking
 from projections.verify import spilling
@@ -126,7 +127,7 @@ def test_no_number_of_notes_and_reports_pushes_a_setback_out_of_the_newest_chang
     desk.upgrade(), desk.correct(run), desk.retract(run)
     filed = [each(run).index for each in (desk.attest, desk.report) * 4]
     with desk.node.reading() as reader:
-        newest = feed.newest_changes(reader, feed.change_filter(reader, [run], None, None, ["all"]), 3)
+        newest = feed.newest_changes(reader, feed.change_filter(reader, [run], None, None, INCLUDABLE), 3)
     assert [each.about for each in newest] == ["report", "note", "report", "rank", "evidence", "correction"]
     assert [each.index for each in newest[:3]] == filed[:-4:-1]
 
@@ -287,10 +288,10 @@ def test_moves_are_the_difference_between_the_ranks_at_each_size_and_the_next(se
         assert [(each["index"], each["subject"], each["after"]) for each in told] == wanted != []
 
     with desk.node.reading() as reader:
-        wanted = feed.change_filter(reader, few, None, None, ["all"])
+        wanted = feed.change_filter(reader, few, None, None, INCLUDABLE)
         whole = feed.change_page(reader, wanted, 0, 1000, None).items
         assert feed.newest_changes(reader, wanted, 1000) == [each for each in whole if each.before][::-1]
-        crowded = feed.newest_changes(reader, feed.change_filter(reader, (), cohort, None, ["rank"]), 1000)
+        crowded = feed.newest_changes(reader, feed.change_filter(reader, (), cohort, None, ("rank",)), 1000)
         latest = [each.before.rank for each in crowded if each.index == desk.size - 1]
         assert sorted(latest) == sorted(by_size[desk.size - 1].values())[: feed.NEWEST_MOVES]
 
@@ -316,7 +317,7 @@ def test_a_page_costs_no_more_in_a_longer_log(sqlite_desk):
 
     def steps(names, cohort):
         with desk.node.reading() as reader:
-            taken, wanted = [], feed.change_filter(reader, names, cohort, None, ["all"])
+            taken, wanted = [], feed.change_filter(reader, names, cohort, None, INCLUDABLE)
             reader.session.connection.set_progress_handler(lambda: taken.append(1), 1)
             feed.change_page(reader, wanted, 0, 5, None), feed.newest_changes(reader, wanted, 5)
             reader.session.connection.set_progress_handler(None, 1)

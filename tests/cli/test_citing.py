@@ -19,9 +19,8 @@ from kiledger.spreadsheets import cell
 from ledger.events.predicates import Source
 from ledger.store.log import WitnessedHead, keep_witnessed
 from ledger.times import now
-from projections.credits import IN_CATALOGUE, credit_for
+from projections.citations import IN_CATALOGUE, credit_for, shape_of
 from projections.node import loading, sealing
-from projections.workloads import shape_of
 from testbed.witness import Witness, policy_of
 from tests.support import manifests as m
 from tests.support.commands import kiledger

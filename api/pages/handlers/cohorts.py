@@ -1,4 +1,4 @@
-"""A cohort's ranking, its records and its history."""
+"""A cohort's ranking, its records and its history, and the comparison of a serving cohort."""
 
 from typing import Final
 
@@ -13,7 +13,7 @@ from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Name
 from ledger.durations import NS_PER_UNIT
 from projections.explaining import deviation
-from projections.queries import cohorts, feed, runs, search
+from projections.queries import cohorts, feed, runs, search, serving
 from projections.queries.reader import LedgerReader, cards_of
 from projections.views import RankedRun, RunView
 
@@ -65,6 +65,31 @@ async def history_page(request: AnyRequest, id: Name, cursor: Cursor = None, at:
         }
 
     return await show(request, "cohort_history.html", gather, at)
+
+
+@get("/serving-cohorts/{key:str}")
+async def serving_cohort_page(request: AnyRequest, key: Name, cursor: Cursor = None, at: At = None) -> Html:
+    """Runs of one model and load on one kind of machine, side by side."""
+
+    def gather(reader: LedgerReader, _: Site) -> Context:
+        cohort = serving.cohort_page(reader, key, PAGE_ITEMS, cursor)
+        members = serving.members(reader, key)[1]
+        best = next(iter(serving.cohort_page(reader, key, 1, None).items if cursor else cohort.items), None)
+        example = runs.run_view(reader, best.digest if best else next(iter(members)))
+        unit = cohort.metric.rpartition(":")[2]
+        alike = [run for run in cohort.items if run.unit == unit]
+        return {
+            "cohort": cohort,
+            "unit": unit,
+            "example": example,
+            "facts": RunFacts(reader, example),
+            "left_out": len(members) - cohort.size,
+            "from_best": {run.digest: deviation(run.value, best.value) for run in alike if best},
+            "bars": plots.bars(alike),
+            "credits": credits_of(reader, {**cards_of(reader, [run.digest for run in alike]), example.digest: example}),
+        }
+
+    return await show(request, "serving_cohort.html", gather, at)
 
 
 def example_run(reader: LedgerReader, cohort_id: str, leader: RankedRun | None) -> RunView:

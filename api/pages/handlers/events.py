@@ -21,7 +21,7 @@ from ledger.events.predicates import RerunCompleted, RerunRequested
 from ledger.limits import SAFE_INTEGER
 from ledger.store.log import head_covering
 from ledger.tlog.leaf import Leaf
-from projections.credits import CATALOGUE, IN_CATALOGUE, credit_for
+from projections.citations import CATALOGUE, IN_CATALOGUE, credit_for
 from projections.queries import histories, lookups, seals
 from projections.queries.reader import LedgerReader, cards_of, only
 from projections.views import EventView, RerunView

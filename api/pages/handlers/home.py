@@ -12,7 +12,7 @@ from api.pages.site import PAGE_ITEMS, Context, Html, Site, choice, show
 from api.pages.topics import harnesses_of, shapes_of, topic_of
 from api.problems import AnyRequest
 from api.routes.parameters import At, Cursor, Filter
-from projections.credits import credit_for
+from projections.citations import credit_for
 from projections.queries import search
 from projections.queries.reader import LedgerReader
 from projections.rules.evidence import LEVELS

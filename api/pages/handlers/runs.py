@@ -6,10 +6,11 @@ from typing import Final, NamedTuple
 from litestar import Response, get
 
 from api.pages import plots
+from api.pages.assets import ASSET_HEADERS
 from api.pages.citation import cite, credits_of, verdict_words
 from api.pages.corrections import OWN, Correction, corrections_of, count_related, summarise
 from api.pages.facts import RunFacts
-from api.pages.rendering import ASSET_HEADERS, render
+from api.pages.rendering import render
 from api.pages.site import PAGE_ITEMS, Before, Context, Html, Site, show
 from api.pages.source_code import files_of
 from api.problems import AnyRequest
