@@ -317,7 +317,8 @@ def test_a_page_costs_no_more_in_a_longer_log(sqlite_desk):
 
     def steps(names, cohort):
         with desk.node.reading() as reader:
-            taken, wanted = [], feed.change_filter(reader, names, cohort, None, INCLUDABLE)
+            kinds = feed.kinds_asked(names, cohort, ["all"])
+            taken, wanted = [], feed.change_filter(reader, names, cohort, None, kinds)
             reader.session.connection.set_progress_handler(lambda: taken.append(1), 1)
             feed.change_page(reader, wanted, 0, 5, None), feed.newest_changes(reader, wanted, 5)
             reader.session.connection.set_progress_handler(None, 1)
