@@ -63,7 +63,14 @@ def audit_file(
         earlier = earlier_proofs(against, log_key, file)
         with errors_within(file.name):
             replay, _ = replay_export(
-                file, log_key, earlier, workers=workers, observe=observe, progress=progress, lean=not report
+                file,
+                log_key,
+                earlier,
+                workers=workers,
+                observe=observe,
+                progress=progress,
+                lean=True,
+                observes_manifests=bool(report),
             )
     summary = summarise(replay, log_key, outputs)
     if report:
@@ -94,6 +101,7 @@ def replay_export(
     observe: Callable[[Applied], None] = lambda applied: None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     lean: bool = False,
+    observes_manifests: bool = False,
 ) -> tuple[LogReplay, Checkpoint]:
     """By default, the number of worker processes depends on the size of the log."""
     lines = export_lines(file)
@@ -104,7 +112,16 @@ def replay_export(
         observe(applied)
 
     workers = workers or workers_for(checkpoint.size)
-    replay = auditing.audit(lines, checkpoint, log_key, against=against, workers=workers, observe=step, lean=lean)
+    replay = auditing.audit(
+        lines,
+        checkpoint,
+        log_key,
+        against=against,
+        workers=workers,
+        observe=step,
+        lean=lean,
+        observes_manifests=observes_manifests,
+    )
     return replay, checkpoint
 
 

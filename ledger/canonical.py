@@ -51,10 +51,14 @@ def _msgspec_agrees(values: Any) -> bool:
 
 def _preformatted(value: Any) -> Any:
     """A copy with its keys in order and its numbers already formatted."""
+    if type(value) is str or value is None:
+        return value
     if isinstance(value, dict):
         return {key: _preformatted(value[key]) for key in sorted(value, key=lambda key: key.encode("utf-16-be"))}
     if isinstance(value, list | tuple):
         return [_preformatted(member) for member in value]
+    if type(value) is float:
+        value = plain_number(value)
     if type(value) not in (int, float) or _msgspec_agrees((value,)):
         return value
     import rfc8785  # few values get here, and `kiledger digest` counts its imports

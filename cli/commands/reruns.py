@@ -59,6 +59,8 @@ def plan(
             for e in items
         )
         output.table(["Run", "Code", ">Seconds", "Why"], rows, empty="No run that is worth a rerun fits this machine.")
+        if not offered:
+            return
         seconds = sum(each.estimated_seconds for each in items)
         time = f"{seconds / 3600:,.1f} hours" if seconds >= 3600 else counted(math.ceil(seconds / 60), "minute")
         output.note(f"{len(items):,} of the {len(offered):,} runs worth a rerun on any hardware, in about {time}.")

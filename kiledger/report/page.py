@@ -24,8 +24,9 @@ from projections.doubts import describe_same_output
 from projections.explaining import describe_act
 from projections.replications import replications
 from projections.rows import CharterRow, HistoryRow, KeyRow, RunRow
-from projections.rules.ranking import all_ranks, replayed_results
+from projections.rules.ranking import all_ranks, result_of
 from projections.verify.replay import Applied, LogReplay
+from projections.verify.spilling import Spilling
 from projections.verify.summary import AuditSummary
 
 _TEMPLATES: Final = Environment(
@@ -66,6 +67,10 @@ class Findings(msgspec.Struct, frozen=True):
     runs: list[RunFindings]
 
 
+class _Title(msgspec.Struct, frozen=True):
+    text: str
+
+
 class Collector:
     """Gathers the report's details while the log is replayed."""
 
@@ -73,7 +78,7 @@ class Collector:
         """Each name is a run's digest, a prefix of that, or its source/externalId."""
         self._matches: Final[dict[str, list[str]]] = {name: [] for name in names}
         self._histories: dict[str, list[tuple[Step, HistoryRow]]] = {}
-        self._titles: dict[str, str] = {}
+        self._titles = Spilling(_Title)  # any run may yet be rerun, and so be named in the report
         self._key_changes: list[KeyChange] = []
         self._charters: list[tuple[Step, str]] = []
 
@@ -81,13 +86,13 @@ class Collector:
         checked, event = applied.checked, applied.checked.event
         if isinstance(event.predicate, ManifestIngested) and event.manifests[0].kind in RUN_KINDS:
             metadata, source = event.manifests[0].metadata, event.predicate.source
-            self._titles[event.subject] = metadata.title or metadata.name
+            self._titles[event.subject] = _Title(metadata.title or metadata.name)
             for name, matches in self._matches.items():
                 if names_digest(name, event.subject) or (source and name == f"{source.slug}/{source.external_id}"):
                     matches.append(event.subject)
                     self._histories[event.subject] = []
-        if isinstance(event.predicate, ManifestCorrected) and event.subject in self._titles:
-            self._titles[event.subject] = event.predicate.metadata.title or event.predicate.metadata.name
+        if isinstance(event.predicate, ManifestCorrected) and self._titles[event.subject]:
+            self._titles[event.subject] = _Title(event.predicate.metadata.title or event.predicate.metadata.name)
         step = Step(checked.index, checked.recorded_at, event.type, event.signer)
         for row in applied.rows:
             if isinstance(row, HistoryRow) and row.run in self._histories:
@@ -99,11 +104,13 @@ class Collector:
 
     def findings(self, replay: LogReplay) -> Findings:
         state, moment = replay.state, datetime.fromisoformat(replay.recorded_at)
-        results = {result[0].digest: result for result in replayed_results(state)}
-        ranks = all_ranks(results.values())
+        named = [run for digest in dict.fromkeys(map(self._only, self._matches)) if (run := state.runs[digest])]
+        # Only the named runs are shown with a rank, and all the others' rows may not fit in memory.
+        cohorts = {run.cohort for run in named}
+        ranks = all_ranks(result_of(state, run) for run in state.runs.in_order() if run.cohort in cohorts)
 
-        def of_run(digest: str) -> RunFindings:
-            run, latest, cohort = results[digest]
+        def of_run(run: RunRow) -> RunFindings:
+            digest, (_, latest, cohort) = run.digest, result_of(state, run)
             return RunFindings(
                 run,
                 views.evidence_view(run, latest, state.reruns[digest]),
@@ -114,15 +121,16 @@ class Collector:
                 self._histories.get(digest, []),
             )
 
-        rerun = [of_run(digest) for digest in state.reruns]
+        rerun = [of_run(run) for digest in state.reruns if (run := state.runs[digest])]
         unanswered = [view for each in rerun for view in each.reruns if view.state != "completed"]
+        shown = [*state.reruns, *(run.digest for run in named)]
         return Findings(
-            self._titles,
+            {digest: title.text for digest in shown if (title := self._titles[digest])},
             contested=[(each.run.digest, each.evidence) for each in rerun if each.evidence.contested],
             unanswered=sorted(unanswered, key=lambda view: view.index),
             key_changes=self._key_changes,
             charters=self._charters,
-            runs=[of_run(digest) for digest in dict.fromkeys(map(self._only, self._matches))],
+            runs=list(map(of_run, named)),
         )
 
     def _only(self, name: str) -> str:

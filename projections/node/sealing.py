@@ -57,6 +57,7 @@ def add_signature(node: Node, size: int, line: str, auditors: Collection[Verifie
         auditor = signer_of(line, text, auditors)
         if auditor is None:
             why = "is not one line signed over this seal by a key that this node was given as --auditor"
+            why += "; ask its operator to add your verifier key"
             raise Forbidden("NOT_AN_AUDITOR", "signature", why)
         seals.keep_signature(reader.session, size, str(auditor), line)
         return seals.seals_at(reader, [size])[0]

@@ -131,7 +131,7 @@ def all_ranks(results: Iterable[Result]) -> dict[str, int]:
 
 def replayed_results(state: State) -> list[Result]:
     """`state` must hold a whole log, as a replay's does."""
-    return [_result_of(state, run) for run in state.runs.in_order()]
+    return [result_of(state, run) for run in state.runs.in_order()]
 
 
 def replayed_root(state: State) -> bytes:
@@ -141,17 +141,17 @@ def replayed_root(state: State) -> bytes:
         shares[hash(run.cohort) % _SHARES].append(place)
     ranks = array("I", [0]) * len(runs)
     for places in shares.values():
-        found = all_ranks(_result_of(state, runs[place]) for place in places)
+        found = all_ranks(result_of(state, runs[place]) for place in places)
         for place in places:
             ranks[place] = found.get(runs[place].digest, 0)
     lines = (
-        result_line(_result_of(state, run), {run.digest: rank} if rank else {})
+        result_line(result_of(state, run), {run.digest: rank} if rank else {})
         for run, rank in zip(runs, ranks, strict=True)
     )
     return merkle.root_of(map(merkle.leaf_hash, lines))
 
 
-def _result_of(state: State, run: RunRow) -> Result:
+def result_of(state: State, run: RunRow) -> Result:
     latest = state.latest[run.digest]
     assert latest is not None
     return run, latest, state.cohorts[run.cohort] if run.cohort else None

@@ -36,13 +36,14 @@ def audit(
     workers: int = 1,
     observe: Callable[[Applied], None] = lambda applied: None,
     lean: bool = False,
+    observes_manifests: bool = False,
 ) -> LogReplay:
     """Replay a whole log, or raise `Tampering` for the first event at fault.
 
-    A `lean` replay spills to disk, and `observe` may get only the outline of an ingested manifest.
+    A `lean` replay spills to disk, and `observe` gets only outlines of manifests unless it `observes_manifests`.
     """
     replay = LogReplay.spilling(log_key) if lean else LogReplay(log_key)
-    pairs = check_entries(entries, log_key.name, workers=workers, outlines=lean and not against)
+    pairs = check_entries(entries, log_key.name, workers=workers, outlines=lean and not (against or observes_manifests))
     for applied in audited(replay, (checked for _, checked in pairs), checkpoint, against):
         observe(applied)
     return replay

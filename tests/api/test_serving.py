@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from kiledger.client.client import LedgerClient
 from ledger.events import predicates as p
 from tests.support import manifests as m
 from tests.support.commands import kiledger
@@ -77,6 +78,8 @@ def test_a_cohort_lists_its_standing_valid_runs_best_first(served):
     served.retract(retracted), served.send(p.RunSuperseded(by=best, reason="newer"), old)
     assert listed(served, f"/v1/serving-cohorts/{key[7:19]}") == [best, middle, slow]
     assert listed(served, f"/v1/serving-cohorts/{key}", at=before) == [retracted, old, best, middle, slow]
+    with LedgerClient(served.url) as client:
+        assert [each.digest for each in client.serving_cohort(key)] == [best, middle, slow]
     assert set(listed(served, "/v1/runs", q=f"{served.url}/serving-cohorts/{key[7:]}")) == {
         *(slow, retracted, best, old, middle, invalid)
     }

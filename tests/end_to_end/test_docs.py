@@ -73,7 +73,7 @@ def test_the_auditors_guide(follow):
         "gives the levels, ranks, histories and tree",
         r"level +replicated\nrank +1 of 1",
         "audited by +fictional-auditor",
-        r"(?s)for the PAST.*level +verified",
+        r"for the PAST.*\nIt shows.*\nrun .*\nlevel +verified",
         "mirror is sound at size",
         "verified → replicated",
     ):

@@ -1,5 +1,7 @@
 """What lets an audit cope with a large ledger changes none of its findings."""
 
+import re
+
 import msgspec
 import pytest
 
@@ -36,6 +38,18 @@ def test_a_replay_that_spills_and_reads_outlines_finds_what_a_whole_one_does(fil
     assert lean.results_root == results_root(replayed_results(whole.state))
     spilled, _ = replay_export(InputFile(file), filled.log_key, [], lean=True)
     assert len(spilled.state.runs) <= 2 < len(spilled.state.runs.in_order()) == len(whole.state.runs)
+
+
+def test_a_report_is_the_same_when_its_replay_spills(filled, tmp_path, monkeypatch):
+    kiledger("export", "-o", file := tmp_path / "export", "--url", filled.url)
+
+    def report():
+        audit(file, filled.log_key, report=(page := tmp_path / "report.html"), runs=filled.untouched[:2])
+        return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "", page.read_text())
+
+    whole = report()
+    monkeypatch.setattr(spilling, "_HELD", 2)
+    assert filled.untouched[0] in whole and report() == whole
 
 
 def test_every_touched_run_is_asked_about_singly_and_a_new_sample_of_the_rest(filled, monkeypatch):
