@@ -214,13 +214,13 @@ def _has_word(spellings: Sequence[str]) -> sa.ColumnElement[bool]:
         return sa.exists().where(_b.digest == column, _b.log_index < t.SIZE, fits)
 
     fits = sa.or_(is_in(_b.lasting_terms), sa.and_(is_in(_b.metadata_terms), t.is_newest(t.labels, "digest")))
-    return sa.or_(*map(is_labelled, _LABELLED), _has_setup(is_labelled))
+    return sa.or_(*map(is_labelled, _LABELLED), _l.setup.in_(_setups(is_labelled)))
 
 
-def _has_setup(fits: Callable[[sa.Column[str]], sa.ColumnElement[bool]]) -> sa.ColumnElement[bool]:
-    """Whether a run's protocol, or its configuration or stack, fits. These are few, so each is tried only once."""
+def _setups(fits: Callable[[sa.Column[str]], sa.ColumnElement[bool]]) -> sa.Select[Any]:
+    """The protocols that fit, and the configurations that do or whose stack does. They are few, so all are tried."""
     part = t.parts.c
-    return _l.setup.in_(sa.select(part.digest).where(part.log_index < t.SIZE, fits(part.digest) | fits(part.stack)))
+    return sa.select(part.digest).where(part.log_index < t.SIZE, fits(part.digest) | fits(part.stack))
 
 
 def _with_word(reader: LedgerReader, word: str) -> list[int]:
@@ -229,9 +229,11 @@ def _with_word(reader: LedgerReader, word: str) -> list[int]:
     if not 0 < len(labels) < _RARE:
         return labels
     digests = sa.select(_b.digest).where(among_literals(_b.log_index, labels))
-    runs = (sa.select(_l.log_index).where(column.in_(digests)) for column in _LABELLED)
-    by_setup = sa.select(_l.log_index).where(_has_setup(lambda column: column.in_(digests)))
-    return _indexes(reader, sa.union_all(*runs, by_setup).limit(_RARE))
+    runs = [sa.select(_l.log_index).where(column.in_(digests)) for column in _LABELLED]
+    # Asked apart, because most runs share a few setups, and so PostgreSQL would go through them all to find none.
+    if setups := [digest for (digest,) in reader.select(_setups(lambda column: column.in_(digests)))]:
+        runs.append(sa.select(_l.log_index).where(_l.setup.in_(setups)))
+    return _indexes(reader, sa.union_all(*runs).limit(_RARE))
 
 
 def _with_external_id(reader: LedgerReader, spellings: Sequence[str]) -> sa.ColumnElement[bool]:
