@@ -62,6 +62,8 @@ def test_a_report_is_filed_by_keyboard_with_a_key_that_cannot_be_exported(page, 
         page.keyboard.type(keys)
     for _ in range(2):
         page.keyboard.press("Enter")
+        # The first answer still shows when the second check starts, and a busy form ignores presses.
+        expect(page.locator("#report form")).to_have_attribute("aria-busy", "false")
         expect(page.locator("#report .result")).to_contain_text("Not published yet")
     assert ledger.view(run).counts.events == 1, "Enter in a field publishes nothing"
     for key in ("Tab", "Tab", "Enter"):  # past the link to the choice of keys
