@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Generic, Literal, NamedTuple, TypeVar,
 import msgspec
 
 from ledger.canonical import plain_number as plain_number
-from ledger.events.predicates import PREDICATES, Source
+from ledger.events.predicates import PREDICATES, KeyRevoked, RerunVoided, Source
 from ledger.manifests.comparison import Primary
 from projections import explaining
 from projections.explaining import Reason as Reason
@@ -256,6 +256,8 @@ class RerunView(View, frozen=True):
     applied_tolerance: float | None = None
     # Why it got its verdict, and what would change that.
     explanation: str | None = None
+    # The type of the event that voided it: `rerun.voided`, or `key.revoked` if its runner was distrusted.
+    voided_by: str | None = None
 
 
 class AttestationView(KeyStatus, frozen=True):
@@ -489,6 +491,7 @@ def rerun_views(run: RunRow, reruns: Sequence[RerunRow], moment: datetime) -> li
             counts=row.request in counted,
             repeats=row.repeats,
             repeats_ns=row.repeats_ns or None,
+            voided_by=None if row.voided_at is None else (RerunVoided if row.voided_singly else KeyRevoked).TYPE,
         )
         for row in reruns
     ]

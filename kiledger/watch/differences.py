@@ -46,7 +46,7 @@ ADDED_SINCE_1_0: Final = frozenset(
         (views.RerunView, "environment"),
         (views.RerunView, "software_differences"),
         *product([views.RerunView], ["checks", "description", "output_digest"]),
-        *product([views.RerunView], ["repeats", "repeats_ns", "applied_tolerance", "explanation"]),
+        *product([views.RerunView], ["repeats", "repeats_ns", "applied_tolerance", "explanation", "voided_by"]),
         (RunState, "failed_rerun"),
         (Change, "about"),
     }

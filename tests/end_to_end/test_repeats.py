@@ -157,6 +157,7 @@ def test_a_failure_is_explained_voided_by_two_admins_and_followed_by_every_reade
         kiledger("dossier", leader, "-o", tmp_path / "d.json", *there)
         verified = kiledger("verify", tmp_path / "d.json", "--log-key", desk.log_key, "--json").json
         assert [each["voided"] for each in verified["reruns"]] == [False, True] and not verified["contested"]
+        assert [each["voidedBy"] for each in verified["reruns"]] == [None, "rerun.voided"]
         assert "artifact.published" not in kiledger("history", leader, *there).out
         kiledger("audit", *there, "--against", tmp_path / "d.json")
         page = httpx.get(f"{server.url}/runs/{leader[7:]}").text

@@ -16,7 +16,7 @@ from ledger.events import predicates as p
 from projections.store import tables as t
 from tests.support import manifests as m
 from tests.support.desk import Desk
-from tests.support.histories import fill, fill_serving, fill_v2
+from tests.support.histories import fill, fill_serving, fill_v2, fill_v3
 from tests.support.meddler import Meddler
 from tests.support.nodes import wait_until
 from tests.support.servers import Server
@@ -53,11 +53,12 @@ def live(tmp_path_factory):
         desk.runs, desk.best, _ = fill(desk)
         desk.ingester = desk.grant("ingester")
         desk.report(desk.best)
-        fill_v2(desk, desk.best)
+        approver, _ = fill_v2(desk, desk.best)
         desk.runs += fill_serving(desk)
         protocol = m.manifest("BenchmarkProtocol", {**m.PROTOCOL.document["spec"], "harness": {"name": "other"}})
         sibling = m.run(protocolDigest=desk.ingest(protocol))
         desk.runs.append(desk.ingest(sibling, source=p.Source(slug="board", external_id="8")))
+        fill_v3(desk, desk.best, approver)
         with (
             Server(desk.home.folder, None, "--rate-limits", "off", "--seal-every", "0") as server,
             LedgerClient(server.url, patience_s=2) as desk.client,
@@ -151,6 +152,7 @@ LIES = {
         "UPDATE servings SET peers = 'x' WHERE log_index = (SELECT max(log_index) FROM servings)",
         "RANKING_DIFFERS",
     ),
+    "an admin's voiding blamed on the runner": ("UPDATE reruns SET voided_singly = 0", "RERUNS_DIFFER"),
     "acts hidden": ("DELETE FROM acts", "KEY_DIFFERS"),
 }
 

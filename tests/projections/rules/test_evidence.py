@@ -154,6 +154,7 @@ def test_distrust_voids_from_its_index_and_plain_revocation_voids_nothing(desk):
     assert (desk.level(early), desk.level(late)) == ("verified", "verified")
     revocation = desk.revoke(runner, second.result_index)
     assert (desk.level(early), desk.level(late), desk.reruns(late)[0].voided) == ("verified", "reported", True)
+    assert [desk.reruns(run)[0].voided_by for run in (early, late)] == [None, "key.revoked"]
     assert [(item.type, item.level) for item in desk.history(late)][-1] == ("key.revoked", "reported")
     assert desk.history(early)[-1].type == "rerun.completed"
     assert [(each.run, each.before, each.after) for each in desk.read(lookups.level_changes, revocation.index)] == [
